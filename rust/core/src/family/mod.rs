@@ -1,0 +1,275 @@
+//! The one trait that an index family implements, and the list of families.
+//!
+//! Nothing outside this module names an index kind.
+
+mod btree;
+mod fts;
+mod scalar;
+mod vector;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use async_trait::async_trait;
+use futures::stream::BoxStream;
+use lance::Dataset;
+use lance_table::format::IndexMetadata;
+use roaring::RoaringTreemap;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use uuid::Uuid;
+
+use crate::column::Column;
+use crate::error::{Error, Result};
+use crate::exchange::{Block, Run};
+use crate::fragments;
+use crate::options::{Options, suggestion};
+use crate::output::Output;
+use crate::verify::Findings;
+
+static FAMILIES: [&dyn Family; 4] = [
+    &btree::BTree,
+    &fts::FullText,
+    &vector::Vector,
+    &scalar::Scalar,
+];
+
+/// A family with one of its kinds.
+#[derive(Clone, Copy)]
+pub(crate) struct Kind {
+    pub name: &'static str,
+    pub family: &'static dyn Family,
+}
+
+impl Kind {
+    pub fn named(name: &str) -> Result<Self> {
+        let wanted = name.trim().to_lowercase();
+        let kinds = || {
+            FAMILIES.iter().flat_map(|&family| {
+                let names = family.kinds().into_iter();
+                names.map(move |name| Self { name, family })
+            })
+        };
+        kinds()
+            .find(|kind| kind.name == kind.family.canonical(&wanted))
+            .ok_or_else(|| {
+                Error::invalid(format!(
+                    "unknown index type '{name}'{}",
+                    suggestion(name, "types", kinds().map(|kind| kind.name))
+                ))
+            })
+    }
+
+    /// The kind of a committed segment, whoever built it.
+    pub fn of(segment: &IndexMetadata) -> Option<Self> {
+        FAMILIES.iter().find_map(|&family| {
+            let name = family.kind_of(segment)?;
+            Some(Self { name, family })
+        })
+    }
+}
+
+/// One index on one table version: what every method of a family works on.
+#[derive(Clone)]
+pub(crate) struct Target {
+    pub dataset: Arc<Dataset>,
+    pub column: Column,
+    pub name: String,
+    pub kind: &'static str,
+    /// The bytes that this one task may hold.
+    pub memory_budget: usize,
+}
+
+/// A value that a family writes into a plan or a result and alone reads back.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(transparent)]
+pub(crate) struct Opaque(Value);
+
+impl Opaque {
+    pub fn new(value: &impl Serialize) -> Result<Self> {
+        Ok(Self(serde_json::to_value(value)?))
+    }
+
+    pub fn read<T: DeserializeOwned>(&self) -> Result<T> {
+        T::deserialize(&self.0).map_err(|error| {
+            Error::invalid(format!("the plan or result does not fit its kind: {error}"))
+        })
+    }
+}
+
+/// How one segment's work is shared out.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub(crate) struct Layout {
+    /// The fragments that each split reads. Empty unless rows move between workers.
+    pub splits: Vec<Vec<u32>>,
+    pub partitions: Vec<Share>,
+}
+
+/// One partition's share of a segment.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Share {
+    /// Fragments that the worker reads itself.
+    Fragments(Vec<u32>),
+    /// A range of values, which the family describes.
+    Range(Opaque),
+}
+
+/// How finely the user wants a segment shared out.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Spread {
+    /// The number of tasks that can run at once.
+    pub workers: usize,
+    /// The number of partitions, if the user chose one.
+    pub partitions: Option<usize>,
+    /// Whether an outside engine will sort the rows, so that no bounds are needed.
+    pub engine_sorts: bool,
+}
+
+/// What the tasks of one segment work from.
+#[derive(Clone, Copy)]
+pub(crate) struct Task<'a> {
+    pub target: &'a Target,
+    pub settings: &'a Opaque,
+    pub layout: &'a Layout,
+    /// The segment's fragments, ascending.
+    pub fragments: &'a [u32],
+    /// Names this segment of this plan, in blocks.
+    pub segment_id: Uuid,
+    /// The plan's number for the first of the layout's partitions.
+    pub first_partition: usize,
+}
+
+/// The rows of one partition.
+pub(crate) enum Rows<'a> {
+    /// Its [`Share::Fragments`], in the table.
+    Fragments(&'a [u32]),
+    /// The runs that the splits cut for it, in the order of their row addresses.
+    Runs(Vec<Run>),
+    /// Batches that an outside engine sorted.
+    Sorted(BoxStream<'a, Result<RecordBatch>>),
+}
+
+/// All that differs between kinds of index.
+///
+/// *Settings* are the checked options and the trained model, which every worker shares. A task
+/// writes only into the index folder `attempt`, or into folders that Lance names for it.
+#[async_trait]
+pub(crate) trait Family: Send + Sync {
+    /// The lower-case names of its kinds.
+    fn kinds(&self) -> Vec<&'static str>;
+
+    /// The kind's own name, given another one that it goes by.
+    fn canonical<'a>(&self, name: &'a str) -> &'a str {
+        name
+    }
+
+    /// The kind of a committed segment, if it is one of this family's.
+    fn kind_of(&self, segment: &IndexMetadata) -> Option<&'static str>;
+
+    /// Checks the column, and takes and checks the kind's options. Reads no rows.
+    fn configure(&self, target: &Target, options: &mut Options) -> Result<Opaque>;
+
+    /// Completes settings with what must be learnt from the rows of `fragments`, if they lack it.
+    async fn train(&self, _: &Target, settings: Opaque, _fragments: &[u32]) -> Result<Opaque> {
+        Ok(settings)
+    }
+
+    /// The options of a committed segment, as [`Family::configure`] takes them.
+    async fn options_of(
+        &self,
+        target: &Target,
+        segment: &IndexMetadata,
+    ) -> Result<BTreeMap<String, String>>;
+
+    /// The settings of a committed segment, for segments that will stand beside it.
+    async fn adopt(&self, target: &Target, segment: &IndexMetadata) -> Result<Opaque> {
+        let options = self.options_of(target, segment).await?;
+        self.configure(target, &mut Options::new(options)?)
+    }
+
+    /// Whether partitions of this kind can be merged. If not, each becomes a segment.
+    fn merges(&self, _: &Target) -> bool {
+        true
+    }
+
+    /// Shares out a segment. By default, into runs of fragments of about the same size.
+    async fn lay_out(&self, target: &Target, fragments: &[u32], spread: Spread) -> Result<Layout> {
+        let count = spread.partitions.unwrap_or(spread.workers);
+        let runs = fragments::balanced_runs(&target.dataset, fragments, count)?;
+        Ok(Layout {
+            splits: Vec::new(),
+            partitions: runs.into_iter().map(Share::Fragments).collect(),
+        })
+    }
+
+    /// Sorts the rows of one of the layout's splits, and cuts them into blocks for the partitions.
+    async fn split(&self, task: Task<'_>, _: usize) -> Result<BoxStream<'static, Result<Block>>> {
+        Err(not_sorted(task.target))
+    }
+
+    /// The rows of one of the layout's splits as `key` and `_rowaddr`, for an engine to sort.
+    async fn scan_keys(
+        &self,
+        task: Task<'_>,
+        _: usize,
+    ) -> Result<BoxStream<'static, Result<RecordBatch>>> {
+        Err(not_sorted(task.target))
+    }
+
+    /// The schema of [`Family::scan_keys`], for a kind that is built from sorted rows.
+    fn key_schema(&self, target: &Target) -> Result<arrow::datatypes::SchemaRef> {
+        Err(not_sorted(target))
+    }
+
+    /// Builds one partition.
+    async fn build(&self, task: Task<'_>, rows: Rows<'_>, attempt: Uuid) -> Result<Output>;
+
+    /// Makes a segment of all its partitions' outputs, which come in order. May return the only
+    /// one as it is. Must leave them whole, because a merge can run twice.
+    async fn merge(&self, task: Task<'_>, parts: Vec<Output>, attempt: Uuid) -> Result<Output>;
+
+    /// Writes a segment without rows, which records the options for a later refresh.
+    async fn create_empty(&self, task: Task<'_>, attempt: Uuid) -> Result<Output>;
+
+    /// The row ids in a committed segment's files, if they can be read much faster than the segment
+    /// can be rebuilt. They are addresses where `segment.results_are_row_addrs()`.
+    async fn held_rows(&self, _: &Target, _: &IndexMetadata) -> Result<Option<RoaringTreemap>> {
+        Ok(None)
+    }
+
+    /// Plans the checks of a committed index: about `workers` of them, or a few times that.
+    async fn plan_checks(
+        &self,
+        target: &Target,
+        segments: &[IndexMetadata],
+        workers: usize,
+    ) -> Result<Vec<Opaque>>;
+
+    /// Runs one of those checks. A wrong index is a finding, not an error.
+    async fn check(
+        &self,
+        target: &Target,
+        segments: &[IndexMetadata],
+        check: &Opaque,
+    ) -> Result<Findings>;
+
+    /// Draws what follows from the evidence of all checks together, which comes in their order.
+    async fn conclude(
+        &self,
+        _: &Target,
+        _segments: &[IndexMetadata],
+        _evidence: Vec<Opaque>,
+    ) -> Result<Findings> {
+        Ok(Findings::default())
+    }
+}
+
+pub(crate) fn not_sorted(target: &Target) -> Error {
+    Error::invalid(format!(
+        "a {} index is built from fragments, not from sorted rows",
+        target.kind
+    ))
+}
