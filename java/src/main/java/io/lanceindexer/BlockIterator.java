@@ -1,0 +1,40 @@
+package io.lanceindexer;
+
+import io.lanceindexer.internal.NativeHandle;
+import java.util.Iterator;
+import java.util.NoSuchElementException;
+import org.jspecify.annotations.Nullable;
+
+/** The blocks of one split. One thread reads them, and any thread may close the iterator. */
+public final class BlockIterator implements Iterator<Block>, AutoCloseable {
+  private final NativeHandle handle;
+  private @Nullable Block next;
+
+  BlockIterator(NativeHandle handle) {
+    this.handle = handle;
+  }
+
+  @Override
+  public boolean hasNext() {
+    if (next == null) {
+      next = Native.nextBlock(handle.id());
+    }
+    return next != null;
+  }
+
+  @Override
+  public Block next() {
+    Block block = hasNext() ? next : null;
+    if (block == null) {
+      throw new NoSuchElementException();
+    }
+    next = null;
+    return block;
+  }
+
+  /** Stops the split and frees its memory. Closing again does nothing. */
+  @Override
+  public void close() {
+    handle.close();
+  }
+}

@@ -1,0 +1,224 @@
+package io.lanceindexer;
+
+import com.grack.nanojson.JsonWriter;
+import io.lanceindexer.internal.Driver;
+import io.lanceindexer.internal.NativeHandle;
+import java.time.Duration;
+import java.util.Collection;
+import java.util.Iterator;
+import java.util.List;
+import java.util.Map;
+import org.apache.arrow.memory.BufferAllocator;
+import org.apache.arrow.vector.ipc.ArrowReader;
+import org.apache.arrow.vector.types.pojo.Schema;
+
+/**
+ * Builds and keeps the indexes of one Lance table.
+ *
+ * <pre>{@code
+ * try (DistributedIndexBuilder table = TableSettings.of("events.lance").workers(8).open()) {
+ *   table.execute(IndexConfig.of("by_id", "id", type));
+ * }
+ * }</pre>
+ *
+ * <p>{@link #execute} runs every stage on a thread pool. The stages are also methods of their own,
+ * for an engine to run on many machines, each with its own builder. Any task may run twice.
+ *
+ * <p>Threads may share a builder. An interrupt or {@link #close} stops a running call with a {@link
+ * CancelledException}, but a commit or a drop that has begun runs to its end. Only the methods that
+ * name Arrow's types need Arrow on the class path.
+ */
+public final class DistributedIndexBuilder implements AutoCloseable {
+  private final TableSettings settings;
+  private final NativeHandle handle;
+
+  DistributedIndexBuilder(TableSettings settings) {
+    this.settings = settings;
+    this.handle =
+        new NativeHandle(
+            () ->
+                Native.open(
+                    settings.uri(),
+                    JsonWriter.string(settings.storageOptions()),
+                    settings.workers(),
+                    settings.taskMemoryBudget()));
+  }
+
+  /** Opens a table with the default {@link TableSettings}. */
+  public static DistributedIndexBuilder open(String uri) {
+    return TableSettings.of(uri).open();
+  }
+
+  /** Hands over rotated credentials. Running tasks use them within a second. */
+  public void updateStorageOptions(Map<String, String> options) {
+    Native.updateStorageOptions(handle.id(), JsonWriter.string(Map.copyOf(options)));
+  }
+
+  /**
+   * Runs every stage on a thread pool. It reuses what an earlier run finished, and rebuilds the
+   * segments that other writers change meanwhile.
+   */
+  public Committed execute(Request request) {
+    return execute(request, ProgressListener.NONE);
+  }
+
+  /** As {@link #execute(Request)}, reporting progress. */
+  public Committed execute(Request request, ProgressListener listener) {
+    return threadPool(listener).execute(request);
+  }
+
+  /** As {@link #execute(Request, ProgressListener)}, but stops before the commit. */
+  public SavedBuild prepare(Request request, ProgressListener listener) {
+    return threadPool(listener).prepare(request);
+  }
+
+  /** Compares an index, whoever built it, with the table, on a thread pool. */
+  public Verdict verify(String name) {
+    return verify(name, ProgressListener.NONE);
+  }
+
+  /** As {@link #verify(String)}, reporting progress. */
+  public Verdict verify(String name, ProgressListener listener) {
+    return threadPool(listener).verify(name);
+  }
+
+  private Driver threadPool(ProgressListener listener) {
+    return new Driver(this, new ThreadPoolEngine(this, settings), listener);
+  }
+
+  /** The table's indexes. */
+  public List<IndexInfo> list() {
+    return Json.objects(Json.parse(Native.list(handle.id())), "indexes", IndexInfo::new);
+  }
+
+  /** Drops an index. A build or refresh of it that is under way does not bring it back. */
+  public void dropIndex(String name) {
+    Native.dropIndex(handle.id(), name);
+  }
+
+  /**
+   * Removes the files of builds abandoned at least {@code olderThan} ago. Running builds and
+   * committed indexes are safe at any age.
+   */
+  public Cleaned clean(Duration olderThan, boolean dryRun) {
+    return new Cleaned(Json.parse(Native.clean(handle.id(), olderThan.toMillis(), dryRun)));
+  }
+
+  /** The schema of the table's latest version. */
+  public Schema schema() {
+    return ArrowStreams.readSchema(Native.schema(handle.id()));
+  }
+
+  /** Checks a request and plans it. An earlier run's plan is kept where it still holds. */
+  public Plan plan(Request request) {
+    return new Plan(Native.plan(handle.id(), request.toJson()));
+  }
+
+  /** Finds and checks what earlier runs of a plan finished. */
+  public Remaining remaining(Plan plan) {
+    return new Remaining(Json.parse(Native.remaining(handle.id(), plan.bytes)));
+  }
+
+  /** Sorts a split's rows into blocks, each of which must reach the build of its partition. */
+  public BlockIterator split(Plan plan, int split) {
+    return new BlockIterator(new NativeHandle(() -> Native.split(handle.id(), plan.bytes, split)));
+  }
+
+  /** Splits without copying the blocks through the JVM, and keeps those of {@code partitions}. */
+  void splitInto(Plan plan, int split, Exchange exchange, int[] partitions) {
+    Native.splitInto(handle.id(), plan.bytes, split, exchange.handle.id(), partitions);
+  }
+
+  /** An exchange that holds up to {@code memoryBudget} bytes, and spills the rest. */
+  public Exchange newExchange(long memoryBudget) {
+    String folder = settings.spillFolder().orElse(System.getProperty("java.io.tmpdir"));
+    return new Exchange(new NativeHandle(() -> Native.newExchange(memoryBudget, folder)));
+  }
+
+  /**
+   * Reads a split's rows for an engine to sort, by {@code key} with nulls first and then by {@code
+   * _rowaddr}. A key is a signed int64 or unsigned bytes, and sorts as Lance sorts its value.
+   */
+  public ArrowReader scanKeys(Plan plan, int split, BufferAllocator allocator) {
+    return ArrowStreams.scanKeys(handle, plan, split, allocator);
+  }
+
+  /** The schema of {@link #scanKeys}. */
+  public Schema keySchema(Plan plan) {
+    return ArrowStreams.readSchema(Native.keySchema(handle.id(), plan.bytes));
+  }
+
+  /** Builds a partition of a plan that has no splits, from its own fragments. */
+  public PartitionResult buildDistributedIndex(Plan plan, int partition) {
+    return new PartitionResult(
+        Native.buildFromFragments(handle.id(), plan.bytes, partition), partition);
+  }
+
+  /** Builds a partition from the blocks that the splits cut for it, in any order. */
+  public PartitionResult buildDistributedIndex(Plan plan, int partition, Iterator<Block> blocks) {
+    try (Exchange exchange = newExchange(settings.taskMemoryBudget() / 2)) {
+      blocks.forEachRemaining(exchange::put);
+      return buildDistributedIndex(plan, partition, exchange);
+    }
+  }
+
+  /** Builds a partition from its blocks in an exchange, which it takes out. */
+  public PartitionResult buildDistributedIndex(Plan plan, int partition, Exchange exchange) {
+    return new PartitionResult(
+        Native.buildFromExchange(handle.id(), plan.bytes, partition, exchange.handle.id()),
+        partition);
+  }
+
+  /**
+   * Builds a partition from rows that an engine sorted: keys as {@link #scanKeys} gave them, or the
+   * column's own values, beside their row addresses. Their order is checked.
+   *
+   * <p>The reader is read on this thread and left open. What it throws is rethrown as it is, or as
+   * the cause of an {@link java.io.UncheckedIOException}. No Arrow memory is held on return.
+   */
+  public PartitionResult buildDistributedIndex(Plan plan, int partition, ArrowReader sorted) {
+    return new PartitionResult(ArrowStreams.build(handle, plan, partition, sorted), partition);
+  }
+
+  /** Checks that a segment's partitions are complete and merges them. Others are ignored. */
+  public SegmentResult mergeMetadata(
+      Plan plan, int segment, Collection<PartitionResult> partitions) {
+    return new SegmentResult(
+        Native.merge(handle.id(), plan.bytes, segment, Encoded.bytesOf(partitions)), segment);
+  }
+
+  /**
+   * Commits every segment of a plan, if they still hold for the latest version of the table.
+   * Committing them again changes nothing, which is how this finds out about a lost reply.
+   *
+   * @throws StalePlanException if the table changed under a segment
+   * @throws CommitUnknownException if the store stayed out of reach after a lost reply
+   */
+  public Committed commitIndex(Plan plan, Collection<SegmentResult> segments) {
+    byte[][] results = Encoded.bytesOf(segments);
+    return Recommit.untilKnown(
+        () -> new Committed(Json.parse(Native.commit(handle.id(), plan.bytes, results))));
+  }
+
+  /** Plans the verification of an index. */
+  public VerifyPlan planVerify(String name) {
+    return VerifyPlan.fromBytes(Native.planVerify(handle.id(), name));
+  }
+
+  /** Runs one check of a verification. */
+  public CheckResult runCheck(VerifyPlan plan, int check) {
+    return new CheckResult(Native.runCheck(handle.id(), plan.bytes, check));
+  }
+
+  /** Draws the verdict from the results of every check. */
+  public Verdict concludeVerify(VerifyPlan plan, Collection<CheckResult> checks) {
+    return new Verdict(
+        Json.parse(Native.concludeVerify(handle.id(), plan.bytes, Encoded.bytesOf(checks))));
+  }
+
+  /** Cancels the running calls, and frees the builder. Closing again does nothing. */
+  @Override
+  public void close() {
+    handle.close();
+  }
+}

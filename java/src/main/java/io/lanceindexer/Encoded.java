@@ -1,0 +1,37 @@
+package io.lanceindexer;
+
+import java.io.Serializable;
+import java.util.Arrays;
+import java.util.Collection;
+import org.jspecify.annotations.Nullable;
+
+/** A versioned, checksummed value that only the native library reads. It holds no credentials. */
+abstract class Encoded implements Serializable {
+  private static final long serialVersionUID = 1L;
+
+  /** Never changed, and never handed to a caller. */
+  final byte[] bytes;
+
+  Encoded(byte[] bytes) {
+    this.bytes = bytes;
+  }
+
+  static byte[][] bytesOf(Collection<? extends Encoded> values) {
+    return values.stream().map(value -> value.bytes).toArray(byte[][]::new);
+  }
+
+  /** The form to store or send, which {@code fromBytes} reads. */
+  public byte[] toBytes() {
+    return bytes.clone();
+  }
+
+  @Override
+  public boolean equals(@Nullable Object other) {
+    return other instanceof Encoded && Arrays.equals(bytes, ((Encoded) other).bytes);
+  }
+
+  @Override
+  public int hashCode() {
+    return Arrays.hashCode(bytes);
+  }
+}

@@ -1,0 +1,15 @@
+package io.lanceindexer;
+
+/** Hears of each stage's start and of each finished task. Calls never overlap. */
+@FunctionalInterface
+public interface ProgressListener {
+  /** Ignores all progress. */
+  ProgressListener NONE = (stage, done, total) -> {};
+
+  /**
+   * Reports that {@code done} of a stage's {@code total} tasks have finished, counting those that
+   * an earlier run finished. The stages start again if the table changes under the build. An
+   * exception thrown here fails the build, unless it is already committed.
+   */
+  void onProgress(Stage stage, int done, int total);
+}

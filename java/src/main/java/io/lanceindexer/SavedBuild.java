@@ -1,0 +1,47 @@
+package io.lanceindexer;
+
+import io.lanceindexer.internal.NativeLibrary;
+import java.io.Serializable;
+import java.util.Arrays;
+import java.util.Collection;
+import java.util.List;
+import java.util.stream.Collectors;
+
+/** A build that lacks only its commit. */
+public final class SavedBuild implements Serializable {
+  private static final long serialVersionUID = 1L;
+
+  private final Plan plan;
+  private final List<SegmentResult> segments;
+
+  /** A plan with its merged segments. */
+  public SavedBuild(Plan plan, Collection<SegmentResult> segments) {
+    this.plan = plan;
+    this.segments = List.copyOf(segments);
+  }
+
+  /** Reads what {@link #toBytes} gave, and refuses it if it is damaged or of a newer version. */
+  public static SavedBuild fromBytes(byte[] bytes) {
+    NativeLibrary.load();
+    byte[][] parts = Native.readSavedBuild(bytes);
+    return new SavedBuild(
+        new Plan(parts[0]),
+        Arrays.stream(parts).skip(1).map(SegmentResult::fromBytes).collect(Collectors.toList()));
+  }
+
+  /** The form to store, which {@code lance-indexer commit} takes. It holds no credentials. */
+  public byte[] toBytes() {
+    NativeLibrary.load();
+    return Native.writeSavedBuild(plan.bytes, Encoded.bytesOf(segments));
+  }
+
+  /** The build's plan. */
+  public Plan plan() {
+    return plan;
+  }
+
+  /** The merged segments. */
+  public List<SegmentResult> segments() {
+    return segments;
+  }
+}

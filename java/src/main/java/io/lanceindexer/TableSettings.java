@@ -1,0 +1,127 @@
+package io.lanceindexer;
+
+import java.io.Serializable;
+import java.util.Map;
+import java.util.Objects;
+import java.util.Optional;
+import org.jspecify.annotations.Nullable;
+
+/**
+ * Where a table is, and what a process may spend on it. Immutable: each setter returns a copy.
+ *
+ * <p>The serialized form holds the storage options, and so any credentials among them.
+ */
+public final class TableSettings implements Serializable, Cloneable {
+  private static final long serialVersionUID = 1L;
+  private static final long MIN_MEMORY = 1L << 20;
+
+  private final String uri;
+  private Map<String, String> storageOptions = Map.of();
+  private int workers = Runtime.getRuntime().availableProcessors();
+  private long memoryBudget = 1L << 30;
+  private @Nullable Long taskMemoryBudget;
+  private @Nullable String spillFolder;
+
+  private TableSettings(String uri) {
+    this.uri = Objects.requireNonNull(uri, "uri");
+  }
+
+  /** The table at a path, or at a URI such as {@code s3://bucket/events.lance}. */
+  public static TableSettings of(String uri) {
+    return new TableSettings(uri);
+  }
+
+  /** The table's path or URI, as it was given. */
+  public String uri() {
+    return uri;
+  }
+
+  /** Sets Lance's storage options, such as {@code aws_region}. They never enter a plan. */
+  public TableSettings storageOptions(Map<String, String> options) {
+    TableSettings copy = copy();
+    copy.storageOptions = Map.copyOf(options);
+    return copy;
+  }
+
+  /** Lance's storage options. */
+  public Map<String, String> storageOptions() {
+    return storageOptions;
+  }
+
+  /** Sets how many tasks run at once, which also sizes plans. The default is the core count. */
+  public TableSettings workers(int count) {
+    if (count < 1) {
+      throw new InvalidInputException("workers must be at least 1, not " + count);
+    }
+    TableSettings copy = copy();
+    copy.workers = count;
+    return copy;
+  }
+
+  /** How many tasks run at once. */
+  public int workers() {
+    return workers;
+  }
+
+  /**
+   * Sets the native memory of a thread-pool build, 1 GiB by default. Half holds blocks between
+   * stages, and the workers share the rest.
+   */
+  public TableSettings memoryBudget(long bytes) {
+    TableSettings copy = copy();
+    copy.memoryBudget = checkedMemory(bytes);
+    return copy;
+  }
+
+  /** The native memory of a thread-pool build, in bytes. */
+  public long memoryBudget() {
+    return memoryBudget;
+  }
+
+  /** Sets what one task may hold, in place of its share of the {@link #memoryBudget(long)}. */
+  public TableSettings taskMemoryBudget(long bytes) {
+    TableSettings copy = copy();
+    copy.taskMemoryBudget = checkedMemory(bytes);
+    return copy;
+  }
+
+  /** What one task may hold, in bytes. */
+  public long taskMemoryBudget() {
+    return taskMemoryBudget != null
+        ? taskMemoryBudget
+        : Math.max(MIN_MEMORY, memoryBudget / 2 / workers);
+  }
+
+  /** Sets the local folder for blocks past the budget. The default is the temporary folder. */
+  public TableSettings spillFolder(String path) {
+    TableSettings copy = copy();
+    copy.spillFolder = Objects.requireNonNull(path, "path");
+    return copy;
+  }
+
+  /** The local folder for blocks past the budget, if one was set. */
+  public Optional<String> spillFolder() {
+    return Optional.ofNullable(spillFolder);
+  }
+
+  /** Opens the table. Nothing is read until the first call. */
+  public DistributedIndexBuilder open() {
+    return new DistributedIndexBuilder(this);
+  }
+
+  private static long checkedMemory(long bytes) {
+    if (bytes < MIN_MEMORY) {
+      throw new InvalidInputException(
+          "a memory budget must be at least 1 MiB, not " + bytes + " bytes");
+    }
+    return bytes;
+  }
+
+  private TableSettings copy() {
+    try {
+      return (TableSettings) clone();
+    } catch (CloneNotSupportedException e) {
+      throw new AssertionError(e);
+    }
+  }
+}
