@@ -50,7 +50,11 @@ final class ArrowStreams {
     LentReader lent = new LentReader(allocator, sorted);
     try (ArrowArrayStream stream = ArrowArrayStream.allocateNew(allocator)) {
       Data.exportArrayStream(allocator, lent, stream);
-      return Native.buildFromStream(table.id(), plan.bytes, partition, stream.memoryAddress());
+      try {
+        return Native.buildFromStream(table.id(), plan.bytes, partition, stream.memoryAddress());
+      } finally {
+        stream.release();
+      }
     } catch (LanceIndexerException e) {
       lent.rethrowFailure();
       throw e;

@@ -4,10 +4,12 @@ import com.grack.nanojson.JsonWriter;
 import io.lanceindexer.internal.Driver;
 import io.lanceindexer.internal.NativeHandle;
 import java.time.Duration;
+import java.util.ArrayList;
 import java.util.Collection;
 import java.util.Iterator;
 import java.util.List;
 import java.util.Map;
+import java.util.Set;
 import org.apache.arrow.memory.BufferAllocator;
 import org.apache.arrow.vector.ipc.ArrowReader;
 import org.apache.arrow.vector.types.pojo.Schema;
@@ -183,8 +185,11 @@ public final class DistributedIndexBuilder implements AutoCloseable {
   /** Checks that a segment's partitions are complete and merges them. Others are ignored. */
   public SegmentResult mergeMetadata(
       Plan plan, int segment, Collection<PartitionResult> partitions) {
+    Set<Integer> own = Set.copyOf(plan.partitionsOf(segment));
+    List<PartitionResult> results = new ArrayList<>(partitions);
+    results.removeIf(result -> !own.contains(result.partition()));
     return new SegmentResult(
-        Native.merge(handle.id(), plan.bytes, segment, Encoded.bytesOf(partitions)), segment);
+        Native.merge(handle.id(), plan.bytes, segment, Encoded.bytesOf(results)), segment);
   }
 
   /**

@@ -1,7 +1,7 @@
 package io.lanceindexer;
 
 /** An argument, an option or the data handed in is wrong. Nothing was committed. */
-public  class InvalidInputException extends LanceIndexerException {
+public class InvalidInputException extends LanceIndexerException {
   private static final long serialVersionUID = 1L;
 
   /** An exception whose message names the cause. */

@@ -28,12 +28,8 @@ final class KeyReader extends ForwardingReader {
   @Override
   public synchronized boolean loadNextBatch() throws IOException {
     requireOpen();
-    try {
-      return source.loadNextBatch();
-    } catch (IOException e) {
-      Native.throwScanFailure(scan.id());
-      throw e;
-    }
+    Native.awaitKeys(scan.id());
+    return source.loadNextBatch();
   }
 
   @Override

@@ -2,8 +2,14 @@ package io.lanceindexer;
 
 import java.io.IOException;
 import java.io.UncheckedIOException;
+import java.util.ArrayList;
+import java.util.List;
 import org.apache.arrow.memory.BufferAllocator;
+import org.apache.arrow.vector.FieldVector;
 import org.apache.arrow.vector.ipc.ArrowReader;
+import org.apache.arrow.vector.types.pojo.Field;
+import org.apache.arrow.vector.validate.ValidateUtil;
+import org.apache.arrow.vector.validate.ValidateVectorBufferVisitor;
 import org.jspecify.annotations.Nullable;
 
 /**
@@ -20,10 +26,35 @@ final class LentReader extends ForwardingReader {
   @Override
   public boolean loadNextBatch() throws IOException {
     try {
-      return source.loadNextBatch();
+      // Old Arrow versions export an empty batch without the offset that the format requires.
+      while (source.loadNextBatch()) {
+        if (getVectorSchemaRoot().getRowCount() > 0) {
+          checkBufferSizes();
+          return true;
+        }
+      }
+      return false;
     } catch (Throwable e) {
       failure = e;
       throw e;
+    }
+  }
+
+  /** The C interface carries no sizes, so native code could not tell that it reads past an end. */
+  private void checkBufferSizes() throws IOException {
+    List<FieldVector> vectors = new ArrayList<>(getVectorSchemaRoot().getFieldVectors());
+    for (Field field : getVectorSchemaRoot().getSchema().getFields()) {
+      if (field.getDictionary() != null) {
+        vectors.add(lookup(field.getDictionary().getId()).getVector());
+      }
+    }
+    for (FieldVector vector : vectors) {
+      try {
+        vector.accept(new ValidateVectorBufferVisitor(), null);
+      } catch (ValidateUtil.ValidateException | IndexOutOfBoundsException e) {
+        throw new InvalidInputException(
+            "malformed Arrow data in column " + vector.getName() + ": " + e.getMessage());
+      }
     }
   }
 

@@ -59,7 +59,7 @@ final class Native {
 
   static native long scanKeys(long table, byte[] plan, int split, long streamAddress);
 
-  static native void throwScanFailure(long scan);
+  static native void awaitKeys(long scan);
 
   static native byte[] buildFromStream(long table, byte[] plan, int partition, long streamAddress);
 

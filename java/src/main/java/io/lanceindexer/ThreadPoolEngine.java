@@ -9,6 +9,7 @@ import java.util.concurrent.ExecutionException;
 import java.util.concurrent.ExecutorCompletionService;
 import java.util.concurrent.ExecutorService;
 import java.util.concurrent.Executors;
+import java.util.concurrent.Future;
 import java.util.concurrent.TimeUnit;
 import java.util.function.IntFunction;
 import java.util.stream.Collectors;
@@ -58,10 +59,7 @@ final class ThreadPoolEngine implements Engine {
       Plan plan, List<Integer> segments, List<PartitionResult> partitions, TaskCounter counter)
       throws InterruptedException {
     return run(
-        Stage.MERGE,
-        segments,
-        counter,
-        segment -> table.mergeMetadata(plan, segment, partitions));
+        Stage.MERGE, segments, counter, segment -> table.mergeMetadata(plan, segment, partitions));
   }
 
   @Override
@@ -80,11 +78,10 @@ final class ThreadPoolEngine implements Engine {
             settings.workers(), worker -> new Thread(worker, "lance-indexer-worker"));
     try {
       CompletionService<T> finished = new ExecutorCompletionService<>(pool);
-      for (int number : numbers) {
-        var unused = finished.submit(() -> task.apply(number));
-      }
+      List<Future<T>> submitted = new ArrayList<>();
+      numbers.forEach(number -> submitted.add(finished.submit(() -> task.apply(number))));
       List<T> results = new ArrayList<>();
-      while (results.size() < numbers.size()) {
+      while (results.size() < submitted.size()) {
         results.add(finished.take().get());
         counter.finished(stage);
       }

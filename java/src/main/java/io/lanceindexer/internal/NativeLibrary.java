@@ -18,7 +18,7 @@ public final class NativeLibrary {
   private static final String FILE_NAME = System.mapLibraryName("lance_indexer_jni");
 
   private static volatile boolean loaded;
-  private static @Nullable Throwable failure;
+  private static @Nullable String failure;
 
   private NativeLibrary() {}
 
@@ -36,7 +36,7 @@ public final class NativeLibrary {
         start(NativeLog.level());
         loaded = true;
       } catch (IOException | UnsatisfiedLinkError e) {
-        failure = e;
+        failure = e.toString();
       }
     }
     if (failure != null) {
@@ -44,8 +44,7 @@ public final class NativeLibrary {
           String.format(
               "cannot load the native library for %s: %s. Set the system property %s to a build"
                   + " of %s for this platform, or %s to a folder that allows execution",
-              platform(), failure.getMessage(), FILE_PROPERTY, FILE_NAME, FOLDER_PROPERTY),
-          failure);
+              platform(), failure, FILE_PROPERTY, FILE_NAME, FOLDER_PROPERTY));
     }
   }
 

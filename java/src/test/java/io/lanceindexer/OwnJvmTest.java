@@ -1,0 +1,181 @@
+package io.lanceindexer;
+
+import static org.assertj.core.api.Assertions.assertThat;
+
+import io.lanceindexer.testing.Pylance;
+import java.io.File;
+import java.lang.ref.WeakReference;
+import java.net.URL;
+import java.net.URLClassLoader;
+import java.nio.file.Files;
+import java.nio.file.Path;
+import java.util.ArrayList;
+import java.util.List;
+import java.util.concurrent.TimeUnit;
+import java.util.stream.Collectors;
+import java.util.stream.Stream;
+import org.apache.arrow.vector.ipc.ArrowReader;
+import org.junit.jupiter.api.BeforeEach;
+import org.junit.jupiter.api.Test;
+import org.junit.jupiter.api.io.TempDir;
+
+/** What depends on how a JVM is started, or on how it ends. */
+class OwnJvmTest {
+  private static final String CLASS_PATH = System.getProperty("java.class.path");
+  private static final Path LIBRARY = Path.of(System.getProperty("lanceindexer.library"));
+  private static final String NAMED_LIBRARY = "-Dlanceindexer.library=" + LIBRARY;
+
+  @TempDir Path folder;
+  private String uri;
+
+  @BeforeEach
+  void writeTable() {
+    uri = Tables.events(folder);
+  }
+
+  /** Runs a class after a shell command, and gives its output once the JVM has ended by itself. */
+  private String run(String before, String classPath, Class<?> main, String... options)
+      throws Exception {
+    List<String> command = new ArrayList<>(List.of("sh", "-c", before + "; exec \"$@\"", "sh"));
+    command.add(Path.of(System.getProperty("java.home"), "bin", "java").toString());
+    command.addAll(List.of("-XX:TieredStopAtLevel=1", "-XX:-UsePerfData", "-cp", classPath));
+    command.addAll(List.of(options));
+    command.addAll(List.of(main.getName(), uri));
+    Path output = folder.resolve("output");
+    Process jvm =
+        new ProcessBuilder(command)
+            .redirectErrorStream(true)
+            .redirectOutput(output.toFile())
+            .start();
+    try {
+      assertThat(jvm.waitFor(2, TimeUnit.MINUTES)).as("the JVM ends").isTrue();
+      assertThat(jvm.exitValue()).as(Files.readString(output)).isZero();
+      return Files.readString(output);
+    } finally {
+      jvm.destroyForcibly();
+    }
+  }
+
+  private static String withoutArrow() {
+    return Stream.of(CLASS_PATH.split(File.pathSeparator))
+        .filter(entry -> !new File(entry).getName().startsWith("arrow-"))
+        .collect(Collectors.joining(File.pathSeparator));
+  }
+
+  @Test
+  void classLoadersInTurnEachExtractTheLibraryAndBuildWithoutArrow(@TempDir Path temporary)
+      throws Exception {
+    String resources = LIBRARY.toString().replaceFirst("io/lanceindexer/native/.*", "");
+    String output =
+        run(
+            "true",
+            withoutArrow() + File.pathSeparator + resources,
+            InChildLoaders.class,
+            "-Dlanceindexer.tmpdir=" + temporary);
+
+    assertThat(output.lines()).containsExactly("built", "unloaded", "built", "unloaded");
+    assertThat(temporary).isEmptyDirectory();
+    Tables.assertByIdEqualsScan(uri);
+  }
+
+  @Test
+  void classLoadersShareANamedLibraryAtOnceAndInTurn() throws Exception {
+    String output =
+        run("true", withoutArrow(), InChildLoaders.class, NAMED_LIBRARY, "-Dparent=true");
+    assertThat(output.lines()).containsExactly("built", "built", "unloaded", "built", "unloaded");
+  }
+
+  @Test
+  void aMissingLibraryIsExplainedEachTime() throws Exception {
+    assertThat(run("true", CLASS_PATH, BuildTwice.class).lines())
+        .hasSize(2)
+        .allMatch(line -> line.contains("Set the system property lanceindexer.library"));
+  }
+
+  @Test
+  void aMissingAddOpensIsNamed() throws Exception {
+    assertThat(run("true", CLASS_PATH, ScanKeys.class, NAMED_LIBRARY))
+        .contains("--add-opens=java.base/java.nio=ALL-UNNAMED");
+  }
+
+  @Test
+  void aFullDiskFailsTheBuildAndLeavesTheTableWhole() throws Exception {
+    uri = Tables.events(folder.resolve("large"), 40_000);
+    String output = run("ulimit -f 64", CLASS_PATH, BuildTwice.class, NAMED_LIBRARY);
+
+    assertThat(output).contains("StorageException").doesNotContain("built");
+    assertThat(Tables.indexNames(uri)).isEmpty();
+    assertThat(Pylance.run("print(len(lance.dataset(sys.argv[1]).to_table()))", uri))
+        .isEqualTo("40000");
+    Build.main(new String[] {uri});
+    Tables.assertByIdEqualsScan(uri);
+  }
+
+  @Test
+  void rustsLogReachesSlf4j() throws Exception {
+    String level = "-Dorg.slf4j.simpleLogger.log.io.lanceindexer.rust=debug";
+    String names = "-Dorg.slf4j.simpleLogger.showLogName=true";
+    assertThat(run("true", CLASS_PATH, Build.class, NAMED_LIBRARY, level, names))
+        .contains("DEBUG io.lanceindexer.rust.lance");
+  }
+
+  public static final class Build {
+    public static void main(String[] arguments) {
+      try (DistributedIndexBuilder table = DistributedIndexBuilder.open(arguments[0])) {
+        table.execute(IndexConfig.of("by_id", "id", "btree").replace(true));
+        System.out.println("built");
+      } catch (LanceIndexerException e) {
+        System.out.println(e);
+      }
+    }
+  }
+
+  public static final class BuildTwice {
+    public static void main(String[] arguments) {
+      Build.main(arguments);
+      Build.main(arguments);
+    }
+  }
+
+  public static final class ScanKeys {
+    public static void main(String[] arguments) throws Exception {
+      try (DistributedIndexBuilder table = DistributedIndexBuilder.open(arguments[0]);
+          ArrowReader keys = table.scanKeys(table.plan(Tables.BY_ID), 0, null)) {
+        System.out.println(keys.loadNextBatch());
+      } catch (LanceIndexerException e) {
+        System.out.println(e);
+      }
+    }
+  }
+
+  public static final class InChildLoaders {
+    public static void main(String[] arguments) throws Exception {
+      if (Boolean.getBoolean("parent")) {
+        Build.main(arguments);
+      }
+      for (int job = 0; job < 2; job++) {
+        WeakReference<ClassLoader> loader = buildInChild(arguments);
+        for (int tries = 0; tries < 100 && loader.get() != null; tries++) {
+          System.gc();
+          Thread.sleep(10);
+        }
+        System.out.println(loader.get() == null ? "unloaded" : "leaked");
+      }
+    }
+
+    private static WeakReference<ClassLoader> buildInChild(String[] arguments) throws Exception {
+      List<URL> urls = new ArrayList<>();
+      for (String entry : System.getProperty("java.class.path").split(File.pathSeparator)) {
+        urls.add(new File(entry).toURI().toURL());
+      }
+      try (URLClassLoader loader =
+          new URLClassLoader(urls.toArray(new URL[0]), ClassLoader.getPlatformClassLoader())) {
+        loader
+            .loadClass(Build.class.getName())
+            .getMethod("main", String[].class)
+            .invoke(null, (Object) arguments);
+        return new WeakReference<>(loader);
+      }
+    }
+  }
+}

@@ -1,0 +1,139 @@
+package io.lanceindexer.cli;
+
+import static org.assertj.core.api.Assertions.assertThat;
+
+import com.grack.nanojson.JsonObject;
+import com.grack.nanojson.JsonParser;
+import io.lanceindexer.Stage;
+import io.lanceindexer.Tables;
+import io.lanceindexer.testing.NoLeaks;
+import java.io.PrintWriter;
+import java.io.StringWriter;
+import java.nio.file.Files;
+import java.nio.file.Path;
+import java.time.Duration;
+import java.util.stream.Stream;
+import org.junit.jupiter.api.BeforeEach;
+import org.junit.jupiter.api.Test;
+import org.junit.jupiter.api.extension.ExtendWith;
+import org.junit.jupiter.api.io.TempDir;
+
+@ExtendWith(NoLeaks.class)
+class CommandLineTest {
+  private static final String CREATE = "create TABLE by_id --column id --type btree";
+
+  @TempDir Path folder;
+  private String table;
+  private Path file;
+
+  @BeforeEach
+  void writeTable() {
+    table = Tables.events(folder);
+    file = folder.resolve("build.json");
+  }
+
+  /** Requires the exit code, and gives standard output on success and standard error otherwise. */
+  private String run(int code, String line) {
+    String[] arguments =
+        Stream.of(line.split(" "))
+            .map(word -> word.replace("TABLE", table).replace("FILE", file.toString()))
+            .toArray(String[]::new);
+    StringWriter out = new StringWriter();
+    StringWriter err = new StringWriter();
+    assertThat(Main.run(new PrintWriter(out), new PrintWriter(err), arguments))
+        .as(err.toString())
+        .isEqualTo(code);
+    assertThat((code == 0 ? err : out).toString()).isEmpty();
+    return (code == 0 ? out : err).toString();
+  }
+
+  @Test
+  void takesAnIndexThroughItsLife() throws Exception {
+    assertThat(run(0, "list TABLE")).contains("No indexes");
+    assertThat(run(0, CREATE + " --workers 2 --memory 64M --with zone_size=128"))
+        .startsWith("Committed by_id (btree on id) in version 2: 2,000 rows, 1 new segment");
+    Tables.append(table, 10);
+    assertThat(run(0, "list TABLE"))
+        .containsPattern("by_id +btree +id +1 .* 2,000 rows +10 rows +zone_size=128");
+    JsonObject listed = JsonParser.array().from(run(0, "list TABLE --json")).getObject(0);
+    assertThat(listed.getInt("unindexed_rows")).isEqualTo(10);
+
+    assertThat(JsonParser.object().from(run(0, "refresh TABLE by_id --json")).getInt("rows"))
+        .isEqualTo(10);
+    assertThat(run(0, "refresh TABLE by_id")).startsWith("Nothing to do");
+    run(0, "optimize TABLE by_id");
+    assertThat(run(0, "verify TABLE by_id")).startsWith("by_id is right");
+    Tables.assertByIdEqualsScan(table);
+
+    assertThat(run(0, "clean TABLE --dry-run --older-than 0")).startsWith("Would remove 0 files");
+    run(0, "drop TABLE by_id");
+    assertThat(Tables.indexNames(table)).isEmpty();
+  }
+
+  @Test
+  void aSavedBuildCommitsLaterAndOnlyOnce() {
+    run(0, CREATE + " --no-commit FILE");
+    assertThat(Tables.indexNames(table)).isEmpty();
+    assertThat(folder.toFile().list()).containsExactlyInAnyOrder("events.lance", "build.json");
+
+    assertThat(run(0, "commit FILE")).startsWith("Committed");
+    assertThat(run(0, "commit FILE")).startsWith("Nothing to do");
+    Tables.assertByIdEqualsScan(table);
+  }
+
+  @Test
+  void aSavedBuildThatNoLongerHoldsIsAConflict() {
+    run(0, CREATE + " --no-commit FILE");
+    Tables.compact(table);
+    assertThat(run(3, "commit FILE")).contains("fragment");
+    assertThat(Tables.indexNames(table)).isEmpty();
+  }
+
+  @Test
+  void badUsageAndInputExitWithTwoAndNameTheCause() throws Exception {
+    assertThat(run(2, "creat TABLE")).contains("create");
+    assertThat(run(2, "create TABLE by_id --column id")).contains("--type");
+    assertThat(run(2, CREATE + " --workers 0")).contains("workers");
+    assertThat(run(2, CREATE + " --memory lots")).contains("--memory");
+    assertThat(run(2, CREATE + " --with zone_size")).contains("KEY=VALUE");
+    assertThat(run(2, CREATE + " --index-uuid 7")).contains("--index-uuid");
+    assertThat(run(2, CREATE + " --no-commit FILE/below")).contains("cannot write");
+    assertThat(run(2, "clean TABLE --older-than 5")).contains("24h");
+    assertThat(run(2, "list TABLE.missing")).contains("missing");
+    assertThat(run(2, "drop TABLE @absent")).contains("@absent");
+    assertThat(run(2, "commit FILE")).contains("build.json");
+    Files.writeString(file, "{");
+    assertThat(run(2, "commit FILE")).contains("build.json", "saved build");
+    assertThat(Tables.indexNames(table)).isEmpty();
+  }
+
+  @Test
+  void aMistypedStorageOptionIsNotEchoed() {
+    for (String mistake :
+        new String[] {
+          "--storage-opton key=s3cret", "--storage-option s3cret", "--storage-opton=key=s3cret"
+        }) {
+      assertThat(run(2, "list TABLE " + mistake)).doesNotContain("s3cret");
+    }
+  }
+
+  @Test
+  void unitsAreReadAndWritten() {
+    assertThat(
+            Stream.of("1048576", "1024k", "1MiB", "1 MB").map(new Units.SizeConverter()::convert))
+        .containsOnly(1L << 20);
+    assertThat(new Units.SizeConverter().convert("1.5G")).isEqualTo(3L << 29);
+    assertThat(Units.parseDuration("7d")).isEqualTo(Duration.ofDays(7));
+    assertThat(Stream.of(0L, 1023L, 1536L, 5L << 30).map(Units::size))
+        .containsExactly("0 B", "1023 B", "1.5 KiB", "5.0 GiB");
+  }
+
+  @Test
+  void theProgressBarFillsOneLineAndErasesIt() {
+    StringWriter terminal = new StringWriter();
+    try (ProgressBar bar = new ProgressBar(new PrintWriter(terminal))) {
+      bar.onProgress(Stage.BUILD, 1, 3);
+    }
+    assertThat(terminal).hasToString("build  [##########....................] 1/3\033[K\r\033[K\r");
+  }
+}
