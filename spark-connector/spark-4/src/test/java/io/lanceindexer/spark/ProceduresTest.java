@@ -1,0 +1,52 @@
+package io.lanceindexer.spark;
+
+import static org.assertj.core.api.Assertions.assertThat;
+import static org.assertj.core.api.Assertions.assertThatThrownBy;
+
+import org.apache.spark.sql.Row;
+import org.junit.jupiter.api.Test;
+
+class ProceduresTest extends SparkTestBase {
+  private Row call(String procedure) {
+    return sql("CALL lake.system." + procedure).get(0);
+  }
+
+  @Test
+  void keepsAnIndexFromSql() {
+    writeEvents();
+    sql("CREATE INDEX i ON $T USING btree (amount) OPTIONS (zone_size = 64)");
+    python("table().insert(events(2000, 4000))");
+
+    Row listed = call("list_indexes($P)");
+    assertThat(listed.<String>getAs("column")).isEqualTo("amount");
+    assertThat(listed.<Long>getAs("unindexed_rows")).isEqualTo(2000);
+    assertThat(listed.getJavaMap(listed.fieldIndex("options"))).containsEntry("zone_size", "64");
+
+    Row refreshed =
+        call("refresh_index(name => 'i', table => $P, options => map('sort', 'engine'))");
+    assertThat(refreshed.<Long>getAs("rows")).isEqualTo(2000);
+    assertThat(TaskProbe.stagesOf("scan keys and build")).isNotEmpty();
+
+    Row optimized = call("OPTIMIZE_INDEX($P, 'i')");
+    assertThat(optimized.getList(optimized.fieldIndex("segments")))
+        .containsExactly(python("print(*segment_ids(table(), 'i'))"));
+    assertAnswersAsScan("i", "amount");
+
+    assertThat(call("verify_index($P, 'i')").<Boolean>getAs("is_right")).isTrue();
+    assertThat(call("clean_builds($P)").<Integer>getAs("files")).isZero();
+    assertThat(call("clean_builds($P, INTERVAL 2 HOURS, dry_run => true)").getList(0)).isEmpty();
+  }
+
+  @Test
+  void namesTheCauseOfABadCall() {
+    writeEvents();
+    assertThatThrownBy(() -> call("refresh($P, 'i')")).hasStackTraceContaining("refresh_index");
+    assertThatThrownBy(() -> call("refresh_index($P)")).hasMessageContaining("name");
+    assertThatThrownBy(() -> call("refresh_index($P, NULL)")).hasMessageContaining("name cannot");
+    assertThatThrownBy(() -> call("refresh_index($P, 'i', map('sort', NULL))"))
+        .hasMessageContaining("sort cannot");
+    assertThatThrownBy(() -> call("verify_index($P, 'absent')")).hasMessageContaining("absent");
+    assertThatThrownBy(() -> call("clean_builds($P, INTERVAL -1 HOUR)"))
+        .hasMessageContaining("negative");
+  }
+}

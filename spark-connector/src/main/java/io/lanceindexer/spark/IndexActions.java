@@ -1,0 +1,196 @@
+package io.lanceindexer.spark;
+
+import io.lanceindexer.Cleaned;
+import io.lanceindexer.Committed;
+import io.lanceindexer.DistributedIndexBuilder;
+import io.lanceindexer.IndexConfig;
+import io.lanceindexer.IndexInfo;
+import io.lanceindexer.ProgressListener;
+import io.lanceindexer.Request;
+import io.lanceindexer.StorageException;
+import io.lanceindexer.TableSettings;
+import io.lanceindexer.Upkeep;
+import io.lanceindexer.Verdict;
+import io.lanceindexer.internal.Driver;
+import java.nio.file.Path;
+import java.time.Duration;
+import java.util.HashMap;
+import java.util.List;
+import java.util.Map;
+import java.util.function.Function;
+import java.util.function.Supplier;
+import java.util.function.UnaryOperator;
+import java.util.regex.Pattern;
+import org.apache.spark.SparkConf;
+import org.apache.spark.sql.SparkSession;
+import org.apache.spark.sql.types.StructType;
+import org.slf4j.Logger;
+import org.slf4j.LoggerFactory;
+
+/**
+ * Builds and keeps the indexes of one Lance table on a Spark cluster.
+ *
+ * <pre>{@code
+ * IndexActions events = IndexActions.on(spark, "s3://bucket/events.lance");
+ * Committed built = events.create("by_id", "id", type).replace(true).execute();
+ * }</pre>
+ *
+ * <p>Immutable: each setter returns a copy. A failure is a {@link
+ * io.lanceindexer.LanceIndexerException} of the same type whether the driver or a task met it. An
+ * interrupt cancels the running job, and running the action again resumes it.
+ */
+public final class IndexActions {
+  private static final Logger LOG = LoggerFactory.getLogger(IndexActions.class);
+  private static final long TASK_MEMORY_BUDGET = 256L << 20;
+  private static final Pattern NOT_RELATIVE = Pattern.compile("^([A-Za-z][\\w+.-]*:/|/|~|$)");
+
+  private final SparkSession spark;
+
+  /** Asked anew for each stage, because the cluster and the session's settings change. */
+  private final Supplier<TableSettings> settings;
+
+  private IndexActions(SparkSession spark, Supplier<TableSettings> settings) {
+    this.spark = spark;
+    this.settings = settings;
+  }
+
+  /** The table at a URI, or at a path that the driver and every executor share. */
+  public static IndexActions on(SparkSession spark, String table) {
+    // Executors have other working directories.
+    String uri =
+        NOT_RELATIVE.matcher(table).find() ? table : Path.of(table).toAbsolutePath().toString();
+    TableSettings defaults = TableSettings.of(uri).taskMemoryBudget(TASK_MEMORY_BUDGET);
+    return new IndexActions(spark, () -> defaults.workers(slots(spark)));
+  }
+
+  /** The tasks that can run at once, counting executors that dynamic allocation has yet to add. */
+  private static int slots(SparkSession spark) {
+    SparkConf conf = spark.sparkContext().getConf();
+    double cores = spark.sparkContext().defaultParallelism();
+    int mostExecutors = conf.getInt("spark.dynamicAllocation.maxExecutors", Integer.MAX_VALUE);
+    if (conf.getBoolean("spark.dynamicAllocation.enabled", false)
+        && mostExecutors < Integer.MAX_VALUE) {
+      cores = Math.max(cores, (double) mostExecutors * conf.getInt("spark.executor.cores", 1));
+    }
+    return (int) Math.max(1, cores / conf.getDouble("spark.task.cpus", 1));
+  }
+
+  /** Takes the options of the session's {@code LanceIndexerCatalog} of this name. */
+  public IndexActions optionsOfCatalog(String catalog) {
+    return with(earlier -> CatalogOptions.applyTo(earlier, spark, catalog));
+  }
+
+  /** Adds Lance's storage options, such as {@code aws_region}. They win over Hadoop's settings. */
+  public IndexActions storageOptions(Map<String, String> options) {
+    Map<String, String> added = Map.copyOf(options);
+    return with(
+        earlier -> {
+          Map<String, String> all = new HashMap<>(earlier.storageOptions());
+          all.putAll(added);
+          return earlier.storageOptions(all);
+        });
+  }
+
+  /** Sets how many tasks a build is sized for. The default is what the cluster runs at once. */
+  public IndexActions workers(int count) {
+    return with(earlier -> earlier.workers(count));
+  }
+
+  /** Sets the memory that one task may hold outside the JVM's heap, 256 MiB by default. */
+  public IndexActions taskMemoryBudget(long bytes) {
+    return with(earlier -> earlier.taskMemoryBudget(bytes));
+  }
+
+  private IndexActions with(UnaryOperator<TableSettings> change) {
+    IndexActions changed = new IndexActions(spark, () -> change.apply(settings.get()));
+    // A wrong value is refused here, where it was given.
+    var unused = changed.settings.get();
+    return changed;
+  }
+
+  /** A new index. Columns are written as Lance writes them: {@code position.lat}, {@code `a b`}. */
+  public CreateAction create(String name, String column, String type) {
+    return new CreateAction(this, IndexConfig.of(name, column, type));
+  }
+
+  /** Indexes the uncovered fragments, and rebuilds segments that hold superseded rows. */
+  public UpkeepAction refresh(String name) {
+    return new UpkeepAction(this, Upkeep.refresh(name));
+  }
+
+  /** Refreshes, and joins segments of about the same size. The option {@code retrain} rebuilds. */
+  public UpkeepAction optimize(String name) {
+    return new UpkeepAction(this, Upkeep.optimize(name));
+  }
+
+  /** Compares an index, whoever built it, with the table. A fault is reported, not thrown. */
+  public Verdict verify(String name) {
+    return onCluster(name, driver -> driver.verify(name));
+  }
+
+  /** The table's indexes. */
+  public List<IndexInfo> list() {
+    return onDriver(DistributedIndexBuilder::list);
+  }
+
+  /** Drops an index. A build or refresh of it that is under way does not bring it back. */
+  public void drop(String name) {
+    onDriver(
+        table -> {
+          table.dropIndex(name);
+          return name;
+        });
+  }
+
+  /**
+   * Removes the files of builds abandoned at least {@code olderThan} ago. Running builds and
+   * committed indexes are safe at any age.
+   */
+  public Cleaned clean(Duration olderThan, boolean dryRun) {
+    return onDriver(table -> table.clean(olderThan, dryRun));
+  }
+
+  StructType schema() {
+    return SparkSchemas.of(onDriver(DistributedIndexBuilder::schema));
+  }
+
+  Committed execute(Request request) {
+    Committed committed = onCluster(request.name(), driver -> driver.execute(request));
+    LOG.info("Finished {}", committed);
+    return committed;
+  }
+
+  /**
+   * A job's tasks keep the session's settings from when it began. If those were rotated under it
+   * and it failed, it resumes with the new ones.
+   */
+  private <T> T onCluster(String index, Function<Driver, T> work) {
+    while (true) {
+      Map<String, String> before = access().settings().storageOptions();
+      try {
+        return onDriver(
+            table -> {
+              SparkEngine engine = new SparkEngine(spark, table, this::access, index);
+              return work.apply(new Driver(table, engine, ProgressListener.NONE));
+            });
+      } catch (StorageException e) {
+        if (before.equals(access().settings().storageOptions())) {
+          throw e;
+        }
+        LOG.info("Resuming {} with changed storage options after: {}", index, e.getMessage());
+      }
+    }
+  }
+
+  private <T> T onDriver(OpenTable.Call<T> call) {
+    try (OpenTable table = OpenTable.onDriver(this::access)) {
+      return table.call(call);
+    }
+  }
+
+  private TableAccess access() {
+    TableSettings given = settings.get();
+    return new TableAccess(
+        given, new HadoopStorage(given.uri(), () -> spark.sessionState().newHadoopConf()));
+  }
+}

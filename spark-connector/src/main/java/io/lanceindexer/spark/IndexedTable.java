@@ -1,0 +1,146 @@
+package io.lanceindexer.spark;
+
+import io.lanceindexer.AlreadyExistsException;
+import io.lanceindexer.IndexInfo;
+import io.lanceindexer.InvalidInputException;
+import io.lanceindexer.NotFoundException;
+import java.util.ArrayList;
+import java.util.List;
+import java.util.Locale;
+import java.util.Map;
+import java.util.Properties;
+import java.util.Set;
+import java.util.UUID;
+import org.apache.spark.sql.catalyst.analysis.IndexAlreadyExistsException;
+import org.apache.spark.sql.catalyst.analysis.NoSuchIndexException;
+import org.apache.spark.sql.connector.catalog.SupportsRead;
+import org.apache.spark.sql.connector.catalog.TableCapability;
+import org.apache.spark.sql.connector.catalog.index.SupportsIndex;
+import org.apache.spark.sql.connector.catalog.index.TableIndex;
+import org.apache.spark.sql.connector.expressions.NamedReference;
+import org.apache.spark.sql.connector.read.ScanBuilder;
+import org.apache.spark.sql.types.StructType;
+import org.apache.spark.sql.util.CaseInsensitiveStringMap;
+import scala.Option;
+
+/** A Lance table as the target of Spark's {@code CREATE INDEX} and {@code DROP INDEX}. */
+final class IndexedTable implements SupportsIndex, SupportsRead {
+  private final String location;
+  private final IndexActions actions;
+  private final StructType schema;
+
+  IndexedTable(String location, IndexActions actions) {
+    this.location = location;
+    this.actions = actions;
+    this.schema = actions.schema();
+  }
+
+  @Override
+  public String name() {
+    return location;
+  }
+
+  @Override
+  @SuppressWarnings("deprecation")
+  public StructType schema() {
+    return schema;
+  }
+
+  /** Claims to be readable so that a query meets the refusal below, which says what to do. */
+  @Override
+  public Set<TableCapability> capabilities() {
+    return Set.of(TableCapability.BATCH_READ);
+  }
+
+  @Override
+  public ScanBuilder newScanBuilder(CaseInsensitiveStringMap options) {
+    throw new UnsupportedOperationException(
+        "LanceIndexerCatalog builds indexes, and cannot read the rows of "
+            + location
+            + ". Read them with lance-spark or pylance, which use the indexes built here");
+  }
+
+  @Override
+  public void createIndex(
+      String name,
+      NamedReference[] columns,
+      Map<NamedReference, Map<String, String>> columnOptions,
+      Map<String, String> properties)
+      throws IndexAlreadyExistsException {
+    if (columns.length != 1) {
+      throw refusal(name, "a Lance index has one column, not " + columns.length);
+    }
+    String type = properties.get(PROP_TYPE);
+    if (type == null) {
+      throw refusal(name, "name its type, as in CREATE INDEX name ON table USING type (column)");
+    }
+    List<Map.Entry<String, String>> options = new ArrayList<>(properties.entrySet());
+    options.removeIf(option -> option.getKey().equals(PROP_TYPE));
+    columnOptions.values().forEach(more -> options.addAll(more.entrySet()));
+
+    CreateAction create = actions.create(name, ColumnPaths.toLance(columns[0], schema), type);
+    for (Map.Entry<String, String> option : options) {
+      try {
+        create = with(create, option.getKey(), option.getValue());
+      } catch (IllegalArgumentException e) {
+        throw refusal(name, "option " + option.getKey() + " cannot be '" + option.getValue() + "'");
+      }
+    }
+    try {
+      create.execute();
+    } catch (AlreadyExistsException e) {
+      throw new IndexAlreadyExistsException(name, location, Option.apply(e));
+    }
+  }
+
+  /** SQL has no clause for the three settings that are not options, so they come as options. */
+  private static CreateAction with(CreateAction create, String option, String value) {
+    switch (option.toLowerCase(Locale.ROOT)) {
+      case "replace":
+        return create.replace(flag(value));
+      case "train":
+        return create.train(flag(value));
+      case "index_uuid":
+        return create.indexUuid(UUID.fromString(value));
+      default:
+        return create.option(option, value);
+    }
+  }
+
+  private static boolean flag(String value) {
+    if (!value.equalsIgnoreCase("true") && !value.equalsIgnoreCase("false")) {
+      throw new IllegalArgumentException(value);
+    }
+    return Boolean.parseBoolean(value);
+  }
+
+  private InvalidInputException refusal(String index, String reason) {
+    return new InvalidInputException("index " + index + " on " + location + ": " + reason);
+  }
+
+  @Override
+  public void dropIndex(String name) throws NoSuchIndexException {
+    try {
+      actions.drop(name);
+    } catch (NotFoundException e) {
+      throw new NoSuchIndexException(name, location, Option.apply(e));
+    }
+  }
+
+  @Override
+  public boolean indexExists(String name) {
+    return actions.list().stream().anyMatch(index -> index.name().equals(name));
+  }
+
+  @Override
+  public TableIndex[] listIndexes() {
+    return actions.list().stream().map(IndexedTable::described).toArray(TableIndex[]::new);
+  }
+
+  private static TableIndex described(IndexInfo index) {
+    Properties options = new Properties();
+    options.putAll(index.options());
+    NamedReference[] columns = {ColumnPaths.toSpark(index.column())};
+    return new TableIndex(index.name(), index.indexType(), columns, Map.of(), options);
+  }
+}

@@ -1,0 +1,119 @@
+package io.lanceindexer.spark;
+
+import io.lanceindexer.DistributedIndexBuilder;
+import io.lanceindexer.LanceIndexerException;
+import io.lanceindexer.TableSettings;
+import io.lanceindexer.internal.CallWatch;
+import java.io.IOException;
+import java.io.UncheckedIOException;
+import java.time.Duration;
+import java.util.ArrayDeque;
+import java.util.Deque;
+import java.util.Map;
+import java.util.function.BooleanSupplier;
+import java.util.function.Supplier;
+import org.apache.arrow.util.AutoCloseables;
+import org.apache.spark.SparkEnv;
+import org.apache.spark.TaskContext;
+import org.apache.spark.util.TaskCompletionListener;
+import org.apache.spark.util.Utils;
+import org.slf4j.Logger;
+import org.slf4j.LoggerFactory;
+
+/** A table whose native calls notice a killed task and pick up rotated credentials. */
+final class OpenTable implements AutoCloseable {
+  private static final Logger LOG = LoggerFactory.getLogger(OpenTable.class);
+
+  /** Thousands of tasks may read the same key store, so they do it less often than the driver. */
+  private static final Duration TASK_RELOAD = Duration.ofSeconds(15);
+
+  private static final Duration DRIVER_RELOAD = Duration.ofSeconds(1);
+
+  /** Something done with the table. */
+  @FunctionalInterface
+  interface Call<T> {
+    T on(DistributedIndexBuilder builder) throws IOException;
+  }
+
+  private final DistributedIndexBuilder builder;
+  private final Supplier<TableAccess> access;
+  private final Duration reloadEvery;
+  private final BooleanSupplier killed;
+  private final Deque<AutoCloseable> owned = new ArrayDeque<>();
+  private Map<String, String> storageOptions;
+  private long loadedAt = System.nanoTime();
+
+  private OpenTable(
+      TableSettings settings,
+      Supplier<TableAccess> access,
+      Duration reloadEvery,
+      BooleanSupplier killed) {
+    this.builder = settings.open();
+    this.storageOptions = settings.storageOptions();
+    this.access = access;
+    this.reloadEvery = reloadEvery;
+    this.killed = killed;
+    owned.push(builder);
+  }
+
+  static OpenTable onDriver(Supplier<TableAccess> access) {
+    return new OpenTable(access.get().settings(), access, DRIVER_RELOAD, () -> false);
+  }
+
+  /**
+   * Opens the table for the running task, until that ends at the latest. Spark kills most tasks by
+   * setting a flag, with no interrupt.
+   */
+  static OpenTable inTask(TableAccess access) {
+    TaskContext task = TaskContext.get();
+    TableSettings settings =
+        access.settings().spillFolder(Utils.getLocalDir(SparkEnv.get().conf()));
+    OpenTable table = new OpenTable(settings, () -> access, TASK_RELOAD, task::isInterrupted);
+    task.addTaskCompletionListener((TaskCompletionListener) ended -> table.close());
+    return table;
+  }
+
+  <T> T call(Call<T> call) {
+    CallWatch watch = CallWatch.cancelWhen(this::reloadAndAskIfKilled);
+    try (watch) {
+      return call.on(builder);
+    } catch (IOException e) {
+      throw new UncheckedIOException(e);
+    }
+  }
+
+  /** Opens something that closes with this table, before whatever was opened earlier. */
+  <T extends AutoCloseable> T own(Call<T> open) {
+    T opened = call(open);
+    owned.push(opened);
+    return opened;
+  }
+
+  private boolean reloadAndAskIfKilled() {
+    if (System.nanoTime() - loadedAt >= reloadEvery.toNanos()) {
+      try {
+        Map<String, String> current = access.get().settings().storageOptions();
+        if (!current.equals(storageOptions)) {
+          storageOptions = current;
+          builder.updateStorageOptions(current);
+        }
+      } catch (LanceIndexerException e) {
+        // A key store cannot be read while it is being replaced.
+        LOG.warn("Keeping the storage options that were read earlier: {}", e.getMessage());
+      }
+      loadedAt = System.nanoTime();
+    }
+    return killed.getAsBoolean();
+  }
+
+  @Override
+  public void close() {
+    try {
+      AutoCloseables.close(owned);
+    } catch (Exception e) {
+      throw new LanceIndexerException("cannot close the table: " + e.getMessage(), e);
+    } finally {
+      owned.clear();
+    }
+  }
+}

@@ -1,0 +1,60 @@
+package io.lanceindexer.spark;
+
+import io.lanceindexer.DistributedIndexBuilder;
+import java.io.Serializable;
+import org.apache.spark.sql.catalyst.InternalRow;
+import org.apache.spark.sql.catalyst.expressions.GenericInternalRow;
+import org.apache.spark.sql.connector.read.InputPartition;
+import org.apache.spark.sql.connector.read.PartitionReader;
+import org.apache.spark.sql.types.DataTypes;
+import org.apache.spark.sql.types.StructType;
+
+/** Tasks that need no shuffle. Each gives one row, with its encoded result. */
+final class ResultReaders<I extends Serializable> implements StageScan.Readers {
+  private static final long serialVersionUID = 1L;
+
+  /** The work of one task, on an executor. */
+  @FunctionalInterface
+  interface Work<I> extends Serializable {
+    byte[] run(DistributedIndexBuilder table, I input);
+  }
+
+  private final TableAccess access;
+  private final Work<I> work;
+
+  ResultReaders(TableAccess access, Work<I> work) {
+    this.access = access;
+    this.work = work;
+  }
+
+  @Override
+  public StructType schema() {
+    return new StructType().add("result", DataTypes.BinaryType, false);
+  }
+
+  @Override
+  public PartitionReader<InternalRow> createReader(InputPartition task) {
+    @SuppressWarnings("unchecked")
+    I input = (I) StageScan.inputOf(task);
+    Object[] result = new Object[1];
+    try (OpenTable table = OpenTable.inTask(access)) {
+      result[0] = table.call(builder -> work.run(builder, input));
+    }
+    return new PartitionReader<>() {
+      private int reads;
+
+      @Override
+      public boolean next() {
+        return reads++ == 0;
+      }
+
+      @Override
+      public InternalRow get() {
+        return new GenericInternalRow(result);
+      }
+
+      @Override
+      public void close() {}
+    };
+  }
+}

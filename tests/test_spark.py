@@ -1,0 +1,126 @@
+"""The packaged Spark jars on stock distributions, with executors in processes of their own and a table on S3.
+
+A cluster takes long to start, so each line has one test that meets every fault in turn.
+"""
+
+import itertools
+import json
+import threading
+import time
+
+import pytest
+
+from harness import tables
+from harness.answers import assert_covered, assert_equals_scan
+from harness.locations import SPARK_LINES
+from harness.proxy import Fault
+from harness.s3 import KEY, NEXT_KEY, REGION
+from harness.spark import cluster
+
+SECOND_EXECUTOR = "1000"
+
+
+def settings(s3):
+    return {
+        "spark.sql.catalog.lake": "io.lanceindexer.spark.LanceIndexerCatalog",
+        "spark.hadoop.fs.s3a.endpoint": s3.endpoint,
+        "spark.hadoop.fs.s3a.endpoint.region": REGION,
+        "spark.hadoop.fs.s3a.access.key": KEY.id,
+        "spark.hadoop.fs.s3a.secret.key": KEY.secret,
+        "spark.speculation": "true",
+        "spark.speculation.quantile": 0.75,
+        "spark.speculation.multiplier": 1.5,
+        "spark.speculation.efficiency.enabled": "false",
+        "spark.shuffle.io.maxRetries": 0,
+    }
+
+
+def at_partition_writes(proxy, *actions):
+    """Runs each action in turn, while a request that writes a partition's pages waits."""
+    turns = itertools.count()
+
+    def rule(request):
+        if request.writes("/_indices/") and (turn := next(turns)) < len(actions):
+            return actions[turn]()
+        return None
+
+    proxy.rule = rule
+
+
+def create(spark, table, column, sort):
+    options = f"sort = '{sort}', build_partitions = 4"
+    spark.sql(f"CREATE INDEX by_{column} ON lake.`{table}` USING btree ({column}) OPTIONS ({options})")
+
+
+def build_with_a_stuck_task(spark, proxy, table, sort):
+    finished = threading.Event()
+    at_partition_writes(proxy, lambda: finished.wait() and Fault.RESET)
+    try:
+        create(spark, table, "label", sort)
+    finally:
+        finished.set()
+
+
+def build_while_an_executor_dies(spark, proxy, table, sort, executor):
+    """The first write waits for a second, so that both executors are building when one dies with its shuffle files."""
+    killed = threading.Event()
+
+    def wait():
+        killed.wait()
+
+    def kill():
+        executor.kill()
+        killed.set()
+
+    at_partition_writes(proxy, wait, kill)
+    create(spark, table, "amount", sort)
+    assert killed.is_set()
+
+
+def refresh_while_keys_rotate(spark, proxy, table):
+    def rotate():
+        spark(f"spark.conf.set('spark.sql.catalog.lake.secret.aws_access_key_id', {NEXT_KEY.id!r})")
+        spark(f"spark.conf.set('spark.sql.catalog.lake.secret.aws_secret_access_key', {NEXT_KEY.secret!r})")
+        proxy.rule = lambda request: None if request.key_id == NEXT_KEY.id else Fault.REFUSE
+        return Fault.REFUSE
+
+    at_partition_writes(proxy, rotate)
+    actions = f"spark._jvm.io.lanceindexer.spark.IndexActions.on(spark._jsparkSession, {table!r})"
+    assert spark(f"{actions}.optionsOfCatalog('lake').refresh('by_amount').execute().rows()") == 500
+    assert proxy.faulted(Fault.REFUSE)
+
+
+@pytest.mark.parametrize(("line", "sorts"), zip(SPARK_LINES, itertools.permutations(("engine", "native")), strict=True))
+def test_builds_survive_speculation_a_lost_executor_and_rotated_keys(line, sorts, s3, proxy, tmp_path):
+    with cluster(line, tmp_path, settings(proxy.s3)) as spark:
+        uri = s3.write(tables.events(0, 2000), max_rows_per_file=500)
+        table = uri.replace("s3://", "s3a://")
+        spark("spark.sparkContext.setLogLevel('INFO')")
+        executor = spark.add_executor(SECOND_EXECUTOR)
+        while spark.executors() < 2:
+            assert executor.poll() is None
+            time.sleep(0.1)
+
+        build_with_a_stuck_task(spark, proxy, table, sorts[0])
+        assert_equals_scan(s3.open(uri), "by_label", "label")
+
+        build_while_an_executor_dies(spark, proxy, table, sorts[1], executor)
+        assert_equals_scan(s3.open(uri), "by_amount", "amount")
+
+        s3.open(uri).insert(tables.events(2000, 2500))
+        refresh_while_keys_rotate(spark, proxy, table)
+        assert_covered(s3.open(uri), "by_amount")
+        assert_equals_scan(s3.open(uri), "by_amount", "amount")
+        spark.stop()
+
+    events = spark.events()
+    ends = [event for event in events if event["Event"] == "SparkListenerTaskEnd"]
+    reasons = {(end["Task Info"]["Speculative"], end["Task End Reason"]["Reason"]) for end in ends}
+    assert (True, "Success") in reasons
+    assert (False, "TaskKilled") in reasons
+    assert "ExecutorLostFailure" in {reason for _, reason in reasons}
+
+    shown = json.dumps(events) + spark.logs()
+    assert "Lance index by_label" in shown
+    for secret in (KEY.id, KEY.secret, NEXT_KEY.id, NEXT_KEY.secret):
+        assert [text for text in shown.splitlines() if secret in text] == []
