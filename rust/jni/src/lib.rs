@@ -1,1 +1,25 @@
-//! x
+//! The native side of `io.lanceindexer`.
+//!
+//! Who owns what:
+//! - Java holds ids in the handle table, never pointers.
+//! - Stages run on the runtime's threads, which are never attached to the JVM. Everything that
+//!   calls Java (the interrupt check, the log, pulling a stream) happens on the calling thread.
+//! - Java's Arrow memory is copied and released before the call that brought it returns.
+//! - Rust's Arrow memory belongs to the Java vectors that import it.
+
+mod append;
+mod blocks;
+mod builder;
+mod entry;
+mod handles;
+mod import;
+mod library;
+mod logging;
+mod pull;
+mod runtime;
+mod streams;
+mod values;
+
+// glibc keeps an arena for each thread, and returns little of what large builds free.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;

@@ -1,0 +1,43 @@
+//! What happens when a class loader takes up the library, and when it lets go.
+
+use std::ffi::c_void;
+
+use jni::objects::JClass;
+use jni::sys::jint;
+use jni::{EnvUnowned, jni_mangle};
+
+use crate::entry::{entry, unsigned};
+use crate::{handles, logging, runtime};
+
+#[jni_mangle("io.lanceindexer.internal.NativeLibrary")]
+pub fn start<'local>(env: EnvUnowned<'local>, _: JClass<'local>, log_level: jint) {
+    give_lance_every_core();
+    entry(env, |_| {
+        logging::start(unsigned(log_level, "the log level")?);
+        Ok(())
+    });
+}
+
+/// Lance keeps two cores out of its CPU pool, which leaves one thread on a small executor.
+fn give_lance_every_core() {
+    const RESERVATION: &str = "LANCE_IO_CORE_RESERVATION";
+    let unset = |name| std::env::var_os(name).is_none();
+    if unset(RESERVATION) && unset("LANCE_CPU_THREADS") {
+        // SAFETY: Lance has no other way to take the setting. No thread of this library runs yet,
+        // and the JVM reads its own copy of the environment. Other native code can still race with
+        // this, but libc frees the old array only if something has added a variable before.
+        unsafe { std::env::set_var(RESERVATION, "0") };
+    }
+}
+
+/// The JVM calls this after it has collected the class loader, so no call is running.
+#[unsafe(export_name = "JNI_OnUnload")]
+extern "system" fn unload(_vm: *mut c_void, _reserved: *mut c_void) {
+    let _ = std::panic::catch_unwind(|| {
+        if let Ok(runtime) = runtime::handle() {
+            let _context = runtime.enter();
+            handles::clear();
+        }
+        runtime::shut_down();
+    });
+}

@@ -1,0 +1,157 @@
+//! The stages that give Arrow data to Java, or take it.
+
+use std::sync::{Arc, Mutex};
+
+use arrow::array::{RecordBatch, RecordBatchIterator};
+use arrow::datatypes::Schema;
+use arrow::ffi_stream::FFI_ArrowArrayStream;
+use arrow::ipc::writer::StreamWriter;
+use futures::StreamExt;
+use futures::stream::{self, BoxStream};
+use jni::objects::{JByteArray, JClass};
+use jni::sys::{jint, jlong};
+use jni::{Env, EnvUnowned, jni_mangle};
+use lance_indexer::{Error, Input};
+use tokio::sync::mpsc;
+
+use crate::builder::{Table, table_and_plan};
+use crate::entry::{Result, entry, invalid, unsigned};
+use crate::handles::{self, lock};
+use crate::import::JavaStream;
+use crate::pull::Pull;
+use crate::runtime::{self, Task};
+
+/// A schema crosses in IPC form, which Java reads without an allocator.
+fn to_ipc<'local>(env: &mut Env<'local>, schema: &Schema) -> Result<JByteArray<'local>> {
+    let bytes = StreamWriter::try_new(Vec::new(), schema)
+        .and_then(StreamWriter::into_inner)
+        .map_err(Error::from)?;
+    Ok(env.byte_array_from_slice(&bytes)?)
+}
+
+#[jni_mangle("io.lanceindexer.Native")]
+pub fn schema<'local>(
+    env: EnvUnowned<'local>,
+    _: JClass<'local>,
+    table: jlong,
+) -> JByteArray<'local> {
+    entry(env, |env| {
+        let schema =
+            handles::get::<Table>(table)?.run(env, async |builder| builder.schema().await)?;
+        to_ipc(env, &schema)
+    })
+}
+
+#[jni_mangle("io.lanceindexer.Native")]
+pub fn key_schema<'local>(
+    env: EnvUnowned<'local>,
+    _: JClass<'local>,
+    table: jlong,
+    plan: JByteArray<'local>,
+) -> JByteArray<'local> {
+    entry(env, |env| {
+        let (table, plan) = table_and_plan(env, table, &plan)?;
+        let schema = table.run(env, async move |builder| builder.key_schema(&plan).await)?;
+        to_ipc(env, &schema)
+    })
+}
+
+/// A C stream's callback can be neither interrupted nor given a typed error. So Java first waits
+/// in `await_keys`, and the exported stream only hands over the batch that is ready.
+struct KeyScan {
+    batches: Pull<RecordBatch>,
+    ready: Arc<Mutex<Option<RecordBatch>>>,
+}
+
+#[jni_mangle("io.lanceindexer.Native")]
+pub fn scan_keys<'local>(
+    env: EnvUnowned<'local>,
+    _: JClass<'local>,
+    table: jlong,
+    plan: JByteArray<'local>,
+    split: jint,
+    stream_address: jlong,
+) -> jlong {
+    entry(env, |env| {
+        let (table, plan) = table_and_plan(env, table, &plan)?;
+        let split = unsigned(split, "the split")?;
+        let (schema, batches) = table.run(env, async move |builder| {
+            let schema = builder.key_schema(&plan).await?;
+            Ok((schema, builder.scan_keys(&plan, split).await?))
+        })?;
+        let scan = KeyScan {
+            batches: Pull::new(batches, table.closed),
+            ready: Arc::default(),
+        };
+        let ready = scan.ready.clone();
+        let handed = std::iter::from_fn(move || lock(&ready).take().map(Ok));
+        let stream = FFI_ArrowArrayStream::new(Box::new(RecordBatchIterator::new(handed, schema)));
+        // SAFETY: `ArrowStreams` passes an empty struct that it keeps open during the call.
+        unsafe { (stream_address as *mut FFI_ArrowArrayStream).write(stream) };
+        Ok(handles::insert(scan))
+    })
+}
+
+#[jni_mangle("io.lanceindexer.Native")]
+pub fn await_keys<'local>(env: EnvUnowned<'local>, _: JClass<'local>, scan: jlong) {
+    entry(env, |env| {
+        let scan = handles::get::<KeyScan>(scan)?;
+        let batch = scan.batches.next(env, &scan.closed)?;
+        *lock(&scan.ready) = batch;
+        Ok(())
+    });
+}
+
+#[jni_mangle("io.lanceindexer.Native")]
+pub fn build_from_stream<'local>(
+    env: EnvUnowned<'local>,
+    _: JClass<'local>,
+    table: jlong,
+    plan: JByteArray<'local>,
+    partition: jint,
+    stream_address: jlong,
+) -> JByteArray<'local> {
+    entry(env, |env| {
+        // SAFETY: `ArrowStreams` passes a `LentReader`'s stream, which checks each buffer's size.
+        let mut source = unsafe { JavaStream::borrow(stream_address) };
+        let (table, plan) = table_and_plan(env, table, &plan)?;
+        let partition = unsigned(partition, "the partition")?;
+        let owners = [table.closed.clone()];
+        let schema = source.schema()?;
+
+        let (sender, receiver) = mpsc::channel(1);
+        let input = Input::Sorted {
+            schema: schema.clone(),
+            batches: until_end_mark(receiver),
+        };
+        let build = Task::spawn(async move || {
+            table
+                .builder
+                .build_distributed_index(&plan, partition, input)
+                .await
+        });
+        loop {
+            runtime::check_cancelled(env, &owners)?;
+            let batch = source.next_batch(&schema)?;
+            let last = batch.is_none();
+            let build_ended = runtime::wait(env, &owners, sender.send(batch))?.is_err();
+            if last || build_ended {
+                break;
+            }
+        }
+        let built = build.join(env, &owners)?;
+        Ok(env.byte_array_from_slice(&built.encode()?)?)
+    })
+}
+
+/// The end is marked by `None`, so that a producer's failure cannot pass for it.
+fn until_end_mark(
+    receiver: mpsc::Receiver<Option<RecordBatch>>,
+) -> BoxStream<'static, lance_indexer::Result<RecordBatch>> {
+    stream::try_unfold(receiver, |mut receiver| async move {
+        let batch = receiver.recv().await;
+        let batch = batch.ok_or_else(|| invalid("the sorted stream broke off"))?;
+        Ok(batch.map(|batch| (batch, receiver)))
+    })
+    .boxed()
+}
