@@ -5,7 +5,8 @@ import re
 import socket
 import struct
 import threading
-from collections.abc import Callable, Iterator
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from enum import Enum, auto
@@ -32,15 +33,23 @@ class Request:
     key_id: str | None
     body: bytes
 
-    def writes(self, pattern: str) -> bool:
-        return self.method in ("PUT", "POST") and re.search(pattern, self.path) is not None
 
-    def reads(self, pattern: str) -> bool:
-        return self.method == "GET" and re.search(pattern, self.path) is not None
+Matcher = Callable[[Request], bool]
 
-    @property
-    def is_commit(self) -> bool:
-        return self.writes(r"/_versions/\d+\.manifest$")
+
+def write_of(pattern: str) -> Matcher:
+    return lambda request: request.method in ("PUT", "POST") and bool(re.search(pattern, request.path))
+
+
+def read_of(pattern: str) -> Matcher:
+    return lambda request: request.method == "GET" and bool(re.search(pattern, request.path))
+
+
+DATA_READ = read_of("/data/")
+INDEX_WRITE = write_of("/_indices/")
+PARTITION_DONE = write_of("/_index_builds/.*/partition-")
+SEGMENT_DONE = write_of("/_index_builds/.*/segment-")
+COMMIT = write_of(r"/_versions/\d+\.manifest$")
 
 
 class Proxy(ThreadingHTTPServer):
@@ -54,6 +63,26 @@ class Proxy(ThreadingHTTPServer):
         self.s3 = S3(self.server_port)
         self.rule: Callable[[Request], Fault | None] = lambda _: None
         self.seen: list[tuple[Request, Fault | None]] = []
+
+    def at(self, steps: Iterable[Matcher], act: Callable[[], Fault | None], then: Fault | None = None) -> None:
+        """Waits for requests that match the steps in turn, and acts while it holds the last of them.
+
+        Requests that arrive meanwhile wait, and all later ones meet the fault `then`.
+        """
+        ahead, turn = deque(steps), threading.Lock()
+
+        def rule(request: Request) -> Fault | None:
+            with turn:
+                if not ahead:
+                    return then
+                if ahead[0](request):
+                    ahead.popleft()
+                return None if ahead else act()
+
+        self.rule = rule
+
+    def passed(self, matches: Matcher) -> list[Request]:
+        return list(filter(matches, self.faulted(None)))
 
     def faulted(self, fault: Fault | None) -> list[Request]:
         """The requests that met this fault; with None, those that were passed on."""

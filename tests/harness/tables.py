@@ -1,10 +1,14 @@
 """A small seeded table with a column for every kind of index."""
 
+import shutil
+import uuid
 from pathlib import Path
 
 import lance
 import numpy as np
 import pyarrow as pa
+
+from harness.answers import index_names
 
 DIMENSION = 16
 WORDS = [f"{head}{tail}" for head in ("ba", "ke", "mi", "no", "ru", "zo") for tail in ("lt", "nk", "rm", "sp", "x")]
@@ -43,3 +47,11 @@ def write(folder: Path, rows: pa.Table, fragments: int = 4, **options: object) -
     path = str(folder / "table.lance")
     lance.write_dataset(rows, path, max_rows_per_file=max(1, -(-len(rows) // fragments)), **options)
     return path
+
+
+def unindexed_copy(path: str) -> lance.LanceDataset:
+    """A copy beside the table with the same row ids, for stock Lance to index on one node."""
+    copy = lance.dataset(shutil.copytree(path, f"{path}.{uuid.uuid4().hex}"))
+    for name in index_names(copy):
+        copy.drop_index(name)
+    return copy

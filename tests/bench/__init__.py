@@ -1,0 +1,1 @@
+"""`./dev bench`: the packaged product beside stock Lance, in one run."""

@@ -1,0 +1,5 @@
+/** The JVM side of the benchmark. */
+@NullMarked
+package io.lanceindexer.bench;
+
+import org.jspecify.annotations.NullMarked;
