@@ -1,6 +1,8 @@
 //! Finds the field that a user means by a column path.
 
 use arrow::datatypes::DataType;
+use datafusion::functions::core::expr_ext::FieldAccessor;
+use datafusion::logical_expr::{Expr, ident};
 use lance_core::datatypes::{Field, Schema, format_field_path, parse_field_path};
 
 use crate::error::{Error, Result};
@@ -56,6 +58,14 @@ impl Column {
             data_type: field.data_type(),
             stored_under,
             repeated: above.iter().any(|field| !field.logical_type.is_struct()),
+        })
+    }
+
+    /// The column in a filter, with no SQL text to parse.
+    pub fn expr(&self) -> Expr {
+        let below = self.names[1..].iter();
+        below.fold(ident(&self.names[0]), |above, name| {
+            above.field(name.as_str())
         })
     }
 

@@ -1,1 +1,58 @@
-//! x
+//! Builds Lance indexes in stages that a cluster can run: plan, split, build, merge, commit.
+//!
+//! [`DistributedIndexBuilder`] has one method for each stage, and
+//! [`execute`](DistributedIndexBuilder::execute) runs them all on this node.
+//!
+//! ```no_run
+//! use lance_indexer::{DistributedIndexBuilder, IndexConfig};
+//!
+//! # async fn build() -> lance_indexer::Result<()> {
+//! let builder = DistributedIndexBuilder::new("events.lance");
+//! builder.execute(IndexConfig::new("by_id", "id", "btree")).await?;
+//! # Ok(())
+//! # }
+//! ```
+
+// Lance's futures nest deeply.
+#![recursion_limit = "512"]
+
+#[doc(hidden)]
+pub mod append;
+mod builder;
+mod clean;
+mod column;
+mod commit;
+mod document;
+mod error;
+mod exchange;
+mod execute;
+mod family;
+mod fragments;
+mod journal;
+mod limits;
+mod listing;
+mod options;
+mod output;
+mod plan;
+mod planning;
+mod request;
+mod results;
+mod resume;
+mod stamp;
+mod storage;
+mod table;
+mod tasks;
+mod verify;
+
+pub use builder::DistributedIndexBuilder;
+pub use clean::Cleaned;
+pub use commit::Committed;
+pub use error::{Error, ErrorKind, Result};
+pub use exchange::{Block, Exchange};
+pub use listing::{IndexInfo, SegmentInfo};
+pub use plan::Plan;
+pub use request::{IndexConfig, Request, Upkeep};
+pub use results::{PartitionResult, SavedBuild, SegmentResult};
+pub use resume::Remaining;
+pub use tasks::Input;
+pub use verify::{CheckResult, Verdict, VerifyPlan};

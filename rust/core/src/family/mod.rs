@@ -3,8 +3,11 @@
 //! Nothing outside this module names an index kind.
 
 mod btree;
+mod copy;
+mod coverage;
 mod fts;
 mod scalar;
+mod values;
 mod vector;
 
 use std::collections::BTreeMap;
@@ -15,7 +18,7 @@ use async_trait::async_trait;
 use futures::stream::BoxStream;
 use lance::Dataset;
 use lance_table::format::IndexMetadata;
-use roaring::RoaringTreemap;
+use roaring::{RoaringBitmap, RoaringTreemap};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -238,6 +241,21 @@ pub(crate) trait Family: Send + Sync {
     /// can be rebuilt. They are addresses where `segment.results_are_row_addrs()`.
     async fn held_rows(&self, _: &Target, _: &IndexMetadata) -> Result<Option<RoaringTreemap>> {
         Ok(None)
+    }
+
+    /// The fragments of those rows, for a segment whose row ids are addresses.
+    async fn held_fragments(
+        &self,
+        target: &Target,
+        segment: &IndexMetadata,
+    ) -> Result<Option<RoaringBitmap>> {
+        let rows = self.held_rows(target, segment).await?;
+        Ok(rows.map(|rows| rows.bitmaps().map(|(fragment, _)| fragment).collect()))
+    }
+
+    /// Whether Lance lets a segment that this family builds stand beside the committed one.
+    fn can_extend(&self, _: &Target, _: &IndexMetadata) -> bool {
+        true
     }
 
     /// Plans the checks of a committed index: about `workers` of them, or a few times that.

@@ -1,0 +1,103 @@
+//! The builder: one table, and the resources that work on it may use.
+
+use std::collections::HashMap;
+use std::fmt;
+use std::num::NonZero;
+use std::sync::Arc;
+
+use arrow::datatypes::SchemaRef;
+use lance::Dataset;
+
+use crate::column::Column;
+use crate::error::Result;
+use crate::family::{Kind, Target};
+use crate::table::Table;
+
+const DEFAULT_TASK_MEMORY: usize = 256 << 20;
+
+/// Builds and keeps the indexes of one table.
+///
+/// A driver calls [`plan`](Self::plan) once. Workers then run [`split`](Self::split),
+/// [`build_distributed_index`](Self::build_distributed_index) and
+/// [`merge_metadata`](Self::merge_metadata), each with a builder of its own, and the driver calls
+/// [`commit_index`](Self::commit_index). Every task can run twice. Dropping a future cancels it.
+#[derive(Clone)]
+pub struct DistributedIndexBuilder {
+    table: Arc<Table>,
+    pub(crate) workers: usize,
+    pub(crate) task_memory_budget: usize,
+}
+
+impl DistributedIndexBuilder {
+    /// A builder for the table at a path or URI. Nothing is read yet.
+    pub fn new(table_uri: impl Into<String>) -> Self {
+        Self {
+            table: Arc::new(Table::new(table_uri.into(), HashMap::new())),
+            workers: std::thread::available_parallelism().map_or(1, NonZero::get),
+            task_memory_budget: DEFAULT_TASK_MEMORY,
+        }
+    }
+
+    /// Sets Lance's storage options. They enter no plan, result or error.
+    pub fn storage_options(mut self, options: HashMap<String, String>) -> Self {
+        self.table = Arc::new(Table::new(self.table.given.clone(), options));
+        self
+    }
+
+    /// Sets how many tasks can run at once, which sizes plans. The default is this node's cores.
+    pub fn workers(mut self, workers: usize) -> Self {
+        self.workers = workers.max(1);
+        self
+    }
+
+    /// Sets the bytes that one task may hold for sorting. The default is 256 MiB.
+    pub fn task_memory_budget(mut self, bytes: usize) -> Self {
+        self.task_memory_budget = bytes;
+        self
+    }
+
+    /// Replaces the storage options, to rotate keys. Running tasks use them within a second.
+    pub fn update_storage_options(&self, options: HashMap<String, String>) {
+        self.table.storage.update(options);
+    }
+
+    /// Blanks out the credentials among the storage options, past and present, for a log line.
+    pub fn redact(&self, text: &str) -> String {
+        self.table.storage.scrub(text)
+    }
+
+    /// The schema of the table's latest version.
+    pub async fn schema(&self) -> Result<SchemaRef> {
+        let latest = self.table.reporting(self.table.latest()).await?;
+        Ok(Arc::new(latest.schema().into()))
+    }
+
+    pub(crate) fn table(&self) -> &Table {
+        &self.table
+    }
+
+    pub(crate) fn target(
+        &self,
+        dataset: Arc<Dataset>,
+        column: Column,
+        name: &str,
+        kind: Kind,
+    ) -> Target {
+        Target {
+            dataset,
+            column,
+            name: name.to_string(),
+            kind: kind.name,
+            memory_budget: self.task_memory_budget,
+        }
+    }
+}
+
+impl fmt::Debug for DistributedIndexBuilder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("DistributedIndexBuilder")
+            .field("table", &self.table.uri().unwrap_or_default())
+            .field("workers", &self.workers)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,196 @@
+//! Blocks, which engines move from splits to partitions, and the place where they wait.
+
+use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use bytes::{Buf, BufMut, Bytes};
+use uuid::Uuid;
+use xxhash_rust::xxh3::xxh3_64;
+
+use crate::error::{Error, Result};
+
+/// The last byte is the format's version.
+const MAGIC: &[u8; 8] = b"LIXBLK\0\x01";
+/// The magic and a checksum of all after it, then the label.
+const SEAL_BYTES: usize = 16;
+const HEADER_BYTES: usize = SEAL_BYTES + 32;
+
+/// Where a block belongs.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Label {
+    pub segment_id: Uuid,
+    pub partition: u32,
+    pub split: u32,
+    pub run: u32,
+    /// Its place within the run.
+    pub sequence: u32,
+}
+
+/// A piece of a sorted run, on its way to one partition.
+#[derive(Clone)]
+pub struct Block {
+    label: Label,
+    bytes: Bytes,
+}
+
+impl Block {
+    /// `fill` appends the payload, which is about `size` bytes.
+    pub(crate) fn new(label: Label, size: usize, fill: impl FnOnce(&mut Vec<u8>)) -> Self {
+        let mut bytes = Vec::with_capacity(HEADER_BYTES + size);
+        bytes.put_slice(MAGIC);
+        bytes.put_u64_le(0);
+        bytes.put_u128(label.segment_id.as_u128());
+        for number in [label.partition, label.split, label.run, label.sequence] {
+            bytes.put_u32_le(number);
+        }
+        fill(&mut bytes);
+        let checksum = xxh3_64(&bytes[SEAL_BYTES..]);
+        bytes[MAGIC.len()..SEAL_BYTES].copy_from_slice(&checksum.to_le_bytes());
+        Self {
+            label,
+            bytes: bytes.into(),
+        }
+    }
+
+    /// Reads what [`Block::as_bytes`] gave.
+    pub fn from_bytes(bytes: Bytes) -> Result<Self> {
+        let header = bytes.get(..HEADER_BYTES);
+        let mut header = header.and_then(|h| h.strip_prefix(MAGIC)).ok_or_else(|| {
+            Error::invalid("these bytes are not a block of this release of lance-indexer")
+        })?;
+        if header.get_u64_le() != xxh3_64(&bytes[SEAL_BYTES..]) {
+            return Err(Error::invalid(
+                "a block is truncated or damaged: its checksum does not match",
+            ));
+        }
+        let label = Label {
+            segment_id: Uuid::from_u128(header.get_u128()),
+            partition: header.get_u32_le(),
+            split: header.get_u32_le(),
+            run: header.get_u32_le(),
+            sequence: header.get_u32_le(),
+        };
+        Ok(Self { label, bytes })
+    }
+
+    /// The partition whose build needs it.
+    pub fn partition(&self) -> usize {
+        self.label.partition as usize
+    }
+
+    /// Its bytes, for the engine to move.
+    pub fn as_bytes(&self) -> &[u8] {
+        &self.bytes
+    }
+}
+
+/// Holds blocks until their partitions are built: in memory up to a budget, and on disk past it.
+///
+/// The file has no name, so it goes when this is dropped or the process dies.
+pub struct Exchange {
+    memory_budget: usize,
+    spill_folder: PathBuf,
+    state: Mutex<State>,
+}
+
+/// A partition's blocks by split, run and sequence.
+type Shelf = BTreeMap<(u32, u32, u32), Slot>;
+
+#[derive(Default)]
+struct State {
+    shelves: HashMap<(Uuid, u32), Shelf>,
+    in_memory: usize,
+    spill: Option<Arc<File>>,
+    spilled: u64,
+}
+
+#[derive(Clone)]
+enum Slot {
+    Memory(Bytes),
+    Disk {
+        file: Arc<File>,
+        offset: u64,
+        size: usize,
+    },
+}
+
+impl Exchange {
+    /// An empty exchange, which spills into `spill_folder` or else the temporary folder.
+    pub fn new(memory_budget: usize, spill_folder: Option<PathBuf>) -> Self {
+        Self {
+            memory_budget,
+            spill_folder: spill_folder.unwrap_or_else(std::env::temp_dir),
+            state: Mutex::default(),
+        }
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Takes a block. They may come in any order, and one that comes again counts once.
+    pub fn put(&self, block: Block) -> Result<()> {
+        let Block { label, bytes } = block;
+        let slot = self.store(bytes.slice(HEADER_BYTES..)).map_err(|error| {
+            let folder = self.spill_folder.display();
+            error.at(format_args!("cannot spill sorted rows to {folder}"))
+        })?;
+        let mut state = self.state();
+        let shelf = state.shelves.entry((label.segment_id, label.partition));
+        let place = (label.split, label.run, label.sequence);
+        shelf.or_default().insert(place, slot);
+        Ok(())
+    }
+
+    fn store(&self, payload: Bytes) -> Result<Slot> {
+        let size = payload.len();
+        let mut state = self.state();
+        if state.in_memory + size <= self.memory_budget {
+            state.in_memory += size;
+            return Ok(Slot::Memory(payload));
+        }
+        let file = match &state.spill {
+            Some(file) => file.clone(),
+            None => Arc::new(tempfile::tempfile_in(&self.spill_folder)?),
+        };
+        state.spill = Some(file.clone());
+        let offset = state.spilled;
+        state.spilled += size as u64;
+        drop(state);
+        file.write_all_at(&payload, offset)?;
+        Ok(Slot::Disk { file, offset, size })
+    }
+
+    /// A partition's runs, in the order of their splits. They stay, so a build can run twice.
+    pub(crate) fn runs(&self, segment_id: Uuid, partition: usize) -> Vec<Run> {
+        let state = self.state();
+        let shelf = state.shelves.get(&(segment_id, partition as u32));
+        let mut runs: BTreeMap<(u32, u32), Run> = BTreeMap::new();
+        for ((split, run, _), slot) in shelf.into_iter().flatten() {
+            let run = runs.entry((*split, *run)).or_default();
+            run.0.push_back(slot.clone());
+        }
+        runs.into_values().collect()
+    }
+}
+
+/// The blocks of one sorted run for one partition.
+#[derive(Default)]
+pub(crate) struct Run(VecDeque<Slot>);
+
+impl Run {
+    pub fn next_payload(&mut self) -> Result<Option<Bytes>> {
+        Ok(match self.0.pop_front() {
+            None => None,
+            Some(Slot::Memory(payload)) => Some(payload),
+            Some(Slot::Disk { file, offset, size }) => {
+                let mut payload = vec![0; size];
+                file.read_exact_at(&mut payload, offset)?;
+                Some(payload.into())
+            }
+        })
+    }
+}

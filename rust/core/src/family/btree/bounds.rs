@@ -1,0 +1,116 @@
+//! Chooses where one partition's range ends and the next begins, from a sample of the rows.
+//!
+//! A bound is a value and an address, so the rows of one value, or the nulls, can be shared out.
+
+use rand::rngs::SmallRng;
+use rand::{Rng, SeedableRng};
+use serde::{Deserialize, Serialize};
+
+use super::key::Codec;
+use super::rows::{ColumnReader, KeyedRows, Position};
+use crate::document::base64_bytes;
+use crate::error::Result;
+use crate::family::{Layout, Opaque, Share, Target};
+use crate::fragments::{self, read_each};
+
+/// This many make partitions differ in size by about 6%.
+const SAMPLES_PER_PARTITION: usize = 256;
+const MOST_SAMPLES: usize = 1 << 18;
+/// Any bytes make a bound, so longer keys are cut to keep the plan small.
+const LONGEST_BOUND: usize = 4096;
+
+/// The first position past a partition's range.
+#[derive(Serialize, Deserialize)]
+struct End {
+    is_null: bool,
+    #[serde(with = "base64_bytes")]
+    key: Vec<u8>,
+    address: u64,
+}
+
+/// `count` ranges with about as many rows each.
+pub(super) async fn sampled(
+    target: &Target,
+    codec: &Codec,
+    ids: &[u32],
+    count: usize,
+) -> Result<Vec<Share>> {
+    let wanted = (SAMPLES_PER_PARTITION * count).min(MOST_SAMPLES.max(count));
+    let mut sample = match count {
+        1 => Vec::new(),
+        _ => sample(target, codec, ids, wanted).await?,
+    };
+    sample.sort_unstable();
+    let range = |partition: usize| {
+        let end = sample.get(partition * sample.len() / count);
+        let end = end.map(|(key, address)| End {
+            is_null: key.is_none(),
+            key: key.clone().unwrap_or_default(),
+            address: *address,
+        });
+        Ok(Share::Range(Opaque::new(&end)?))
+    };
+    (1..=count).map(range).collect()
+}
+
+/// `count` ranges whose ends an outside engine chooses.
+pub(super) fn open_ended(count: usize) -> Vec<Share> {
+    vec![Share::Range(Opaque::default()); count]
+}
+
+/// Each partition's end. One without takes all rows that are left.
+pub(super) fn ends(layout: &Layout) -> Result<Vec<Option<Position>>> {
+    let end = |share: &Share| {
+        let end: Option<End> = match share {
+            Share::Range(end) => end.read()?,
+            Share::Fragments(_) => None,
+        };
+        Ok(end.map(|end| ((!end.is_null).then_some(end.key), end.address)))
+    };
+    layout.partitions.iter().map(end).collect()
+}
+
+/// One row at random from each of `wanted` equal stretches. Deleted ones drop out.
+async fn sample(
+    target: &Target,
+    codec: &Codec,
+    ids: &[u32],
+    wanted: usize,
+) -> Result<Vec<Position>> {
+    let fragments = fragments::open(&target.dataset, ids)?;
+    let sizes = read_each(&fragments, |f| async {
+        Ok(f.physical_rows().await? as u64)
+    })
+    .await?;
+    let total: u64 = sizes.iter().sum();
+    let wanted = total.min(wanted as u64);
+    let mut random = SmallRng::seed_from_u64(total);
+    let stretch = |n: u64| n * total / wanted..(n + 1) * total / wanted;
+    let picks: Vec<u64> = (0..wanted)
+        .map(|n| random.random_range(stretch(n)))
+        .collect();
+
+    let mut takes = Vec::new();
+    let (mut picks, mut start) = (picks.as_slice(), 0);
+    for (fragment, size) in fragments.iter().zip(sizes) {
+        let within;
+        (within, picks) = picks.split_at(picks.partition_point(|pick| *pick < start + size));
+        let offsets: Vec<u32> = within.iter().map(|pick| (pick - start) as u32).collect();
+        takes.extend((!offsets.is_empty()).then_some((fragment, offsets)));
+        start += size;
+    }
+    let reader = &ColumnReader::new(target);
+    let samples = read_each(takes, |(fragment, offsets)| async move {
+        let mut positions = Vec::new();
+        for taken in reader.take(fragment, &offsets).await? {
+            let rows = KeyedRows::of(codec, &taken.values, taken.addresses())?;
+            positions.extend((0..rows.len()).map(|at| {
+                let (key, address) = rows.position(at);
+                let cut = |key: Vec<u8>| key[..key.len().min(LONGEST_BOUND)].to_vec();
+                (key.map(cut), address)
+            }));
+        }
+        Ok(positions)
+    });
+    Ok(samples.await?.concat())
+}

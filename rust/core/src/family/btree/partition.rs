@@ -1,0 +1,136 @@
+//! Writes one partition's pages, and refuses rows that are out of order. Lance would take them.
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, RecordBatch, UInt64Array, new_null_array};
+use arrow::datatypes::SchemaRef;
+use lance_core::utils::address::RowAddress;
+use lance_index::scalar::lance_format::LanceIndexStore;
+use lance_index::scalar::{IndexStore, IndexWriter};
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use super::files::{self, PAGES};
+use super::key::Codec;
+use super::rows::KeyedRows;
+use super::tally::{Counter, Tally};
+use crate::error::{Error, Result};
+use crate::family::{Opaque, Task};
+use crate::output::Output;
+
+/// What a merge needs to know about a partition. Its first and last value are in its file.
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) struct Summary {
+    pub rows: u64,
+    pub nulls: u64,
+    pub tally: Tally,
+}
+
+pub(super) struct PageWriter<'a> {
+    task: Task<'a>,
+    codec: Codec,
+    attempt: Uuid,
+    store: LanceIndexStore,
+    schema: SchemaRef,
+    /// An empty partition writes no file.
+    file: Option<Box<dyn IndexWriter>>,
+    counter: Counter,
+    rows: u64,
+    nulls: u64,
+    last_key: Option<Vec<u8>>,
+}
+
+impl<'a> PageWriter<'a> {
+    pub async fn new(task: Task<'a>, codec: Codec, attempt: Uuid) -> Result<Self> {
+        Ok(Self {
+            task,
+            attempt,
+            store: files::store(task.target, attempt)?,
+            schema: files::pages_schema(codec.data_type()),
+            codec,
+            file: None,
+            counter: Counter::new(task).await?,
+            rows: 0,
+            nulls: 0,
+            last_key: None,
+        })
+    }
+
+    pub fn rows(&self) -> u64 {
+        self.rows
+    }
+
+    pub async fn write(&mut self, rows: KeyedRows) -> Result<()> {
+        let nulls = rows.null_addresses.len();
+        if nulls > 0 {
+            if let Some(before) = &self.last_key {
+                return Err(self.out_of_order(0, None, before));
+            }
+            self.nulls += nulls as u64;
+            let values = new_null_array(self.codec.data_type(), nulls);
+            self.append(values, rows.null_addresses).await?;
+        }
+        let Some(last) = rows.addresses.len().checked_sub(1) else {
+            return Ok(());
+        };
+        let key = |at| rows.keys.to_bytes(at);
+        if let Some(before) = self.last_key.as_ref().filter(|before| **before > key(0)) {
+            return Err(self.out_of_order(0, Some(&key(0)), before));
+        }
+        if let Some(at) = rows.keys.first_descent() {
+            return Err(self.out_of_order(at, Some(&key(at)), &key(at - 1)));
+        }
+        self.last_key = Some(key(last));
+        let values = self.codec.decode(rows.keys)?;
+        self.append(values, rows.addresses).await
+    }
+
+    /// The error for the row `at` places after those written.
+    pub fn out_of_order(&self, at: usize, key: Option<&[u8]>, before: &[u8]) -> Error {
+        Error::invalid(format!(
+            "row {} is out of order: {} follows {}. A sorted partition ascends with nulls first, \
+             floats in IEEE total order and strings in UTF-8 byte order",
+            self.rows + at as u64,
+            self.codec.show(key),
+            self.codec.show(Some(before))
+        ))
+    }
+
+    async fn append(&mut self, values: ArrayRef, addresses: Vec<u64>) -> Result<()> {
+        self.counter.count(&addresses).map_err(|at| {
+            let address = RowAddress::from(addresses[at]);
+            Error::invalid(format!(
+                "row {} has the address of row {} of fragment {}, which is not in this segment; \
+                 give each row's _rowaddr, not its _rowid",
+                self.rows + at as u64,
+                address.row_offset(),
+                address.fragment_id()
+            ))
+        })?;
+        self.rows += addresses.len() as u64;
+        let columns = vec![values, Arc::new(UInt64Array::from(addresses))];
+        let batch = RecordBatch::try_new(self.schema.clone(), columns)?;
+        let file = match self.file.take() {
+            Some(file) => file,
+            None => (self.store.new_index_file(PAGES, self.schema.clone())).await?,
+        };
+        self.file.insert(file).write_record_batch(batch).await?;
+        // The writer may never have to wait, and a cancel needs a pause.
+        tokio::task::yield_now().await;
+        Ok(())
+    }
+
+    pub async fn finish(self) -> Result<Output> {
+        let mut written = Vec::new();
+        if let Some(mut file) = self.file {
+            written.push((PAGES.to_string(), file.finish().await?.size_bytes));
+        }
+        let mut output = files::output(self.task.target, self.attempt, written)?;
+        output.note = Opaque::new(&Summary {
+            rows: self.rows,
+            nulls: self.nulls,
+            tally: self.counter.finish(),
+        })?;
+        Ok(output)
+    }
+}

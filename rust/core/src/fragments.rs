@@ -1,0 +1,116 @@
+//! Counts a table's fragments and groups them into runs.
+
+use std::collections::HashMap;
+
+use futures::{StreamExt, TryStreamExt, stream};
+use lance::Dataset;
+use lance::dataset::fragment::FileFragment;
+use lance_table::format::{Fragment, IndexMetadata};
+use roaring::RoaringBitmap;
+
+use crate::error::{Error, Result};
+
+/// How many small files to read at once.
+pub(crate) const CONCURRENT_READS: usize = 16;
+
+pub(crate) fn select(dataset: &Dataset, ids: &[u32]) -> Result<Vec<Fragment>> {
+    let by_id = by_id(dataset);
+    let fragment = |id| {
+        let fragment = by_id.get(id).copied().cloned();
+        fragment.ok_or_else(|| Error::stale(format!("fragment {id} is no longer in the table")))
+    };
+    ids.iter().map(fragment).collect()
+}
+
+pub(crate) fn by_id(dataset: &Dataset) -> HashMap<u32, &Fragment> {
+    let fragments = dataset.fragments().iter();
+    fragments.map(|f| (f.id as u32, f)).collect()
+}
+
+/// The fragments, ready to be read.
+pub(crate) fn open(dataset: &std::sync::Arc<Dataset>, ids: &[u32]) -> Result<Vec<FileFragment>> {
+    let fragments = select(dataset, ids)?.into_iter();
+    Ok(fragments
+        .map(|fragment| FileFragment::new(dataset.clone(), fragment))
+        .collect())
+}
+
+/// A fragment's live rows as the manifest has them. Very old tables do not record them.
+pub(crate) fn size(fragment: &Fragment) -> u64 {
+    fragment.num_rows().or(fragment.physical_rows).unwrap_or(1) as u64
+}
+
+pub(crate) fn live_rows(dataset: &Dataset, ids: &[u32]) -> Result<u64> {
+    Ok(select(dataset, ids)?.iter().map(size).sum())
+}
+
+/// The live fragments that the segments cover, ascending.
+pub(crate) fn covered(dataset: &Dataset, segments: &[IndexMetadata]) -> Vec<u32> {
+    coverage(dataset, segments).iter().collect()
+}
+
+pub(crate) fn coverage(dataset: &Dataset, segments: &[IndexMetadata]) -> RoaringBitmap {
+    let bitmaps = segments.iter().filter_map(|s| s.fragment_bitmap.as_ref());
+    bitmaps.fold(RoaringBitmap::new(), |all, one| all | one) & dataset.fragment_bitmap().as_ref()
+}
+
+/// Cuts `ids` into `count` runs of about as many rows each, or fewer if there are too few.
+pub(crate) fn balanced_runs(dataset: &Dataset, ids: &[u32], count: usize) -> Result<Vec<Vec<u32>>> {
+    let sizes: Vec<u64> = select(dataset, ids)?.iter().map(size).collect();
+    let mut rows_left: u64 = sizes.iter().sum();
+    let mut runs = Vec::new();
+    let mut start = 0;
+    for runs_left in (1..=count.max(1).min(ids.len())).rev() {
+        let share = rows_left / runs_left as u64;
+        let last_end = ids.len() - (runs_left - 1);
+        let (mut end, mut rows) = (start + 1, sizes[start]);
+        while end < last_end && (runs_left == 1 || rows + sizes[end] / 2 < share) {
+            rows += sizes[end];
+            end += 1;
+        }
+        runs.push(ids[start..end].to_vec());
+        rows_left -= rows;
+        start = end;
+    }
+    Ok(runs)
+}
+
+/// The offsets of a fragment's deleted rows.
+pub(crate) async fn deleted_rows(dataset: &Dataset, fragment: &Fragment) -> Result<RoaringBitmap> {
+    let Some(file) = &fragment.deletion_file else {
+        return Ok(RoaringBitmap::new());
+    };
+    let deleted =
+        lance::io::deletion::read_dataset_deletion_file(dataset, fragment.id, file).await?;
+    Ok(deleted.as_ref().into())
+}
+
+/// Runs `read` on each item, a few at a time, and keeps their order.
+pub(crate) async fn read_each<I, T, F>(
+    items: impl IntoIterator<Item = I>,
+    read: impl FnMut(I) -> F,
+) -> Result<Vec<T>>
+where
+    F: Future<Output = Result<T>>,
+{
+    let reads: Vec<F> = items.into_iter().map(read).collect();
+    let reads = stream::iter(reads).buffered(CONCURRENT_READS);
+    reads.try_collect().await
+}
+
+/// Names some fragments in a message: "fragment 3" or "fragments 0, 1, 2".
+pub(crate) fn named(ids: impl IntoIterator<Item = u32>) -> String {
+    numbered("fragment", ids)
+}
+
+pub(crate) fn numbered<N: ToString>(noun: &str, numbers: impl IntoIterator<Item = N>) -> String {
+    const MOST_NAMED: usize = 10;
+    let mut numbers = numbers.into_iter();
+    let first = numbers.by_ref().take(MOST_NAMED).map(|n| n.to_string());
+    let first: Vec<_> = first.collect();
+    match (first.len(), numbers.count()) {
+        (1, _) => format!("{noun} {}", first[0]),
+        (_, 0) => format!("{noun}s {}", first.join(", ")),
+        (_, more) => format!("{noun}s {} and {more} more", first.join(", ")),
+    }
+}

@@ -1,0 +1,229 @@
+//! The first stage: turns a request into a plan.
+
+mod create;
+mod superseded;
+mod upkeep;
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use uuid::Uuid;
+use xxhash_rust::xxh3::xxh3_128;
+
+use crate::builder::DistributedIndexBuilder;
+use crate::commit::{chosen_uuid, guard};
+use crate::error::{Error, ErrorKind, Result};
+use crate::family::{Kind, Layout, Opaque, Spread, Target};
+use crate::fragments::{self, read_each};
+use crate::journal::{Journal, PLAN};
+use crate::limits;
+use crate::options::Options;
+use crate::plan::{Change, Contents, Plan, SegmentPlan};
+use crate::request::Request;
+use crate::resume::has_progress;
+use crate::stamp::{ColumnStamp, FragmentStamp};
+
+/// Past this size, merges should run side by side.
+const SEGMENT_ROWS: u64 = 1_000_000_000;
+
+/// The options that every kind takes.
+#[derive(Debug, Clone, Copy)]
+struct BuildOptions {
+    segments: Option<usize>,
+    partitions: Option<usize>,
+    engine_sorts: bool,
+}
+
+impl BuildOptions {
+    fn take(options: &mut Options) -> Result<Self> {
+        Ok(Self {
+            segments: options.number("num_segments", 1..=limits::SEGMENTS)?,
+            partitions: options.number("build_partitions", 1..=limits::PARTITIONS.most)?,
+            engine_sorts: options.choice("sort", &["native", "engine"])? == Some("engine"),
+        })
+    }
+}
+
+/// A request that has been checked against the table.
+struct Intent {
+    kind: Kind,
+    target: Target,
+    /// Perhaps not trained yet.
+    settings: Opaque,
+    build: BuildOptions,
+    /// The fragments of each segment to build. An empty group gives an empty index.
+    groups: Vec<Vec<u32>>,
+    change: Change,
+    uuid: Option<Uuid>,
+    /// All of the request that tells it from another one.
+    identity: serde_json::Value,
+}
+
+impl DistributedIndexBuilder {
+    /// Checks a request, pins the latest version, trains what the kind needs, and shares out the work.
+    ///
+    /// If an earlier run of the same request left finished work that still holds, the plan keeps it:
+    /// see [`remaining`](Self::remaining).
+    pub async fn plan(&self, request: impl Into<Request>) -> Result<Plan> {
+        let request = request.into();
+        let plan = async {
+            let dataset = self.table().latest().await?;
+            let intent = match request {
+                Request::Create(config) => create::intent(self, dataset, config).await?,
+                Request::Refresh(index) => upkeep::refresh(self, dataset, index).await?,
+                Request::Optimize(index) => upkeep::optimize(self, dataset, index).await?,
+            };
+            self.plan_intent(intent).await
+        };
+        self.table().reporting(plan).await
+    }
+
+    async fn plan_intent(&self, intent: Intent) -> Result<Plan> {
+        let Intent { kind, target, .. } = &intent;
+        if intent.build.engine_sorts {
+            let sorted = kind.family.key_schema(target);
+            sorted.map_err(|error| error.at("option sort cannot be 'engine'"))?;
+        }
+        let identity = (&target.name, kind.name, target.column.id, &intent.identity);
+        let journal_id = Uuid::from_u128(xxh3_128(&serde_json::to_vec(&identity)?));
+        let journal = Journal::open(&target.dataset, journal_id).await?;
+        if !journal.landed(self.table()).await?.is_empty() {
+            journal.close().await?;
+        }
+        if let Some(uuid) = intent.uuid {
+            chosen_uuid::check_unused(&target.dataset, &journal, uuid).await?;
+        }
+
+        let (settings, mut segments) = match resumable(&intent, &journal).await? {
+            Some(resumed) => resumed,
+            None => (journal.while_beating(train(&intent)).await?, Vec::new()),
+        };
+        for group in left_over(&intent.groups, &segments) {
+            segments.push(self.plan_segment(&intent, &group).await?);
+        }
+        segments.sort_by_key(|segment| segment.fragments.first().map(|stamp| stamp.id));
+        let plan = Plan(Arc::new(Contents {
+            table: self.table().uri()?,
+            version: target.dataset.version_id(),
+            name: target.name.clone(),
+            kind: kind.name.to_string(),
+            column: ColumnStamp::of(&target.dataset, &target.column),
+            settings,
+            engine_sorts: intent.build.engine_sorts,
+            uuid: intent.uuid,
+            journal: journal_id,
+            change: intent.change,
+            segments,
+        }));
+        limits::PARTITIONS.check(plan.partition_count(), "the plan")?;
+        if plan.segment_count() > 0 {
+            journal.write(PLAN, &plan).await?;
+        }
+        Ok(plan)
+    }
+
+    async fn plan_segment(&self, intent: &Intent, ids: &[u32]) -> Result<SegmentPlan> {
+        let Intent { kind, target, .. } = intent;
+        let groups = intent.groups.len();
+        let spread = Spread {
+            workers: self
+                .workers
+                .div_ceil(groups)
+                .min(limits::PARTITIONS.most / 4),
+            partitions: match kind.family.merges(target) {
+                true => intent.build.partitions.map(|all| all.div_ceil(groups)),
+                false => Some(1),
+            },
+            engine_sorts: intent.build.engine_sorts,
+        };
+        let stamps = read_each(fragments::select(&target.dataset, ids)?, |fragment| {
+            FragmentStamp::of(&target.dataset, &target.column, fragment)
+        });
+        Ok(SegmentPlan {
+            id: Uuid::new_v4(),
+            version: target.dataset.version_id(),
+            fragments: stamps.await?,
+            layout: match ids {
+                [] => Layout::default(),
+                _ => kind.family.lay_out(target, ids, spread).await?,
+            },
+        })
+    }
+}
+
+async fn train(intent: &Intent) -> Result<Opaque> {
+    let (settings, fragments) = (intent.settings.clone(), intent.groups.concat());
+    if fragments.is_empty() {
+        return Ok(settings);
+    }
+    let family = intent.kind.family;
+    family.train(&intent.target, settings, &fragments).await
+}
+
+/// The settings of an earlier run, and those of its segments that have finished work and still hold.
+async fn resumable(
+    intent: &Intent,
+    journal: &Journal,
+) -> Result<Option<(Opaque, Vec<SegmentPlan>)>> {
+    let Target {
+        dataset, column, ..
+    } = &intent.target;
+    let Some(Plan(earlier)) = journal.read(PLAN).await? else {
+        return Ok(None);
+    };
+    if earlier.column != ColumnStamp::of(dataset, column) || earlier.change != intent.change {
+        return Ok(None);
+    }
+    let names = journal.names().await?;
+    let wanted: HashSet<u32> = intent.groups.iter().flatten().copied().collect();
+    let mut segments = Vec::new();
+    for segment in &earlier.segments {
+        // The rest of the table goes into other segments. A row that moved there since must not be
+        // in this one too, and its tasks must be able to read their rows even after a cleanup.
+        let ids = segment.fragment_ids();
+        let fits = !ids.is_empty() && ids.iter().all(|id| wanted.contains(id));
+        if fits && has_progress(segment, &names) && segment.is_unchanged_in(dataset, column) {
+            match guard::check(dataset, column, segment).await {
+                Err(error) if error.kind() == ErrorKind::Stale => {}
+                checked => segments.push(checked.map(|()| segment.clone())?),
+            }
+        }
+    }
+    // A user who chose the segments gets no more than those.
+    let count = segments.len() + left_over(&intent.groups, &segments).len();
+    let chosen = intent.uuid.is_some() || intent.build.segments.is_some();
+    if segments.is_empty() || (chosen && count != intent.groups.len()) {
+        return Ok(None);
+    }
+    Ok(Some((earlier.settings.clone(), segments)))
+}
+
+/// What `segments` leave of each group.
+fn left_over(groups: &[Vec<u32>], segments: &[SegmentPlan]) -> Vec<Vec<u32>> {
+    let taken: HashSet<u32> = segments.iter().flat_map(|s| s.fragment_ids()).collect();
+    let rest = |group: &Vec<u32>| {
+        let mut rest = group.clone();
+        rest.retain(|id| !taken.contains(id));
+        (group.is_empty() || !rest.is_empty()).then_some(rest)
+    };
+    groups.iter().filter_map(rest).collect()
+}
+
+/// Cuts fragments into `count` segments, or into as few as their size allows.
+fn into_segments(target: &Target, ids: &[u32], count: Option<usize>) -> Result<Vec<Vec<u32>>> {
+    let needed = fragments::live_rows(&target.dataset, ids)?.div_ceil(SEGMENT_ROWS);
+    fragments::balanced_runs(&target.dataset, ids, count.unwrap_or(needed as usize))
+}
+
+fn check_name(name: &str) -> Result<()> {
+    limits::NAME_BYTES.check(name.len(), "the index name")?;
+    if name.trim().is_empty() {
+        return Err(Error::invalid("the index name is empty"));
+    }
+    if name.starts_with("__lance_") {
+        return Err(Error::invalid(format!(
+            "index names that start with __lance_, such as '{name}', are Lance's own"
+        )));
+    }
+    Ok(())
+}

@@ -1,0 +1,199 @@
+//! Opens a table's versions, and reads which indexes they have.
+
+use std::collections::{HashMap, VecDeque};
+use std::future::Future;
+use std::sync::Arc;
+
+use lance::Dataset;
+use lance::dataset::builder::DatasetBuilder;
+use lance::index::DatasetIndexExt;
+use lance::session::Session;
+use lance_io::object_store::{ObjectStoreParams, ObjectStoreRegistry};
+use lance_table::format::IndexMetadata;
+use lance_table::io::manifest::read_manifest_indexes;
+use lance_table::system_index::is_system_index;
+use tokio::sync::Mutex;
+use url::Url;
+use uuid::Uuid;
+
+use crate::error::{Error, ErrorKind, Result};
+use crate::options::suggestion;
+use crate::storage::Storage;
+
+const INDEX_CACHE_BYTES: usize = 256 << 20;
+const METADATA_CACHE_BYTES: usize = 64 << 20;
+const KEPT_VERSIONS: usize = 4;
+
+pub(crate) struct Table {
+    /// As the user wrote it.
+    pub given: String,
+    pub storage: Arc<Storage>,
+    stores: Arc<ObjectStoreRegistry>,
+    pinned: Mutex<VecDeque<(Uuid, Arc<Dataset>)>>,
+}
+
+impl Table {
+    pub fn new(given: String, storage_options: HashMap<String, String>) -> Self {
+        Self {
+            given,
+            storage: Storage::new(storage_options),
+            stores: Arc::default(),
+            pinned: Mutex::default(),
+        }
+    }
+
+    /// The one spelling of the table's location that means the same on every worker.
+    pub fn uri(&self) -> Result<String> {
+        if self.given.trim().is_empty() {
+            return Err(Error::invalid("the table's path is empty"));
+        }
+        let path = match Url::parse(&self.given) {
+            Ok(url) if url.password().is_some() || url.query().is_some() => {
+                return Err(Error::invalid(
+                    "a table's URI cannot hold a password or a query; give them as storage options",
+                ));
+            }
+            Ok(url) if url.scheme() == "file" => url
+                .to_file_path()
+                .map_err(|()| Error::invalid("a file URI must start with file:///"))?,
+            Ok(url) if url.has_host() => {
+                let scheme = match url.scheme() {
+                    "s3a" | "s3n" => "s3",
+                    other => other,
+                };
+                let rest = self.given.split_once("://").map_or("", |(_, rest)| rest);
+                return Ok(format!("{scheme}://{}", rest.trim_end_matches('/')));
+            }
+            _ => self.given.clone().into(),
+        };
+        let path: std::path::PathBuf = std::path::absolute(path)?.components().collect();
+        Ok(path.to_string_lossy().into_owned())
+    }
+
+    pub fn store_params(&self) -> ObjectStoreParams {
+        self.storage.params()
+    }
+
+    /// Each opening gets caches of its own, since a table can be deleted and written again.
+    pub fn session(&self) -> Arc<Session> {
+        Arc::new(Session::new(
+            INDEX_CACHE_BYTES,
+            METADATA_CACHE_BYTES,
+            self.stores.clone(),
+        ))
+    }
+
+    fn opener(&self) -> Result<DatasetBuilder> {
+        Ok(DatasetBuilder::from_uri(self.uri()?)
+            .with_store_params(self.store_params())
+            .with_session(self.session()))
+    }
+
+    pub async fn latest(&self) -> Result<Arc<Dataset>> {
+        match Box::pin(self.opener()?.load()).await {
+            Ok(dataset) => Ok(Arc::new(dataset)),
+            Err(error) if is_absent(&error) => Err(Error::new(
+                ErrorKind::NotFound,
+                "not found: there is no Lance table at this path",
+            )),
+            Err(error) => Err(error.into()),
+        }
+    }
+
+    /// The table at `version`, unless that has been cleaned up.
+    pub async fn version(&self, version: u64) -> Result<Option<Arc<Dataset>>> {
+        match Box::pin(self.opener()?.with_version(version).load()).await {
+            Ok(dataset) => Ok(Some(Arc::new(dataset))),
+            Err(error) if is_absent(&error) => Ok(None),
+            Err(error) => Err(error.into()),
+        }
+    }
+
+    /// Opens a version once for all tasks that name the same `key`.
+    pub async fn pinned(
+        &self,
+        key: Uuid,
+        open: impl Future<Output = Result<Arc<Dataset>>>,
+    ) -> Result<Arc<Dataset>> {
+        let mut pinned = self.pinned.lock().await;
+        if let Some((_, dataset)) = pinned.iter().find(|(known, _)| *known == key) {
+            return Ok(dataset.clone());
+        }
+        let dataset = open.await?;
+        pinned.truncate(KEPT_VERSIONS - 1);
+        pinned.push_front((key, dataset.clone()));
+        Ok(dataset)
+    }
+
+    /// Runs an operation, so that its error names the table and no credential.
+    pub fn reporting<T>(
+        &self,
+        operation: impl Future<Output = Result<T>>,
+    ) -> impl Future<Output = Result<T>> {
+        // On the heap, or the caller's future would be as large as Lance's.
+        let operation = Box::pin(operation);
+        async move { operation.await.map_err(|error| self.report(error)) }
+    }
+
+    pub fn report(&self, error: Error) -> Error {
+        let error = match self.uri() {
+            Ok(uri) => error.at(format_args!("table {uri}")),
+            Err(_) => error,
+        };
+        Error::new(error.kind(), self.storage.scrub(&error.to_string()))
+    }
+}
+
+pub(crate) fn is_absent(error: &lance::Error) -> bool {
+    use lance::Error::{DatasetNotFound, NotFound, VersionNotFound};
+    matches!(
+        error,
+        DatasetNotFound { .. } | NotFound { .. } | VersionNotFound { .. }
+    )
+}
+
+/// Every segment in the manifest, with those that this Lance cannot read and its own.
+pub(crate) async fn stored_segments(dataset: &Dataset) -> Result<Vec<IndexMetadata>> {
+    let store = dataset.object_store(None).await?;
+    Ok(read_manifest_indexes(&store, dataset.manifest_location(), dataset.manifest()).await?)
+}
+
+/// The segments of users' indexes, with the coverage that a query sees. That is none for a segment
+/// that Lance will not use.
+pub(crate) async fn segments(dataset: &Dataset) -> Result<Vec<IndexMetadata>> {
+    let usable = dataset.load_indices().await?;
+    let stored = stored_segments(dataset).await?;
+    let stored = stored.into_iter().filter(|s| !is_system_index(s));
+    Ok(stored
+        .map(|segment| {
+            let same = |s: &&IndexMetadata| s.uuid == segment.uuid && s.name == segment.name;
+            usable.iter().find(same).cloned().unwrap_or(IndexMetadata {
+                fragment_bitmap: None,
+                ..segment
+            })
+        })
+        .collect())
+}
+
+/// The segments of the index called `name`. There are none if there is no such index.
+pub(crate) async fn segments_named(dataset: &Dataset, name: &str) -> Result<Vec<IndexMetadata>> {
+    let mut segments = segments(dataset).await?;
+    segments.retain(|segment| segment.name == name);
+    Ok(segments)
+}
+
+/// The segments of an index that must exist.
+pub(crate) async fn existing_index(dataset: &Dataset, name: &str) -> Result<Vec<IndexMetadata>> {
+    let (named, others): (Vec<_>, Vec<_>) = segments(dataset)
+        .await?
+        .into_iter()
+        .partition(|segment| segment.name == name);
+    if named.is_empty() {
+        let others = others.iter().map(|segment| &segment.name);
+        return Err(Error::new(
+            ErrorKind::NotFound,
+            format!("no index '{name}'{}", suggestion(name, "indexes", others)),
+        ));
+    }
+    Ok(named)
+}

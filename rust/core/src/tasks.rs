@@ -1,0 +1,296 @@
+//! The stages that workers run: split, build and merge.
+
+use std::future::Future;
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::SchemaRef;
+use futures::stream::BoxStream;
+use futures::{StreamExt, stream};
+use lance::Dataset;
+use uuid::Uuid;
+
+use crate::builder::DistributedIndexBuilder;
+use crate::error::{Error, ErrorKind, Result};
+use crate::exchange::{Block, Exchange};
+use crate::family::{Family, Kind, Rows, Share, Target, Task, not_sorted};
+use crate::fragments::read_each;
+use crate::journal::{Journal, attempt_marker, partition_receipt, segment_receipt};
+use crate::output::Output;
+use crate::plan::{Plan, SegmentPlan};
+use crate::results::{self, PartitionResult, SegmentResult};
+use crate::resume::Receipt;
+
+/// Where a partition's rows come from.
+#[non_exhaustive]
+pub enum Input<'a> {
+    /// The task reads its own fragments. For plans without splits.
+    Fragments,
+    /// The blocks that the splits cut for the partition.
+    Runs(&'a Exchange),
+    /// Rows that an outside engine sorted, nulls first, and cut into ascending ranges of its choice.
+    ///
+    /// The first column is the value, or the `key` of [`DistributedIndexBuilder::scan_keys`]. The
+    /// second is the row's address, as a 64-bit integer. No batch is kept past the next poll.
+    Sorted {
+        /// The schema of every batch.
+        schema: SchemaRef,
+        /// The rows.
+        batches: BoxStream<'a, Result<RecordBatch>>,
+    },
+}
+
+/// One segment of a plan, opened on a worker.
+struct Opened<'a> {
+    plan: &'a Plan,
+    segment: usize,
+    planned: &'a SegmentPlan,
+    family: &'static dyn Family,
+    target: Target,
+    fragments: Vec<u32>,
+    journal: Journal,
+}
+
+impl Opened<'_> {
+    fn task(&self) -> Task<'_> {
+        Task {
+            target: &self.target,
+            settings: &self.plan.0.settings,
+            layout: &self.planned.layout,
+            fragments: &self.fragments,
+            segment_id: self.planned.id,
+            first_partition: self.plan.partitions_of(self.segment).start,
+        }
+    }
+
+    /// Runs one attempt at a task, with the journal knowing every folder that it writes.
+    async fn attempt<F>(&self, write: impl FnOnce(Uuid) -> F) -> Result<Receipt>
+    where
+        F: Future<Output = Result<Output>>,
+    {
+        let attempt = Uuid::new_v4();
+        self.journal.touch(&attempt_marker(attempt)).await?;
+        let output = self.journal.while_beating(write(attempt)).await?;
+        if output.uuid != attempt {
+            self.journal.touch(&attempt_marker(output.uuid)).await?;
+        }
+        Receipt::new(&self.target.dataset, output).await
+    }
+}
+
+impl DistributedIndexBuilder {
+    /// Reads and sorts one split's fragments, and cuts them into blocks for the partitions.
+    pub async fn split(
+        &self,
+        plan: &Plan,
+        split: usize,
+    ) -> Result<BoxStream<'static, Result<Block>>> {
+        let start = async {
+            let (segment, within) = plan.locate_split(split)?;
+            let opened = self.open(plan, segment).await?;
+            opened.journal.touch("heartbeat").await?;
+            let blocks = opened.family.split(opened.task(), within).await?;
+            Ok(self.explained(opened.planned.version, blocks))
+        };
+        self.table().reporting(start).await
+    }
+
+    /// Reads one split's rows for an engine to sort, by `key` with nulls first and then `_rowaddr`.
+    ///
+    /// Keys sort as Lance sorts the values, which few engines do with floats or strings.
+    pub async fn scan_keys(
+        &self,
+        plan: &Plan,
+        split: usize,
+    ) -> Result<BoxStream<'static, Result<RecordBatch>>> {
+        let start = async {
+            let (segment, within) = plan.locate_split(split)?;
+            let opened = self.open(plan, segment).await?;
+            opened.journal.touch("heartbeat").await?;
+            let batches = opened.family.scan_keys(opened.task(), within).await?;
+            Ok(self.explained(opened.planned.version, batches))
+        };
+        self.table().reporting(start).await
+    }
+
+    /// The schema of [`scan_keys`](Self::scan_keys): a nullable Int64 or Binary, and an Int64.
+    pub async fn key_schema(&self, plan: &Plan) -> Result<SchemaRef> {
+        let find = async {
+            let opened = self.open(plan, 0).await?;
+            opened.family.key_schema(&opened.target)
+        };
+        self.table().reporting(find).await
+    }
+
+    /// Builds one partition.
+    pub async fn build_distributed_index(
+        &self,
+        plan: &Plan,
+        partition: usize,
+        input: Input<'_>,
+    ) -> Result<PartitionResult> {
+        let build = async {
+            let (segment, within) = plan.locate_partition(partition)?;
+            let opened = self.open(plan, segment).await?;
+            let built = build(&opened, partition, within, input).await;
+            let output = self.explain(opened.planned.version, built).await;
+            Ok(PartitionResult {
+                segment_id: opened.planned.id,
+                partition,
+                output: output.map_err(|error| error.at(format_args!("partition {partition}")))?,
+            })
+        };
+        self.table().reporting(build).await
+    }
+
+    /// Checks a segment's partitions and merges them. Results of other segments are passed over.
+    pub async fn merge_metadata(
+        &self,
+        plan: &Plan,
+        segment: usize,
+        partitions: &[PartitionResult],
+    ) -> Result<SegmentResult> {
+        let merge = async {
+            plan.segment(segment)?;
+            let parts = results::partitions_of(plan, segment, partitions)?;
+            let opened = self.open(plan, segment).await?;
+            let merged = merge(&opened, parts).await;
+            let receipt = self.explain(opened.planned.version, merged).await?;
+            Ok(receipt.into_segment_result(opened.planned, segment))
+        };
+        self.table().reporting(merge).await
+    }
+
+    async fn open<'a>(&self, plan: &'a Plan, segment: usize) -> Result<Opened<'a>> {
+        self.check_table(&plan.0.table)?;
+        let planned = plan.segment(segment)?;
+        let pinned = Box::pin(self.open_pinned(plan, planned));
+        let dataset = self.table().pinned(planned.id, pinned).await?;
+        let kind = Kind::named(&plan.0.kind)?;
+        let column = plan.0.column.find_in(&dataset)?;
+        Ok(Opened {
+            plan,
+            segment,
+            planned,
+            family: kind.family,
+            fragments: planned.fragment_ids(),
+            journal: Journal::open(&dataset, plan.0.journal).await?,
+            target: self.target(dataset, column, &plan.0.name, kind),
+        })
+    }
+
+    /// The planned version or, if that was cleaned up, a later one with the very same rows.
+    async fn open_pinned(&self, plan: &Plan, planned: &SegmentPlan) -> Result<Arc<Dataset>> {
+        let dataset = match self.table().version(planned.version).await? {
+            Some(dataset) => dataset,
+            None => self.table().latest().await?,
+        };
+        let column = plan.0.column.find_in(&dataset)?;
+        if planned.is_unchanged_in(&dataset, &column) {
+            Ok(dataset)
+        } else {
+            Err(version_gone(planned.version))
+        }
+    }
+
+    pub(crate) fn check_table(&self, planned: &str) -> Result<()> {
+        if self.table().uri()? == planned {
+            return Ok(());
+        }
+        Err(Error::invalid(format!(
+            "the plan is for another table, {planned}"
+        )))
+    }
+
+    /// A read that fails because a cleanup took the version's files is a reason to plan again.
+    async fn explain<T>(&self, version: u64, result: Result<T>) -> Result<T> {
+        match result {
+            Err(error)
+                if matches!(error.kind(), ErrorKind::Storage | ErrorKind::NotFound)
+                    && matches!(self.table().version(version).await, Ok(None)) =>
+            {
+                Err(Error::stale(format!("{}: {error}", version_gone(version))))
+            }
+            other => other,
+        }
+    }
+
+    fn explained<T: Send + 'static>(
+        &self,
+        version: u64,
+        items: BoxStream<'static, Result<T>>,
+    ) -> BoxStream<'static, Result<T>> {
+        let next = move |(builder, mut items): (Self, BoxStream<'static, Result<T>>)| async move {
+            let item = match items.next().await? {
+                Ok(item) => Ok(item),
+                failed => (builder.table().reporting(builder.explain(version, failed))).await,
+            };
+            Some((item, (builder, items)))
+        };
+        stream::unfold((self.clone(), items), next).fuse().boxed()
+    }
+}
+
+fn version_gone(version: u64) -> Error {
+    Error::stale(format!(
+        "version {version}, which the build reads, was cleaned up after its rows had changed"
+    ))
+}
+
+async fn build(
+    opened: &Opened<'_>,
+    partition: usize,
+    within: usize,
+    input: Input<'_>,
+) -> Result<Output> {
+    let rows = match (&opened.planned.layout.partitions[within], input) {
+        (Share::Fragments(fragments), Input::Fragments) => Rows::Fragments(fragments),
+        (Share::Fragments(_), _) => return Err(not_sorted(&opened.target)),
+        (Share::Range(_), Input::Fragments) => {
+            return Err(Error::invalid(
+                "it is a range of values, so it needs the splits' blocks or a sorted stream",
+            ));
+        }
+        (Share::Range(_), Input::Runs(exchange)) => {
+            Rows::Runs(exchange.runs(opened.planned.id, partition))
+        }
+        (Share::Range(_), Input::Sorted { schema, batches }) => {
+            // The empty batch has the schema checked even where no row follows.
+            let first = stream::iter([Ok(RecordBatch::new_empty(schema))]);
+            Rows::Sorted(first.chain(batches).boxed())
+        }
+    };
+    // An outside engine cuts other ranges in each run, so one of its partitions fits no other run.
+    let resumable = !matches!(rows, Rows::Sorted(_));
+    let receipt = opened
+        .attempt(|attempt| opened.family.build(opened.task(), rows, attempt))
+        .await?;
+    if resumable {
+        let name = partition_receipt(opened.planned.id, within);
+        opened.journal.write(&name, &receipt).await?;
+    }
+    Ok(receipt.output)
+}
+
+async fn merge(opened: &Opened<'_>, parts: Vec<Output>) -> Result<Receipt> {
+    let (task, id) = (opened.task(), opened.planned.id);
+    read_each(&parts, |part| part.check_files(&opened.target.dataset)).await?;
+    let count = parts.len();
+    let merged = opened
+        .attempt(|attempt| match count {
+            0 => opened.family.create_empty(task, attempt),
+            _ => opened.family.merge(task, parts, attempt),
+        })
+        .await;
+    if merged
+        .as_ref()
+        .is_err_and(|e| e.kind() == ErrorKind::InvalidInput)
+    {
+        // The partitions do not add up. Resuming from them would fail in the same way for ever.
+        let names: Vec<_> = (0..count).map(|n| partition_receipt(id, n)).collect();
+        read_each(&names, |name| opened.journal.remove(name)).await?;
+    }
+    let receipt = merged?;
+    opened.journal.write(&segment_receipt(id), &receipt).await?;
+    Ok(receipt)
+}
