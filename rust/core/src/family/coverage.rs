@@ -1,0 +1,165 @@
+//! What the checks of all kinds but the B-tree share: which rows each reads, and that none is lost.
+
+use arrow::array::RecordBatch;
+use lance::index::DatasetIndexExt;
+use lance_index::frag_reuse::FRAG_REUSE_INDEX_NAME;
+use lance_table::format::IndexMetadata;
+use roaring::RoaringTreemap;
+use serde::{Deserialize, Serialize};
+
+use super::{Opaque, Target, values};
+use crate::error::{Error, Result};
+use crate::fragments;
+use crate::verify::Findings;
+
+/// A check draws a query from each of its fragments, so it takes no more than this many.
+const MOST_FRAGMENTS: usize = 32;
+
+/// The fragments of one segment that one check reads.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(super) struct Stretch {
+    segment: usize,
+    pub fragments: Vec<u32>,
+}
+
+impl Stretch {
+    /// Cuts the fragments that the segments answer for into about `workers` stretches.
+    pub fn plan(target: &Target, segments: &[IndexMetadata], workers: usize) -> Result<Vec<Self>> {
+        let mut stretches = Vec::new();
+        for (segment, metadata) in segments.iter().enumerate() {
+            let served = served_fragments(target, metadata)?;
+            if served.is_empty() {
+                continue;
+            }
+            let count = workers.div_ceil(segments.len());
+            for run in fragments::balanced_runs(&target.dataset, &served, count)? {
+                stretches.extend(run.chunks(MOST_FRAGMENTS).map(|fragments| Self {
+                    segment,
+                    fragments: fragments.to_vec(),
+                }));
+            }
+        }
+        Ok(stretches)
+    }
+
+    pub fn segment<'a>(&self, segments: &'a [IndexMetadata]) -> Result<&'a IndexMetadata> {
+        segment_at(segments, self.segment)
+    }
+}
+
+pub(super) fn segment_at(segments: &[IndexMetadata], position: usize) -> Result<&IndexMetadata> {
+    segments
+        .get(position)
+        .ok_or_else(|| Error::invalid("the check names a segment that the index does not have"))
+}
+
+/// The live fragments that Lance answers for from this segment alone. Where an overlay is newer
+/// than the segment, Lance reads the changed rows from the table and ignores the segment's.
+pub(super) fn served_fragments(target: &Target, segment: &IndexMetadata) -> Result<Vec<u32>> {
+    let covered = fragments::covered(&target.dataset, std::slice::from_ref(segment));
+    let mut fragments = fragments::select(&target.dataset, &covered)?;
+    fragments.retain(|fragment| {
+        !fragment.overlays.iter().any(|overlay| {
+            let mut fields = overlay.data_file.fields.iter();
+            overlay.committed_version > segment.dataset_version
+                && fields.any(|field| target.column.stored_under.contains(field))
+        })
+    });
+    Ok(fragments.iter().map(|f| f.id as u32).collect())
+}
+
+/// Whether the ids in index files are the table's own. After a compaction that put off remapping
+/// they are not: Lance translates them as it reads.
+pub(super) async fn stored_ids_are_current(target: &Target) -> Result<bool> {
+    let indices = target.dataset.load_indices().await?;
+    Ok(!indices.iter().any(|i| i.name == FRAG_REUSE_INDEX_NAME))
+}
+
+/// Reports the rows of `expected` that a segment's files lack, where those can be read.
+pub(super) fn check_held(
+    segment: &IndexMetadata,
+    expected: &RoaringTreemap,
+    held: Option<RoaringTreemap>,
+    findings: &mut Findings,
+) {
+    let Some(held) = held else { return };
+    let missing = expected - held;
+    if let Some(first) = missing.min() {
+        findings.fault(format!(
+            "segment {} lacks {} rows of the fragments that it covers, the first with row id {first}",
+            segment.uuid,
+            missing.len()
+        ));
+    }
+}
+
+/// How the rows that a query got from the index differ from those of a scan.
+pub(super) fn check_answer(
+    query: impl std::fmt::Display,
+    missed: &RoaringTreemap,
+    spurious: &RoaringTreemap,
+    findings: &mut Findings,
+) {
+    const MOST_SHOWN: usize = 120;
+    for (rows, fault) in [
+        (missed, "a scan finds and the index misses"),
+        (spurious, "the index finds and a scan does not"),
+    ] {
+        if let Some(first) = rows.min() {
+            let query: String = query.to_string().chars().take(MOST_SHOWN).collect();
+            findings.fault(format!(
+                "for {query}, {fault} {} rows, the first with row id {first}",
+                rows.len()
+            ));
+        }
+    }
+}
+
+/// What a check of queries against a scan got through.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub(super) struct Tally {
+    pub rows: u64,
+    pub queries: usize,
+}
+
+impl Tally {
+    /// Sums the evidence of all checks into one note.
+    pub fn conclude(evidence: &[Opaque]) -> Result<Findings> {
+        let mut total = Self::default();
+        for tally in evidence {
+            // A check that reads no rows leaves no tally.
+            let tally = tally.read::<Option<Self>>()?.unwrap_or_default();
+            total.rows += tally.rows;
+            total.queries += tally.queries;
+        }
+        let mut findings = Findings::default();
+        findings.notes.push(format!(
+            "compared {} queries with a scan of {} rows",
+            total.queries, total.rows
+        ));
+        Ok(findings)
+    }
+}
+
+/// Rows to draw queries from, at least one of each fragment: a batch for each, with the field at
+/// `path` as [`values::VALUE`].
+pub(super) async fn sample_rows(
+    target: &Target,
+    path: &str,
+    fragments: &[u32],
+) -> Result<Vec<RecordBatch>> {
+    const LEAST: usize = 8;
+    let mut sample = Vec::new();
+    for &fragment in fragments {
+        let rows = fragments::live_rows(&target.dataset, &[fragment])?;
+        let count = rows.min(LEAST.div_ceil(fragments.len()) as u64);
+        for nth in 0..count {
+            let offset = rows * (2 * nth + 1) / (2 * count);
+            let mut scanner = values::scan_path(target, path, &[fragment])?;
+            scanner.limit(Some(1), Some(offset as i64))?;
+            sample.push(scanner.try_into_batch().await?);
+        }
+    }
+    sample.retain(|batch| batch.num_rows() == 1);
+    Ok(sample)
+}

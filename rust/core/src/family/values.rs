@@ -1,0 +1,55 @@
+//! Reads an indexed column from the table, and row ids from an index's files.
+
+use arrow::array::{AsArray, RecordBatch};
+use arrow::datatypes::UInt64Type;
+use futures::TryStreamExt;
+use lance::dataset::scanner::Scanner;
+use lance_core::ROW_ID;
+use lance_core::datatypes::escape_field_path_for_project;
+use lance_index::scalar::IndexStore;
+use roaring::RoaringTreemap;
+
+use super::Target;
+use crate::error::Result;
+use crate::fragments;
+
+/// The name that the column has in scanned batches. Lance's trainers expect this one.
+pub(super) const VALUE: &str = lance_index::scalar::registry::VALUE_COLUMN_NAME;
+
+/// A scan of `fragments` that gives the target's column as [`VALUE`].
+pub(super) fn scan(target: &Target, fragments: &[u32]) -> Result<Scanner> {
+    scan_path(target, &target.column.path, fragments)
+}
+
+/// A scan of `fragments` that gives the field at `path` as [`VALUE`].
+pub(super) fn scan_path(target: &Target, path: &str, fragments: &[u32]) -> Result<Scanner> {
+    let mut scanner = target.dataset.scan();
+    scanner
+        .with_fragments(fragments::select(&target.dataset, fragments)?)
+        .project_with_transform(&[(VALUE, escape_field_path_for_project(path))])?;
+    Ok(scanner)
+}
+
+pub(super) fn row_ids(batch: &RecordBatch) -> &[u64] {
+    batch[ROW_ID].as_primitive::<UInt64Type>().values()
+}
+
+/// The ids in the `_rowid` column of one index file.
+pub(super) async fn stored_row_ids(store: &dyn IndexStore, file: &str) -> Result<RoaringTreemap> {
+    const BATCH_ROWS: u64 = 1 << 20;
+    let reader = store.open_index_file(file).await?;
+    let mut held = RoaringTreemap::new();
+    if reader.num_rows() == 0 {
+        return Ok(held);
+    }
+    let mut batches = reader
+        .read_range_stream(0..reader.num_rows(), Some(&[ROW_ID]), BATCH_ROWS, 2)
+        .await?;
+    while let Some(batch) = batches.try_next().await? {
+        // Inserting in order is several times faster than at random.
+        let mut ids = row_ids(&batch).to_vec();
+        ids.sort_unstable();
+        held |= RoaringTreemap::from_iter(ids);
+    }
+    Ok(held)
+}

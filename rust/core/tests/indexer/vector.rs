@@ -1,0 +1,555 @@
+//! A vector index built by several workers is the one that a single node builds from its model.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow::array::{
+    Array, ArrayRef, AsArray, FixedSizeListArray, Float32Array, ListArray, RecordBatch, StructArray,
+};
+use arrow::buffer::OffsetBuffer;
+use arrow::compute::cast;
+use arrow::datatypes::{DataType, Field, Float32Type, Int64Type};
+use lance::Dataset;
+use lance::index::vector::{StageParams, VectorIndexParams};
+use lance::index::{DatasetIndexExt, DatasetIndexInternalExt};
+use lance_index::IndexType;
+use lance_index::metrics::NoOpMetricsCollector;
+use lance_index::pb::VectorIndexDetails;
+use lance_index::vector::VectorIndex;
+use lance_index::vector::bq::RQBuildParams;
+use lance_index::vector::ivf::IvfBuildParams;
+use lance_index::vector::pq::PQBuildParams;
+use lance_index::vector::quantizer::Quantizer;
+use lance_indexer::{ErrorKind, Request, Upkeep};
+use lance_linalg::distance::DistanceType;
+use rand::rngs::StdRng;
+use rand::{Rng, SeedableRng};
+use serde_json::json;
+
+use crate::corpus::{INDEX, config, ids};
+use crate::table::{Table, assert_refused, batch};
+
+const DIMENSION: usize = 16;
+const KINDS: [&str; 7] = [
+    "ivf_flat",
+    "ivf_pq",
+    "ivf_sq",
+    "ivf_rq",
+    "ivf_hnsw_flat",
+    "ivf_hnsw_pq",
+    "ivf_hnsw_sq",
+];
+
+/// Each hundred rows have a scale of their own, so that workers who trained alone would disagree.
+fn vector(row: i64) -> Vec<f32> {
+    let mut rng = StdRng::seed_from_u64(row as u64);
+    let scale = [20.0, 100.0, 35.0, 60.0, 50.0][row as usize / 100 % 5];
+    (0..DIMENSION)
+        .map(|_| rng.random_range(-scale..scale))
+        .collect()
+}
+
+/// Every seventeenth is null, and so are rows 200 to 299: a whole fragment.
+fn vectors(rows: Range<i64>, element: &DataType) -> ArrayRef {
+    let shift = if *element == DataType::UInt8 {
+        128.0
+    } else {
+        0.0
+    };
+    let values = rows.clone().flat_map(vector).map(|value| value + shift);
+    let values = cast(&Float32Array::from_iter_values(values), element).unwrap();
+    let valid = rows.map(|row| row % 17 != 0 && !(200..300).contains(&row));
+    let item = Arc::new(Field::new("item", element.clone(), true));
+    Arc::new(FixedSizeListArray::new(
+        item,
+        DIMENSION as i32,
+        values,
+        Some(valid.collect()),
+    ))
+}
+
+fn rows_of(range: Range<i64>, element: &DataType) -> RecordBatch {
+    batch([
+        ("id", ids(range.clone())),
+        ("vector", vectors(range, element)),
+    ])
+}
+
+fn rows(range: Range<i64>) -> RecordBatch {
+    rows_of(range, &DataType::Float32)
+}
+
+fn options(kind: &str, metric: &'static str) -> Vec<(&'static str, &'static str)> {
+    let mut options = vec![
+        ("metric", metric),
+        ("Num_Partitions", "3"),
+        ("max_iters", "4"),
+    ];
+    options.extend(kind.ends_with("pq").then_some(("num_sub_vectors", "8")));
+    options
+}
+
+fn lance_params(kind: &str, metric: &str, ivf: IvfBuildParams) -> VectorIndexParams {
+    let metric = DistanceType::try_from(metric).unwrap();
+    let ivf = IvfBuildParams {
+        max_iters: 4,
+        ..ivf
+    };
+    let mut params = VectorIndexParams::with_ivf_flat_params(metric, ivf);
+    (params.stages).extend(
+        kind.contains("hnsw")
+            .then(|| StageParams::Hnsw(Default::default())),
+    );
+    params.stages.extend(match &kind[kind.len() - 2..] {
+        "pq" => Some(StageParams::PQ(PQBuildParams {
+            max_iters: 4,
+            ..PQBuildParams::new(8, 8)
+        })),
+        "sq" => Some(StageParams::SQ(Default::default())),
+        "rq" => Some(StageParams::RQ(RQBuildParams::default())),
+        _ => None,
+    });
+    params
+}
+
+async fn opened(table: &Table) -> Vec<Arc<dyn VectorIndex>> {
+    let (dataset, mut opened) = (table.open().await, Vec::new());
+    for segment in table.segments(INDEX).await {
+        let index = dataset.open_vector_index("vector", &segment.uuid, &NoOpMetricsCollector);
+        opened.push(index.await.unwrap());
+    }
+    opened
+}
+
+/// Lance's parameters with all that they can carry of the model of the table's index.
+async fn with_the_model_of(table: &Table, kind: &str, metric: &str) -> VectorIndexParams {
+    let index = opened(table).await.remove(0);
+    let centroids = Arc::new(index.ivf_model().centroids.clone().unwrap());
+    let ivf = IvfBuildParams::try_with_centroids(3, centroids).unwrap();
+    let mut params = lance_params(kind, metric, ivf);
+    match (params.stages.last_mut(), index.quantizer()) {
+        (Some(StageParams::PQ(params)), Quantizer::Product(pq)) => {
+            params.codebook = Some(pq.codebook.values().clone());
+        }
+        (Some(StageParams::RQ(params)), Quantizer::Rabit(rq)) => {
+            params.rotation = Some(rq.metadata_ref().clone());
+        }
+        _ => {}
+    }
+    params
+}
+
+/// The ids of the ten nearest rows, through the index or by brute force.
+async fn nearest(
+    dataset: &Dataset,
+    column: &str,
+    query: &dyn Array,
+    metric: &str,
+    use_index: bool,
+) -> Vec<i64> {
+    let mut scan = dataset.scan();
+    scan.nearest(column, query, 10).unwrap().nprobes(8).ef(100);
+    scan.distance_metric(metric.try_into().unwrap());
+    scan.use_index(use_index)
+        .project(&["id", "_distance"])
+        .unwrap();
+    let found = Box::pin(scan.try_into_batch()).await.unwrap();
+    found["id"].as_primitive::<Int64Type>().values().to_vec()
+}
+
+async fn recall(table: &Table, metric: &str) -> f64 {
+    let (dataset, mut hits) = (table.open().await, 0);
+    for row in (1000..1500).step_by(50) {
+        let query = Float32Array::from(vector(row));
+        let right = nearest(&dataset, "vector", &query, metric, false).await;
+        let found = nearest(&dataset, "vector", &query, metric, true).await;
+        hits += found.iter().filter(|hit| right.contains(hit)).count();
+    }
+    hits as f64 / 100.0
+}
+
+fn details(segment: &lance_table::format::IndexMetadata) -> (VectorIndexDetails, i32) {
+    let details = segment.index_details.as_ref().unwrap();
+    let mut details: VectorIndexDetails = details.to_msg().unwrap();
+    (details.runtime_hints).retain(|name, _| name.starts_with("lance."));
+    (details, segment.index_version)
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn each_kind_answers_as_one_node_with_the_same_model() {
+    let table = Table::new(rows(0..600), 100).await;
+    table.delete("id % 7 = 0").await;
+    for (kind, metric) in KINDS
+        .iter()
+        .flat_map(|k| ["l2", "cosine", "dot"].map(|m| (*k, m)))
+    {
+        table.create("vector", kind, &options(kind, metric)).await;
+        table.assert_verified(INDEX).await;
+        let (ours, our_recall) = (table.segments(INDEX).await, recall(&table, metric).await);
+        assert_eq!(ours.len(), 1);
+
+        // With so few rows the bounds of SQ come from all of them, and are the same too.
+        let params = with_the_model_of(&table, kind, metric).await;
+        (table.create_by_lance("vector", IndexType::Vector, &params)).await;
+
+        assert_eq!(details(&ours[0]), details(&table.segments(INDEX).await[0]));
+        let stock_recall = recall(&table, metric).await;
+        let what = format!("{kind} with {metric}: {our_recall}, one node {stock_recall}");
+        assert!(
+            our_recall >= stock_recall - 0.021 && our_recall > 0.6,
+            "{what}"
+        );
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn refresh_keeps_the_model_whoever_trained_it() {
+    for (kind, ours) in KINDS
+        .iter()
+        .flat_map(|kind| [(*kind, true), (*kind, false)])
+    {
+        let table = Table::with_row_ids(rows(0..500), 100, ours).await;
+        let metric = if kind.ends_with("pq") {
+            "dot"
+        } else {
+            "cosine"
+        };
+        if ours {
+            table.create("vector", kind, &options(kind, metric)).await;
+        } else {
+            let params = lance_params(kind, metric, IvfBuildParams::new(1));
+            (table.create_by_lance("vector", IndexType::Vector, &params)).await;
+        }
+        table.append(rows(500..800)).await;
+
+        table.refresh().await;
+
+        let (segments, opened) = (table.segments(INDEX).await, opened(&table).await);
+        assert_eq!(details(&segments[0]), details(&segments[1]), "{kind}");
+        assert_eq!(
+            opened[0].ivf_model().centroids,
+            opened[1].ivf_model().centroids
+        );
+        table.assert_verified(INDEX).await;
+        assert!(recall(&table, metric).await > 0.6, "{kind}");
+        // Lance merges only segments that share a model.
+        (table.open().await.merge_existing_index_segments(segments))
+            .await
+            .unwrap();
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn other_element_types_and_quantizer_options_find_the_row_itself() {
+    let cases: [(_, _, _, &[_]); 10] = [
+        (DataType::Float16, "ivf_flat", "l2", &[]),
+        (
+            DataType::Float16,
+            "ivf_pq",
+            "cosine",
+            &[("num_sub_vectors", "8")],
+        ),
+        (DataType::Float16, "ivf_hnsw_sq", "l2", &[("m", "8")]),
+        (DataType::Float64, "ivf_hnsw_flat", "cosine", &[]),
+        (
+            DataType::Float64,
+            "ivf_rq",
+            "l2",
+            &[("rotation_type", "matrix")],
+        ),
+        (DataType::Float32, "ivf_rq", "l2", &[("num_bits", "1")]),
+        (
+            DataType::Float32,
+            "ivf_pq",
+            "l2",
+            &[("num_bits", "4"), ("num_sub_vectors", "16")],
+        ),
+        (
+            DataType::Float32,
+            "ivf_sq",
+            "l2",
+            &[("streaming_sample_rate", "16")],
+        ),
+        (DataType::UInt8, "ivf_flat", "hamming", &[]),
+        (DataType::UInt8, "ivf_hnsw_flat", "hamming", &[]),
+    ];
+    for ((element, kind, metric, more), count) in cases.iter().flat_map(|c| [(c, "1"), (c, "3")]) {
+        let table = Table::new(rows_of(0..500, element), 100).await;
+        let options = [
+            ("metric", *metric),
+            ("num_partitions", count),
+            ("max_iters", "4"),
+        ];
+        table
+            .create("vector", kind, &[&options, *more].concat())
+            .await;
+        table.append(rows_of(500..600, element)).await;
+        table.refresh().await;
+
+        table.assert_verified(INDEX).await;
+        for row in [101, 550] {
+            let query = vectors(row..row + 1, element).as_fixed_size_list().value(0);
+            let found = nearest(&table.open().await, "vector", &query, metric, true).await;
+            assert_eq!(found[0], row, "{kind} of {element}");
+        }
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn nested_columns_and_multivectors_are_indexed() {
+    let flat = vectors(300..900, &DataType::Float32);
+    let item = Arc::new(Field::new("item", flat.data_type().clone(), true));
+    let whole = (300..1200).map(|row| Some(vector(row).into_iter().map(Some)));
+    let whole = FixedSizeListArray::from_iter_primitive::<Float32Type, _, _>(whole, 16);
+    let offsets = OffsetBuffer::from_lengths((0..600).map(|row| 1 + row % 2));
+    let many: ArrayRef = Arc::new(ListArray::new(item, offsets, Arc::new(whole), None));
+    let member = Arc::new(Field::new("Image vector", flat.data_type().clone(), true));
+    let nested: ArrayRef = Arc::new(StructArray::from(vec![(member, flat)]));
+    let table = Table::new(
+        batch([("id", ids(0..600)), ("a", nested), ("many", many)]),
+        150,
+    )
+    .await;
+
+    for (column, row) in [("a.`Image vector`", 3), ("many", 2)] {
+        (table.create(column, "ivf_sq", &options("ivf_sq", "cosine"))).await;
+        table.assert_verified(INDEX).await;
+        let query = Float32Array::from(vector(303));
+        let found = nearest(&table.open().await, column, &query, "cosine", true).await;
+        assert_eq!(found[0], row, "{column}");
+        table.builder().drop_index(INDEX).await.unwrap();
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn vectors_without_a_distance_are_left_out() {
+    let odd = [f32::NAN, f32::INFINITY, 0.0].map(|value| vec![value; DIMENSION]);
+    let all = (0..40).map(|row| {
+        if row < 30 {
+            odd[row as usize / 10].clone()
+        } else {
+            vector(row)
+        }
+    });
+    let all = all.map(|vector| Some(vector.into_iter().map(Some)));
+    let all = Arc::new(FixedSizeListArray::from_iter_primitive::<Float32Type, _, _>(all, 16));
+    let table = Table::new(batch([("id", ids(0..40)), ("vector", all)]), 10).await;
+    for (kind, metric, held) in [("ivf_flat", "l2", 20), ("ivf_rq", "cosine", 10)] {
+        table.create("vector", kind, &[("metric", metric)]).await;
+        assert_eq!(opened(&table).await[0].num_rows(), held);
+        table.assert_verified(INDEX).await;
+    }
+
+    table.append(rows(200..230)).await;
+    table.refresh().await;
+    table.assert_verified(INDEX).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_given_model_is_used_without_training() {
+    let table = Table::new(rows(1..9), 4).await;
+    let centroids: Vec<_> = (0..20).map(vector).collect();
+    let codebook: Vec<_> = (0..256).flat_map(vector).collect();
+    let (centroids_json, codebook_json) =
+        (json!(centroids).to_string(), json!(codebook).to_string());
+    let given = [
+        ("ivf_centroids", &centroids_json[..]),
+        ("pq_codebook", &codebook_json),
+    ];
+    table.create("vector", "ivf_pq", &given).await;
+
+    let index = opened(&table).await.remove(0);
+    let values = |rows: &FixedSizeListArray| {
+        rows.values()
+            .as_primitive::<Float32Type>()
+            .values()
+            .to_vec()
+    };
+    assert_eq!(
+        values(index.ivf_model().centroids_array().unwrap()),
+        centroids.concat()
+    );
+    assert!(
+        matches!(index.quantizer(), Quantizer::Product(pq) if values(&pq.codebook) == codebook)
+    );
+
+    table
+        .create("vector", "ivf_sq", &[("sq_bounds", "[-30, 40]")])
+        .await;
+    let index = opened(&table).await.remove(0);
+    assert!(matches!(index.quantizer(), Quantizer::Scalar(sq) if sq.bounds() == (-30.0..40.0)));
+
+    table.create("vector", "ivf_rq", &[]).await;
+    let rotation = |index: &Arc<dyn VectorIndex>| index.quantizer().metadata(None).unwrap();
+    let model = rotation(&opened(&table).await[0]);
+    (table.create("vector", "ivf_rq", &[("rabitq_model", &model.to_string())])).await;
+    assert_eq!(rotation(&opened(&table).await[0]), model);
+
+    let untrained = config("vector", "ivf_pq", &given).train(false);
+    let built = Box::pin(table.builder().execute(untrained)).await;
+    assert_refused(built, ErrorKind::InvalidInput, &["given model"]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn refresh_trains_an_empty_index_and_retraining_follows_the_size() {
+    let table = Table::new(rows(300..700), 100).await;
+    let empty = config("vector", "ivf_pq", &options("ivf_pq", "dot")).train(false);
+    Box::pin(table.builder().execute(empty)).await.unwrap();
+    table.assert_verified(INDEX).await;
+
+    table.refresh().await;
+    let trained = opened(&table).await;
+    assert_eq!((trained.len(), trained[0].total_partitions()), (1, 3));
+    assert_eq!(trained[0].metric_type(), DistanceType::Dot);
+
+    let retrain = Upkeep::new(INDEX).option("retrain", true);
+    let retrain = retrain
+        .option("num_partitions", "auto")
+        .option("target_partition_size", 80);
+    (Box::pin(table.builder().execute(Request::Optimize(retrain))))
+        .await
+        .unwrap();
+    assert_eq!(opened(&table).await[0].total_partitions(), 5);
+    table.assert_verified(INDEX).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn wrong_columns_options_and_too_few_rows_are_refused_at_planning() {
+    use ErrorKind::{InvalidInput, TooFewRows};
+    let columns = [
+        ("id", ids(0..100)),
+        ("vector", vectors(0..100, &DataType::Float32)),
+        ("bits", vectors(0..100, &DataType::UInt8)),
+        ("small", vectors(0..100, &DataType::Int8)),
+    ];
+    let table = Table::new(batch(columns), 100).await;
+    let default = ("max_iters", "4");
+    for (kind, column, option, error, words) in [
+        ("ivf_flat", "id", default, InvalidInput, "Int64"),
+        ("ivf_pq", "small", default, InvalidInput, "int8"),
+        ("ivf_sq", "bits", default, InvalidInput, "floats"),
+        (
+            "ivf_flat",
+            "bits",
+            ("metric", "l2"),
+            InvalidInput,
+            "use hamming",
+        ),
+        (
+            "ivf_flat",
+            "vector",
+            ("metric", "hamming"),
+            InvalidInput,
+            "use l2",
+        ),
+        (
+            "ivf_flat",
+            "vector",
+            ("num_partitons", "4"),
+            InvalidInput,
+            "'num_partitions'",
+        ),
+        (
+            "ivf_flat",
+            "vector",
+            ("m", "8"),
+            InvalidInput,
+            "unknown option 'm'",
+        ),
+        (
+            "ivf_flat",
+            "vector",
+            ("ivf_centroids", "[[1, 2]]"),
+            InvalidInput,
+            "16 numbers",
+        ),
+        (
+            "ivf_pq",
+            "vector",
+            ("num_sub_vectors", "5"),
+            InvalidInput,
+            "divide the dimension 16",
+        ),
+        (
+            "ivf_pq",
+            "vector",
+            ("num_bits", "6"),
+            InvalidInput,
+            "4 or 8",
+        ),
+        (
+            "ivf_hnsw_sq",
+            "vector",
+            ("ef_construction", "3"),
+            InvalidInput,
+            "from 20",
+        ),
+        ("ivf_pq", "vector", default, TooFewRows, "at least 256"),
+        (
+            "ivf_flat",
+            "vector",
+            ("num_partitions", "95"),
+            TooFewRows,
+            "has 94",
+        ),
+    ] {
+        let planned = table.builder().plan(config(column, kind, &[option])).await;
+        assert_refused(planned, error, &[words]);
+    }
+}
+
+/// When this fails, Lance has learnt to search them and the refusal can go.
+#[tokio::test(flavor = "multi_thread")]
+async fn lance_cannot_search_int8_vectors_through_an_index() {
+    let table = Table::new(rows_of(300..700, &DataType::Int8), 400).await;
+    let params = lance_params("ivf_pq", "l2", IvfBuildParams::new(1));
+    (table.create_by_lance("vector", IndexType::Vector, &params)).await;
+
+    let query = vectors(1..2, &DataType::Int8).as_fixed_size_list().value(0);
+    let floats: ArrayRef = Arc::new(Float32Array::from(vector(1)));
+    let mut scan = table.open().await.scan();
+    assert!(scan.nearest("vector", &floats, 1).is_err());
+    let found = Box::pin(scan.nearest("vector", &query, 1).unwrap().try_into_batch()).await;
+    assert!(found.unwrap_err().to_string().contains("different types"));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn verify_finds_the_wrong_codes_of_segments_that_stock_lance_merged() {
+    for (kind, metric) in [("ivf_sq", "l2"), ("ivf_pq", "dot")] {
+        let table = Table::new(rows(300..700), 100).await;
+        table.create("vector", kind, &options(kind, metric)).await;
+        let params = with_the_model_of(&table, kind, metric).await;
+        table.builder().drop_index(INDEX).await.unwrap();
+        let mut segments = Vec::new();
+        for fragments in [0..2, 2..4] {
+            segments.push(
+                (table.segment_by_lance("vector", IndexType::Vector, &params, fragments)).await,
+            );
+        }
+        let merged = table
+            .open()
+            .await
+            .merge_existing_index_segments(segments)
+            .await;
+        table.commit_unchecked(vec![merged.unwrap()]).await;
+
+        table
+            .assert_fault("codes that its model does not give")
+            .await;
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn verify_finds_missing_rows_and_reports_recall() {
+    let table = Table::new(rows(300..500), 100).await;
+    table.create("vector", "ivf_flat", &[]).await;
+    let notes = table.builder().verify(INDEX).await.unwrap().notes;
+    assert!(
+        notes.iter().any(|note| note.contains("recall@10 is 1.000")),
+        "{notes:?}"
+    );
+
+    table.append(rows(501..504)).await;
+    table.overstate_coverage().await;
+    table.assert_fault("lacks 3 rows").await;
+}
