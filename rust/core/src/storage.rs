@@ -12,8 +12,18 @@ use uuid::Uuid;
 
 /// How long Lance may go on using options before it asks again.
 const LEASE_MILLIS: i64 = 200;
-/// Replacing anything shorter would garble messages, and hide nothing worth hiding.
-const SHORTEST_SECRET: usize = 4;
+const STORE_VARIABLES: [&str; 3] = ["AWS_", "AZURE_", "GOOGLE_"];
+/// A store's error repeats parts of the request in these elements, with credentials from any source.
+const ECHOES: [&str; 7] = [
+    "AWSAccessKeyId",
+    "AuthenticationErrorDetail",
+    "CanonicalRequest",
+    "CanonicalRequestBytes",
+    "SignatureProvided",
+    "Token-0",
+    "Token",
+];
+const BLANK: &str = "***";
 
 pub(crate) struct Storage {
     id: Uuid,
@@ -43,12 +53,18 @@ impl Storage {
 
     pub fn update(&self, options: HashMap<String, String>) {
         let mut state = self.state();
-        for (name, value) in &options {
-            if is_secret(name) {
+        // Lance also takes credentials from the environment.
+        let variables = std::env::vars_os().filter_map(|(name, value)| {
+            let name = name.into_string().ok()?;
+            let is_a_stores = STORE_VARIABLES.iter().any(|start| name.starts_with(start));
+            is_a_stores.then_some((name, value.into_string().ok()?))
+        });
+        for (name, value) in variables.chain(options.clone()) {
+            if is_secret(&name) {
                 // A SAS token is a query string, which a URL may repeat in another order.
                 let signature = value.split('&').filter_map(|p| p.strip_prefix("sig="));
                 let secrets = signature.chain([value.as_str()]);
-                let secrets = secrets.filter(|secret| secret.len() >= SHORTEST_SECRET);
+                let secrets = secrets.filter(|secret| could_be_secret(secret));
                 state.secrets.extend(secrets.map(str::to_string));
             }
         }
@@ -76,8 +92,24 @@ impl Storage {
         // In reverse, so that a secret goes before one that it starts with.
         let state = self.state();
         let secrets = state.secrets.iter().rev();
-        secrets.fold(message.to_string(), |text, s| text.replace(s, "***"))
+        let text = secrets.fold(message.to_string(), |text, s| text.replace(s, BLANK));
+        ECHOES.into_iter().fold(text, blank_element)
     }
+}
+
+fn blank_element(text: String, element: &str) -> String {
+    let (open, close) = (format!("<{element}>"), format!("</{element}>"));
+    let mut pieces = text.split(&open);
+    let before = pieces.next().unwrap_or_default().to_string();
+    pieces.fold(before, |blanked, piece| {
+        let after = piece.split_once(&close).map_or("", |(_, after)| after);
+        format!("{blanked}{open}{BLANK}{close}{after}")
+    })
+}
+
+/// Blanking a flag's value or a few letters would garble messages, and hide nothing.
+fn could_be_secret(value: &str) -> bool {
+    value.len() >= 4 && value.to_lowercase().parse::<bool>().is_err()
 }
 
 fn is_secret(option: &str) -> bool {

@@ -1,0 +1,20 @@
+//! The integration tests, in one binary because each links all of Lance.
+
+#![recursion_limit = "512"]
+
+mod append;
+mod bad_input;
+mod btree;
+mod corpus;
+mod documents;
+mod events;
+mod fts;
+mod guard;
+mod model;
+mod resume;
+mod scalar;
+mod stages;
+mod table;
+mod upkeep;
+mod vector;
+mod verify;

@@ -1,0 +1,163 @@
+//! A Lance table in a temporary folder, written and read by stock Lance.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, AsArray, RecordBatch, RecordBatchIterator};
+use arrow::datatypes::UInt64Type;
+use datafusion::logical_expr::Expr;
+use lance::Dataset;
+use lance::dataset::{WriteMode, WriteParams};
+use lance::index::DatasetIndexExt;
+use lance_indexer::{DistributedIndexBuilder, Error, ErrorKind, Result};
+use lance_table::format::IndexMetadata;
+use tempfile::TempDir;
+
+pub struct Table {
+    _folder: TempDir,
+    pub uri: String,
+    params: WriteParams,
+}
+
+pub fn batch<const N: usize>(columns: [(&str, ArrayRef); N]) -> RecordBatch {
+    let nullable = columns.map(|(name, values)| (name, values, true));
+    RecordBatch::try_from_iter_with_nullable(nullable).unwrap()
+}
+
+impl Table {
+    pub async fn new(rows: RecordBatch, fragment_rows: usize) -> Self {
+        Self::with_row_ids(rows, fragment_rows, false).await
+    }
+
+    pub async fn with_row_ids(rows: RecordBatch, fragment_rows: usize, stable: bool) -> Self {
+        let params = WriteParams {
+            max_rows_per_file: fragment_rows,
+            enable_stable_row_ids: stable,
+            ..WriteParams::default()
+        };
+        Self::with_params(rows, params).await
+    }
+
+    pub async fn with_params(rows: RecordBatch, params: WriteParams) -> Self {
+        let folder = TempDir::new().unwrap();
+        let table = Self {
+            uri: folder.path().join("t.lance").to_str().unwrap().to_string(),
+            _folder: folder,
+            params,
+        };
+        table.write(rows, WriteMode::Create).await;
+        table
+    }
+
+    /// A copy of a table in `frozen`.
+    pub fn frozen(name: &str) -> Self {
+        let folder = TempDir::new().unwrap();
+        let uri = folder.path().join(name).to_str().unwrap().to_string();
+        let source = Path::new(env!("CARGO_MANIFEST_DIR"))
+            .join("indexer/frozen")
+            .join(name);
+        let copied = std::process::Command::new("cp")
+            .arg("-R")
+            .arg(source)
+            .arg(&uri)
+            .status();
+        assert!(copied.unwrap().success());
+        Self {
+            _folder: folder,
+            uri,
+            params: WriteParams::default(),
+        }
+    }
+
+    pub async fn write(&self, rows: RecordBatch, mode: WriteMode) {
+        let schema = rows.schema();
+        let params = WriteParams {
+            mode,
+            ..self.params.clone()
+        };
+        let rows = RecordBatchIterator::new([Ok(rows)], schema);
+        let write = Dataset::write(rows, self.uri.as_str(), Some(params));
+        Box::pin(write).await.unwrap();
+    }
+
+    pub async fn append(&self, rows: RecordBatch) {
+        self.write(rows, WriteMode::Append).await;
+    }
+
+    pub async fn delete(&self, filter: &str) {
+        Box::pin(self.open().await.delete(filter)).await.unwrap();
+    }
+
+    /// The latest version, with empty caches.
+    pub async fn open(&self) -> Dataset {
+        Box::pin(Dataset::open(&self.uri)).await.unwrap()
+    }
+
+    pub fn builder(&self) -> DistributedIndexBuilder {
+        DistributedIndexBuilder::new(&self.uri).workers(2)
+    }
+
+    pub async fn segments(&self, index: &str) -> Vec<IndexMetadata> {
+        self.open().await.load_indices_by_name(index).await.unwrap()
+    }
+
+    pub fn path(&self, within: &str) -> PathBuf {
+        Path::new(&self.uri).join(within)
+    }
+
+    /// The names in one of the table's folders, sorted.
+    pub fn list(&self, within: &str) -> Vec<String> {
+        let entries = std::fs::read_dir(self.path(within)).into_iter().flatten();
+        let names = entries.map(|entry| entry.unwrap().file_name().into_string().unwrap());
+        let mut names: Vec<_> = names.collect();
+        names.sort();
+        names
+    }
+
+    /// Requires that an index serves the first filter, and that each gives the rows of a scan.
+    pub async fn assert_equals_scan(&self, filters: &[Expr]) {
+        let dataset = Arc::new(self.open().await);
+        let mut first = dataset.scan();
+        let plan = first.filter_expr(filters[0].clone()).explain_plan(false);
+        let plan = Box::pin(plan).await.unwrap();
+        assert!(plan.contains("ScalarIndexQuery"), "no index in {plan}");
+        for filter in filters {
+            let indexed = addresses(&dataset, filter, true).await;
+            assert_eq!(
+                indexed,
+                addresses(&dataset, filter, false).await,
+                "{filter}"
+            );
+        }
+    }
+
+    /// Requires that `verify` finds no fault.
+    pub async fn assert_verified(&self, index: &str) {
+        let verdict = self.builder().verify(index).await.unwrap();
+        assert_eq!(verdict.faults, Vec::<String>::new());
+    }
+}
+
+/// The sorted addresses of the rows that match.
+pub async fn addresses(dataset: &Dataset, filter: &Expr, use_index: bool) -> Vec<u64> {
+    let mut scan = dataset.scan();
+    scan.empty_project().unwrap().with_row_address();
+    scan.filter_expr(filter.clone()).use_scalar_index(use_index);
+    let found = Box::pin(scan.try_into_batch()).await.unwrap();
+    let mut found = found["_rowaddr"]
+        .as_primitive::<UInt64Type>()
+        .values()
+        .to_vec();
+    found.sort_unstable();
+    found
+}
+
+/// Requires an error of `kind` whose message has all of `words`.
+#[track_caller]
+pub fn assert_refused<T>(result: Result<T>, kind: ErrorKind, words: &[&str]) {
+    let error: Error = result.err().expect("an error");
+    assert_eq!(error.kind(), kind, "{error}");
+    for word in words {
+        assert!(error.to_string().contains(word), "no '{word}' in: {error}");
+    }
+}
