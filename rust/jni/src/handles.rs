@@ -73,6 +73,13 @@ pub(crate) fn get<T: Send + Sync + 'static>(id: jlong) -> Result<Handle<T>> {
     Ok(Handle { value, closed })
 }
 
+/// Every open object of one type.
+pub(crate) fn all<T: Send + Sync + 'static>() -> Vec<Arc<T>> {
+    let table = lock(&TABLE);
+    let of_type = |handle: &Handle<dyn Any + Send + Sync>| handle.value.clone().downcast().ok();
+    table.values().filter_map(of_type).collect()
+}
+
 /// Frees what Java never closed.
 pub(crate) fn clear() {
     let forgotten = std::mem::take(&mut *lock(&TABLE));

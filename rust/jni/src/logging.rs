@@ -7,9 +7,11 @@ use std::sync::Mutex;
 
 use jni::sys::jint;
 use jni::{Env, JValue, jni_sig, jni_str};
+use lance_indexer::DistributedIndexBuilder;
 use log::{Level, LevelFilter, Log, Metadata, Record};
 
-use crate::handles::lock;
+use crate::builder::Table;
+use crate::handles::{self, lock};
 
 /// Records past this many are dropped.
 const QUEUE_LENGTH: usize = 10_000;
@@ -36,6 +38,16 @@ fn level_for(metadata: &Metadata) -> Option<Level> {
     (level <= log::max_level()).then_some(level)
 }
 
+/// Lance logs the errors of stores, and those can echo keys and tokens.
+fn without_credentials(message: String) -> String {
+    let indexed = handles::all::<Table>();
+    let appended = handles::all::<DistributedIndexBuilder>();
+    let builders = indexed.iter().map(|table| &table.builder);
+    builders
+        .chain(appended.iter().map(AsRef::as_ref))
+        .fold(message, |text, builder| builder.redact(&text))
+}
+
 impl Log for Queue {
     fn enabled(&self, metadata: &Metadata) -> bool {
         level_for(metadata).is_some()
@@ -48,7 +60,7 @@ impl Log for Queue {
         let line = Line {
             level,
             module: record.target().to_owned(),
-            message: record.args().to_string(),
+            message: without_credentials(record.args().to_string()),
         };
         let mut lines = lock(&self.0);
         if lines.len() < QUEUE_LENGTH {

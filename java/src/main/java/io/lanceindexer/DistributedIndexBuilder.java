@@ -51,7 +51,7 @@ public final class DistributedIndexBuilder implements AutoCloseable {
     return TableSettings.of(uri).open();
   }
 
-  /** Hands over rotated credentials. Running tasks use them within a second. */
+  /** Replaces all storage options, to rotate keys. Running tasks use them within a second. */
   public void updateStorageOptions(Map<String, String> options) {
     Native.updateStorageOptions(handle.id(), JsonWriter.string(Map.copyOf(options)));
   }
@@ -164,7 +164,7 @@ public final class DistributedIndexBuilder implements AutoCloseable {
     }
   }
 
-  /** Builds a partition from its blocks in an exchange, which it takes out. */
+  /** Builds a partition from its blocks in an exchange. They stay there, so it can run again. */
   public PartitionResult buildDistributedIndex(Plan plan, int partition, Exchange exchange) {
     return new PartitionResult(
         Native.buildFromExchange(handle.id(), plan.bytes, partition, exchange.handle.id()),

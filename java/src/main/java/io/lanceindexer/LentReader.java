@@ -4,11 +4,11 @@ import java.io.IOException;
 import java.io.UncheckedIOException;
 import java.util.ArrayList;
 import java.util.List;
+import org.apache.arrow.memory.ArrowBuf;
 import org.apache.arrow.memory.BufferAllocator;
 import org.apache.arrow.vector.FieldVector;
 import org.apache.arrow.vector.ipc.ArrowReader;
 import org.apache.arrow.vector.types.pojo.Field;
-import org.apache.arrow.vector.validate.ValidateUtil;
 import org.apache.arrow.vector.validate.ValidateVectorBufferVisitor;
 import org.jspecify.annotations.Nullable;
 
@@ -43,6 +43,12 @@ final class LentReader extends ForwardingReader {
   /** The C interface carries no sizes, so native code could not tell that it reads past an end. */
   private void checkBufferSizes() throws IOException {
     List<FieldVector> vectors = new ArrayList<>(getVectorSchemaRoot().getFieldVectors());
+    int rows = getVectorSchemaRoot().getRowCount();
+    for (FieldVector column : vectors) {
+      if (column.getValueCount() != rows) {
+        throw malformed(column, column.getValueCount() + " values in a batch of " + rows + " rows");
+      }
+    }
     for (Field field : getVectorSchemaRoot().getSchema().getFields()) {
       if (field.getDictionary() != null) {
         vectors.add(lookup(field.getDictionary().getId()).getVector());
@@ -51,11 +57,26 @@ final class LentReader extends ForwardingReader {
     for (FieldVector vector : vectors) {
       try {
         vector.accept(new ValidateVectorBufferVisitor(), null);
-      } catch (ValidateUtil.ValidateException | IndexOutOfBoundsException e) {
-        throw new InvalidInputException(
-            "malformed Arrow data in column " + vector.getName() + ": " + e.getMessage());
+        checkLengths(vector);
+      } catch (RuntimeException e) {
+        throw malformed(vector, String.valueOf(e.getMessage()));
       }
     }
+  }
+
+  /** Arrow's export throws on a negative length too, but only after retaining the buffers. */
+  private static void checkLengths(FieldVector vector) {
+    for (ArrowBuf buffer : vector.getFieldBuffers()) {
+      if (buffer.writerIndex() < 0) {
+        throw new IllegalArgumentException("the last offset is negative");
+      }
+    }
+    vector.getChildrenFromFields().forEach(LentReader::checkLengths);
+  }
+
+  private static InvalidInputException malformed(FieldVector vector, String cause) {
+    return new InvalidInputException(
+        "malformed Arrow data in column " + vector.getName() + ": " + cause);
   }
 
   @Override

@@ -1,9 +1,11 @@
 package io.lanceindexer;
 
+import java.io.File;
 import java.io.Serializable;
 import java.util.Map;
 import java.util.Objects;
 import java.util.Optional;
+import java.util.regex.Pattern;
 import org.jspecify.annotations.Nullable;
 
 /**
@@ -14,6 +16,7 @@ import org.jspecify.annotations.Nullable;
 public final class TableSettings implements Serializable, Cloneable {
   private static final long serialVersionUID = 1L;
   private static final long MIN_MEMORY = 1L << 20;
+  private static final Pattern NOT_RELATIVE = Pattern.compile("[A-Za-z][\\w+.-]*:/|\\s*$");
 
   private final String uri;
   private Map<String, String> storageOptions = Map.of();
@@ -23,15 +26,19 @@ public final class TableSettings implements Serializable, Cloneable {
   private @Nullable String spillFolder;
 
   private TableSettings(String uri) {
-    this.uri = Objects.requireNonNull(uri, "uri");
+    this.uri = uri;
   }
 
-  /** The table at a path, or at a URI such as {@code s3://bucket/events.lance}. */
+  /**
+   * The table at a path, or at a URI such as {@code s3://bucket/events.lance}. A relative path is
+   * made absolute here, because the processes that are sent these settings start elsewhere.
+   */
   public static TableSettings of(String uri) {
-    return new TableSettings(uri);
+    return new TableSettings(
+        NOT_RELATIVE.matcher(uri).lookingAt() ? uri : new File(uri).getAbsolutePath());
   }
 
-  /** The table's path or URI, as it was given. */
+  /** The table's absolute path, or its URI. */
   public String uri() {
     return uri;
   }

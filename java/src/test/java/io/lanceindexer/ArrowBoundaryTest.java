@@ -217,6 +217,7 @@ class ArrowBoundaryTest {
               () -> build(ArrowType.Utf8.INSTANCE, damaged), "%d", damages.indexOf(damage))
           .isInstanceOf(InvalidInputException.class)
           .hasMessageContaining("malformed Arrow data");
+      assertThat(allocator.getAllocatedMemory()).as("%d", damages.indexOf(damage)).isZero();
     }
     assertThat(table.remaining(plan).built()).isEmpty();
   }

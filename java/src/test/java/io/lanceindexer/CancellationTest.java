@@ -114,6 +114,7 @@ class CancellationTest {
     assertThat(cancel(table::list, Thread::interrupt, CancelledException.class))
         .contains("Credential=FIRSTKEY/");
     table.updateStorageOptions(keys("SECONDKEY"));
+    Thread.sleep(1000);
     assertThat(cancel(table::list, Thread::interrupt, CancelledException.class))
         .contains("Credential=SECONDKEY/");
   }
