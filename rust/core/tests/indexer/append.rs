@@ -1,0 +1,83 @@
+//! The stored forms of appending. The Flink connector's tests cover the rest.
+
+use std::sync::Arc;
+
+use arrow::array::{Int64Array, RecordBatch};
+use lance_indexer::ErrorKind;
+use lance_indexer::append::{self, FragmentWriter, Ticket, Written};
+use serde_json::{Map, Value, json};
+use uuid::Uuid;
+use xxhash_rust::xxh3::xxh3_64;
+
+use crate::table::{Table, assert_refused, batch};
+
+const LEDGER: &str = "lance_indexer.appends";
+
+fn row(id: i64) -> RecordBatch {
+    batch([("id", Arc::new(Int64Array::from(vec![id])))])
+}
+
+fn ticket(series: u128, number: u64) -> Ticket {
+    let series = Uuid::from_u128(series);
+    Ticket { series, number }
+}
+
+async fn write(table: &Table, id: i64) -> [Written; 1] {
+    let writer = FragmentWriter::start(&table.builder(), row(id).schema()).await;
+    let mut writer = writer.unwrap();
+    writer.write(&row(id)).await.unwrap();
+    [writer.finish().await.unwrap()]
+}
+
+/// Stores a ledger in the form of version 1, which tables hold and every release must read.
+async fn store_ledger(table: &Table, series: Map<String, Value>) {
+    let body = json!({"series": series, "forgotten_through": 0});
+    let ledger = json!({
+        "format": "lance-indexer append ledger",
+        "version": 1,
+        "checksum": format!("{:016x}", xxh3_64(body.to_string().as_bytes())),
+        "body": body,
+    });
+    let entry = (LEDGER.to_string(), ledger.to_string());
+    table.open().await.update_metadata([entry]).await.unwrap();
+}
+
+#[tokio::test]
+async fn a_full_ledger_drops_its_oldest_series_and_refuses_what_it_can_no_longer_tell() {
+    let table = Table::new(row(0), 10).await;
+    let builder = table.builder();
+    let old = write(&table, 1).await;
+    let last = |series: u128| json!({"number": 5, "version": if series == 0 { 2 } else { 3 }});
+    let full = (0..1000).map(|series| (Uuid::from_u128(series).to_string(), last(series)));
+    store_ledger(&table, full.collect()).await;
+    table.append(row(2)).await;
+    assert!(!append::commit(&builder, ticket(0, 5), &old).await.unwrap());
+
+    let newcomer = write(&table, 3).await;
+    let committed = append::commit(&builder, ticket(1000, 1), &newcomer).await;
+    assert!(committed.unwrap());
+
+    let stored = table.open().await.manifest.table_metadata[LEDGER].clone();
+    let stored: Value = serde_json::from_str(&stored).unwrap();
+    assert_eq!(stored["body"]["series"].as_object().unwrap().len(), 1000);
+    assert!(!append::commit(&builder, ticket(1, 5), &old).await.unwrap());
+    let replay = append::commit(&builder, ticket(0, 5), &old).await;
+    assert_refused(replay, ErrorKind::Conflict, &["no longer records"]);
+
+    // A job that was only idle goes on under its dropped series.
+    let fresh = write(&table, 4).await;
+    let committed = append::commit(&builder, ticket(0, 6), &fresh).await;
+    assert!(committed.unwrap());
+    assert_eq!(table.open().await.count_rows(None).await.unwrap(), 4);
+}
+
+#[tokio::test]
+async fn a_ledger_that_was_edited_stops_commits() {
+    let table = Table::new(row(0), 10).await;
+    let mut dataset = table.open().await;
+    dataset.update_metadata([(LEDGER, "{}")]).await.unwrap();
+
+    let parts = write(&table, 1).await;
+    let result = append::commit(&table.builder(), ticket(0, 1), &parts).await;
+    assert_refused(result, ErrorKind::InvalidInput, &["append ledger"]);
+}
