@@ -11,8 +11,10 @@ use lance::Dataset;
 use crate::column::Column;
 use crate::error::Result;
 use crate::family::{Kind, Target};
+use crate::storage::Storage;
 use crate::table::Table;
 
+const DEFAULT_INDEX_CACHE: usize = 1 << 30;
 const DEFAULT_TASK_MEMORY: usize = 256 << 20;
 
 /// Builds and keeps the indexes of one table.
@@ -32,7 +34,11 @@ impl DistributedIndexBuilder {
     /// A builder for the table at a path or URI. Nothing is read yet.
     pub fn new(table_uri: impl Into<String>) -> Self {
         Self {
-            table: Arc::new(Table::new(table_uri.into(), HashMap::new())),
+            table: Arc::new(Table::new(
+                table_uri.into(),
+                Storage::new(HashMap::new()),
+                DEFAULT_INDEX_CACHE,
+            )),
             workers: std::thread::available_parallelism().map_or(1, NonZero::get),
             task_memory_budget: DEFAULT_TASK_MEMORY,
         }
@@ -40,7 +46,15 @@ impl DistributedIndexBuilder {
 
     /// Sets Lance's storage options. They enter no plan, result or error.
     pub fn storage_options(mut self, options: HashMap<String, String>) -> Self {
-        self.table = Arc::new(Table::new(self.table.given.clone(), options));
+        let (uri, cache) = (self.table.given.clone(), self.table.query_cache_bytes);
+        self.table = Arc::new(Table::new(uri, Storage::new(options), cache));
+        self
+    }
+
+    /// Sets the bytes of opened indexes that searches keep. The default is 1 GiB.
+    pub fn index_cache_size(mut self, bytes: usize) -> Self {
+        let (uri, storage) = (self.table.given.clone(), self.table.storage.clone());
+        self.table = Arc::new(Table::new(uri, storage, bytes));
         self
     }
 

@@ -9,6 +9,7 @@ use lance_table::format::{Fragment, IndexMetadata};
 use roaring::RoaringBitmap;
 
 use crate::error::{Error, Result};
+use crate::family::Target;
 
 /// How many small files to read at once.
 pub(crate) const CONCURRENT_READS: usize = 16;
@@ -52,6 +53,28 @@ pub(crate) fn covered(dataset: &Dataset, segments: &[IndexMetadata]) -> Vec<u32>
 pub(crate) fn coverage(dataset: &Dataset, segments: &[IndexMetadata]) -> RoaringBitmap {
     let bitmaps = segments.iter().filter_map(|s| s.fragment_bitmap.as_ref());
     bitmaps.fold(RoaringBitmap::new(), |all, one| all | one) & dataset.fragment_bitmap().as_ref()
+}
+
+/// The segment's fragments with an overlay on the column that it has not seen.
+pub(crate) fn overlaid(target: &Target, segment: &IndexMetadata) -> Vec<u32> {
+    let is_unseen = |fragment: &&Fragment| {
+        let overlays = fragment.overlays.iter();
+        overlays
+            .filter(|overlay| overlay.committed_version > segment.dataset_version)
+            .flat_map(|overlay| overlay.data_file.fields.iter())
+            .any(|field| target.column.stored_under.contains(field))
+    };
+    let unseen = target.dataset.fragments().iter().filter(is_unseen);
+    let is_own = |id: &u32| {
+        segment
+            .fragment_bitmap
+            .as_ref()
+            .is_some_and(|own| own.contains(*id))
+    };
+    unseen
+        .map(|fragment| fragment.id as u32)
+        .filter(is_own)
+        .collect()
 }
 
 /// Cuts `ids` into `count` runs of about as many rows each, or fewer if there are too few.

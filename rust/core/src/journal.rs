@@ -15,9 +15,10 @@
 use std::collections::HashSet;
 use std::future::Future;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use futures::TryStreamExt;
+use futures::stream::BoxStream;
+use futures::{StreamExt, TryStreamExt, stream};
 use lance::Dataset;
 use lance_io::object_store::ObjectStore;
 use object_store::path::Path;
@@ -126,14 +127,32 @@ impl Journal {
         let beat = async {
             loop {
                 tokio::time::sleep(HEARTBEAT_PERIOD).await;
-                if self.touch("heartbeat").await.is_err() {
-                    log::warn!("could not write the build's heartbeat");
-                }
+                self.beat().await;
             }
         };
         tokio::select! {
             done = task => done,
             never = beat => never,
+        }
+    }
+
+    /// As [`Journal::while_beating`], for a task that is a stream. It beats at its start too.
+    pub fn beating<T: Send + 'static>(self, items: BoxStream<'static, T>) -> BoxStream<'static, T> {
+        let next = |(journal, mut items, mut due): (Self, BoxStream<'static, T>, Instant)| async move {
+            if due <= Instant::now() {
+                journal.beat().await;
+                due = Instant::now() + HEARTBEAT_PERIOD;
+            }
+            Some((items.next().await?, (journal, items, due)))
+        };
+        stream::unfold((self, items, Instant::now()), next)
+            .fuse()
+            .boxed()
+    }
+
+    async fn beat(&self) {
+        if self.touch("heartbeat").await.is_err() {
+            log::warn!("could not write the build's heartbeat");
         }
     }
 

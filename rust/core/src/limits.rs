@@ -41,4 +41,9 @@ pub(crate) const PARTITIONS: Limit = Limit {
     most: 100_000,
     unit: "partitions",
 };
+/// The rows that one query returns, or refines.
+pub(crate) const SEARCH_ROWS: Limit = Limit {
+    most: 100_000,
+    unit: "rows",
+};
 pub(crate) const SEGMENTS: usize = 10_000;

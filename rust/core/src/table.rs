@@ -1,6 +1,6 @@
 //! Opens a table's versions, and reads which indexes they have.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::VecDeque;
 use std::future::Future;
 use std::sync::Arc;
 
@@ -18,6 +18,7 @@ use uuid::Uuid;
 
 use crate::error::{Error, ErrorKind, Result};
 use crate::options::suggestion;
+use crate::snapshots::{self, Snapshot, Snapshots};
 use crate::storage::Storage;
 
 const INDEX_CACHE_BYTES: usize = 256 << 20;
@@ -30,13 +31,18 @@ pub(crate) struct Table {
     pub storage: Arc<Storage>,
     stores: Arc<ObjectStoreRegistry>,
     pinned: Mutex<VecDeque<(Uuid, Arc<Dataset>)>>,
+    snapshots: Snapshots,
+    /// The size of the index cache that searches and reads share.
+    pub query_cache_bytes: usize,
 }
 
 impl Table {
-    pub fn new(given: String, storage_options: HashMap<String, String>) -> Self {
+    pub fn new(given: String, storage: Arc<Storage>, query_cache_bytes: usize) -> Self {
         Self {
             given,
-            storage: Storage::new(storage_options),
+            storage,
+            snapshots: Snapshots::default(),
+            query_cache_bytes,
             stores: Arc::default(),
             pinned: Mutex::default(),
         }
@@ -92,10 +98,7 @@ impl Table {
     pub async fn latest(&self) -> Result<Arc<Dataset>> {
         match Box::pin(self.opener()?.load()).await {
             Ok(dataset) => Ok(Arc::new(dataset)),
-            Err(error) if is_absent(&error) => Err(Error::new(
-                ErrorKind::NotFound,
-                "not found: there is no Lance table at this path",
-            )),
+            Err(error) if is_absent(&error) => Err(no_table()),
             Err(error) => Err(error.into()),
         }
     }
@@ -106,6 +109,24 @@ impl Table {
             Ok(dataset) => Ok(Some(Arc::new(dataset))),
             Err(error) if is_absent(&error) => Ok(None),
             Err(error) => Err(error.into()),
+        }
+    }
+
+    /// A version to query, or else the latest. Its indexes stay in the cache for later queries.
+    pub async fn snapshot(&self, wanted: Option<Snapshot>) -> Result<Arc<Dataset>> {
+        Box::pin(self.snapshots.open(self, wanted)).await
+    }
+
+    pub async fn open_for_queries(&self, version: Option<u64>) -> Result<Dataset> {
+        let stores = self.stores.clone();
+        let session = Session::new(self.query_cache_bytes, METADATA_CACHE_BYTES, stores);
+        let mut opener = self.opener()?.with_session(Arc::new(session));
+        if let Some(version) = version {
+            opener = opener.with_version(version);
+        }
+        match Box::pin(opener.load()).await {
+            Err(error) if is_absent(&error) => Err(version.map_or_else(no_table, snapshots::gone)),
+            opened => Ok(opened?),
         }
     }
 
@@ -142,6 +163,11 @@ impl Table {
         };
         Error::new(error.kind(), self.storage.scrub(&error.to_string()))
     }
+}
+
+fn no_table() -> Error {
+    let message = "not found: there is no Lance table at this path";
+    Error::new(ErrorKind::NotFound, message)
 }
 
 pub(crate) fn is_absent(error: &lance::Error) -> bool {
@@ -196,4 +222,14 @@ pub(crate) async fn existing_index(dataset: &Dataset, name: &str) -> Result<Vec<
         ));
     }
     Ok(named)
+}
+
+/// The segments of an index that queries can use, from Lance's cache.
+pub(crate) async fn usable_index(dataset: &Dataset, name: &str) -> Result<Vec<IndexMetadata>> {
+    let usable = dataset.load_indices_by_name(name).await?;
+    if usable.is_empty() {
+        existing_index(dataset, name).await?;
+        return Err(Error::invalid(format!("Lance cannot use index '{name}'")));
+    }
+    Ok(usable)
 }

@@ -88,9 +88,8 @@ impl DistributedIndexBuilder {
         let start = async {
             let (segment, within) = plan.locate_split(split)?;
             let opened = self.open(plan, segment).await?;
-            opened.journal.touch("heartbeat").await?;
             let blocks = opened.family.split(opened.task(), within).await?;
-            Ok(self.explained(opened.planned.version, blocks))
+            Ok(self.streamed(opened, blocks))
         };
         self.table().reporting(start).await
     }
@@ -106,9 +105,8 @@ impl DistributedIndexBuilder {
         let start = async {
             let (segment, within) = plan.locate_split(split)?;
             let opened = self.open(plan, segment).await?;
-            opened.journal.touch("heartbeat").await?;
             let batches = opened.family.scan_keys(opened.task(), within).await?;
-            Ok(self.explained(opened.planned.version, batches))
+            Ok(self.streamed(opened, batches))
         };
         self.table().reporting(start).await
     }
@@ -215,19 +213,23 @@ impl DistributedIndexBuilder {
         }
     }
 
-    fn explained<T: Send + 'static>(
+    /// A task whose output the engine pulls: it beats as it goes, and its errors are reported.
+    fn streamed<T: Send + 'static>(
         &self,
-        version: u64,
+        opened: Opened<'_>,
         items: BoxStream<'static, Result<T>>,
     ) -> BoxStream<'static, Result<T>> {
-        let next = move |(builder, mut items): (Self, BoxStream<'static, Result<T>>)| async move {
-            let item = match items.next().await? {
-                Ok(item) => Ok(item),
-                failed => (builder.table().reporting(builder.explain(version, failed))).await,
-            };
-            Some((item, (builder, items)))
+        let (builder, version) = (self.clone(), opened.planned.version);
+        let reported = move |item: Result<T>| {
+            let builder = builder.clone();
+            async move {
+                builder
+                    .table()
+                    .reporting(builder.explain(version, item))
+                    .await
+            }
         };
-        stream::unfold((self.clone(), items), next).fuse().boxed()
+        opened.journal.beating(items).then(reported).boxed()
     }
 }
 

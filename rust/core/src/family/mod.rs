@@ -7,6 +7,7 @@ mod copy;
 mod coverage;
 mod fts;
 mod scalar;
+pub(crate) mod search;
 mod values;
 mod vector;
 
@@ -256,6 +257,11 @@ pub(crate) trait Family: Send + Sync {
     /// Whether Lance lets a segment that this family builds stand beside the committed one.
     fn can_extend(&self, _: &Target, _: &IndexMetadata) -> bool {
         true
+    }
+
+    /// How to search an index of this family. Those that only serve filters have no way.
+    fn searcher(&self) -> Option<&'static dyn search::Searcher> {
+        None
     }
 
     /// Plans the checks of a committed index: about `workers` of them, or a few times that.

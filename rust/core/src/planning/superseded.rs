@@ -24,7 +24,8 @@ pub(super) async fn can_stay(
     segment: &IndexMetadata,
     segments: &[IndexMetadata],
 ) -> Result<bool> {
-    if !kind.family.can_extend(target, segment) || has_newer_overlay(target, segment) {
+    if !kind.family.can_extend(target, segment) || !fragments::overlaid(target, segment).is_empty()
+    {
         return Ok(false);
     }
     let dataset = &target.dataset;
@@ -45,7 +46,10 @@ pub(super) async fn can_stay(
     }
     let verdict = if by_row_id {
         match kind.family.held_rows(target, segment).await? {
-            Some(held) => Some(!any_live_row_among(dataset, &outside(&own), &held).await?),
+            Some(held) => Some(
+                !any_live_row_among(dataset, &outside(&own), &held).await?
+                    && !has_unmasked_rows(dataset, &own, held).await?,
+            ),
             None => None,
         }
     } else {
@@ -54,18 +58,6 @@ pub(super) async fn can_stay(
     };
     // Where nothing proves it either way, it matters only if there is more to cover.
     Ok(verdict.unwrap_or(uncovered.is_empty()))
-}
-
-/// Lance masks cells under a newer overlay, and scans for them in every query.
-fn has_newer_overlay(target: &Target, segment: &IndexMetadata) -> bool {
-    let covered = fragments::coverage(&target.dataset, std::slice::from_ref(segment));
-    let fragments = target.dataset.fragments().iter();
-    fragments
-        .filter(|fragment| covered.contains(fragment.id as u32))
-        .flat_map(|fragment| &fragment.overlays)
-        .filter(|overlay| overlay.committed_version > segment.dataset_version)
-        .flat_map(|overlay| overlay.data_file.fields.iter())
-        .any(|field| target.column.stored_under.contains(field))
 }
 
 /// The version that committed the segment, if the history shows that no fragment has left its
@@ -134,4 +126,26 @@ async fn any_live_row_among(
         Ok(rows.any(|(offset, id)| held.contains(id) && !deleted.contains(offset)))
     });
     Ok(found.await?.contains(&true))
+}
+
+/// With stable row ids, a compaction drops deleted rows from the table and leaves them in the index.
+/// Lance then masks them only while a fragment has deletions, is gone or is not covered, and
+/// otherwise they take the places of live rows in a top-k search.
+async fn has_unmasked_rows(
+    dataset: &Dataset,
+    own: &RoaringBitmap,
+    mut held: RoaringTreemap,
+) -> Result<bool> {
+    if !own.is_subset(dataset.fragment_bitmap()) {
+        return Ok(false);
+    }
+    let fragments = fragments::select(dataset, &own.iter().collect::<Vec<_>>())?;
+    let sequences = read_each(fragments, |fragment| async move {
+        Ok(load_row_id_sequence(dataset, &fragment).await?)
+    });
+    for sequence in sequences.await? {
+        held -= sequence.iter().collect::<RoaringTreemap>();
+        tokio::task::yield_now().await;
+    }
+    Ok(!held.is_empty())
 }

@@ -76,6 +76,13 @@ async fn refresh_rebuilds_a_segment_with_superseded_rows() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn refresh_rebuilds_a_segment_whose_deleted_rows_lance_no_longer_masks() {
+    let left = ROWS as u64 - 15;
+    let changes = [Delete(0, 15), Compact];
+    assert_eq!(rows_refreshed(true, &changes).await, [0, left, left]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn refresh_extends_a_btree_of_stock_lance() {
     let table = events::table(false).await;
     let params = ScalarIndexParams::default().with_params(&serde_json::json!({"zone_size": 32}));

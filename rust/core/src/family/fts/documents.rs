@@ -8,7 +8,7 @@ use super::KIND;
 use crate::error::{Error, Result};
 use crate::family::Target;
 
-pub(super) struct Documents {
+pub(in crate::family) struct Documents {
     /// The path as Lance's full-text search takes it, which leaves out the items of lists.
     pub path: String,
     /// The path of the nearest field at or above the text that a scan can project.

@@ -4,7 +4,7 @@
 //! query time. So each worker tokenizes and encodes its own fragments, and the merge only copies.
 
 mod check;
-mod documents;
+pub(super) mod documents;
 pub(super) mod tokenizer;
 
 use std::collections::BTreeMap;
@@ -31,6 +31,7 @@ use uuid::Uuid;
 use self::documents::Documents;
 use super::copy::{Transfer, copy_into};
 use super::coverage::{Tally, stored_ids_are_current};
+use super::search::{Searcher, Text};
 use super::{Family, Opaque, Rows, Target, Task, not_sorted, values};
 use crate::error::{Error, Result};
 use crate::options::Options;
@@ -145,6 +146,10 @@ impl Family for FullText {
             }
         }
         Ok(Some(held))
+    }
+
+    fn searcher(&self) -> Option<&'static dyn Searcher> {
+        Some(&Text)
     }
 
     async fn plan_checks(

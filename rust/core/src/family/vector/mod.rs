@@ -36,6 +36,7 @@ use self::matrix::Matrix;
 use self::quantizer::Quantizing;
 use self::settings::{KINDS, Settings};
 use super::coverage::stored_ids_are_current;
+use super::search::{Nearest, Searcher};
 use super::{Family, Opaque, Rows, Target, Task, not_sorted, values};
 use crate::error::{Error, Result};
 use crate::options::Options;
@@ -137,6 +138,10 @@ impl Family for Vector {
         let store = LanceIndexStore::from_dataset_for_existing(&target.dataset, segment).await?;
         let held = values::stored_row_ids(&store, INDEX_AUXILIARY_FILE_NAME).await?;
         Ok(Some(held))
+    }
+
+    fn searcher(&self) -> Option<&'static dyn Searcher> {
+        Some(&Nearest)
     }
 
     async fn plan_checks(

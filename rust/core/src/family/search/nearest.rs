@@ -1,0 +1,233 @@
+//! Vector search, with the results that Lance gives on one node.
+//!
+//! Lance picks its candidates from all segments before it refines them, so tasks return unrefined
+//! candidates, and the exact distances come last.
+
+use std::sync::Arc;
+
+use arrow::array::{Array, AsArray, FixedSizeListArray, Float64Array};
+use arrow::compute::cast;
+use arrow::datatypes::{DataType, Field};
+use async_trait::async_trait;
+use lance::io::exec::knn::QUERY_INDEX_COL;
+use lance_index::vector::DIST_COL;
+use lance_linalg::distance::DistanceType;
+use serde::{Deserialize, Serialize};
+
+use super::{Hit, Prepared, Scope, Searcher, Searching, hits_of, top};
+use crate::error::{Error, Result};
+use crate::family::Opaque;
+use crate::limits;
+use crate::listing::representative;
+use crate::options::Options;
+use crate::search::{Query, fetch};
+
+/// How many vectors go into one of Lance's plans.
+const VECTORS_AT_ONCE: usize = 256;
+
+pub(crate) struct Nearest;
+
+#[derive(Serialize, Deserialize)]
+struct Settings {
+    metric: String,
+    nprobes: Option<usize>,
+    refine_factor: Option<usize>,
+    ef: Option<usize>,
+}
+
+impl Settings {
+    fn metric(&self) -> Result<DistanceType> {
+        Ok(DistanceType::try_from(self.metric.as_str())?)
+    }
+
+    fn candidates(&self, on: &Searching) -> usize {
+        on.limit.saturating_mul(self.refine_factor.unwrap_or(1))
+    }
+}
+
+#[async_trait]
+impl Searcher for Nearest {
+    fn score_column(&self) -> &'static str {
+        DIST_COL
+    }
+
+    async fn prepare(
+        &self,
+        on: &Searching,
+        query: &Query,
+        options: &mut Options,
+    ) -> Result<Prepared> {
+        match query {
+            Query::Vector(vector) => queries(on, std::slice::from_ref(vector))?,
+            Query::Neighbours => queries(on, &[])?,
+            _ => {
+                return Err(Error::invalid(format!(
+                    "index '{}' is a vector index, so it takes a vector, not words",
+                    on.target.name
+                )));
+            }
+        };
+        let sample = representative(&on.target.dataset, &on.segments);
+        let metric = on
+            .family
+            .options_of(&on.target, sample)
+            .await?
+            .remove("metric");
+        let most = limits::SEARCH_ROWS.most;
+        let settings = Settings {
+            metric: metric.unwrap_or_else(|| DistanceType::L2.to_string()),
+            nprobes: options.number("nprobes", 1..=u32::MAX as usize)?,
+            refine_factor: options.number("refine_factor", 1..=most)?,
+            ef: options.number("ef", 1..=most)?,
+        };
+        let candidates = settings.candidates(on);
+        limits::SEARCH_ROWS.check(candidates, "the limit times refine_factor")?;
+        if settings.ef.is_some_and(|ef| ef < candidates) {
+            return Err(Error::invalid(format!(
+                "option ef must be at least the limit times refine_factor, {candidates}"
+            )));
+        }
+        Ok(Prepared {
+            settings: Opaque::new(&settings)?,
+            spreads: true,
+            spreads_scans: true,
+            sums_statistics: false,
+        })
+    }
+
+    async fn search(
+        &self,
+        on: &Searching,
+        scope: &Scope,
+        _: &[Opaque],
+        vectors: &[Vec<f64>],
+    ) -> Result<Vec<Hit>> {
+        let settings: Settings = on.settings.read()?;
+        let queries = queries(on, vectors)?;
+        // Lance refuses a batch where the table has a column named like the one that it adds.
+        let clashes = on.target.dataset.schema().field(QUERY_INDEX_COL).is_some();
+        let step = if clashes { 1 } else { VECTORS_AT_ONCE };
+        let mut hits = Vec::new();
+        for first in (0..queries.len()).step_by(step) {
+            let some = queries.slice(first, step.min(queries.len() - first));
+            let found = search(on, &settings, scope, &some).await?.into_iter();
+            hits.extend(found.map(|hit| Hit {
+                query: hit.query + first as u32,
+                scanned: matches!(scope, Scope::Unindexed(_)),
+                ..hit
+            }));
+        }
+        Ok(hits)
+    }
+
+    async fn best(&self, on: &Searching, hits: Vec<Hit>, vectors: &[Vec<f64>]) -> Result<Vec<Hit>> {
+        let settings: Settings = on.settings.read()?;
+        // Exact distances must not displace estimated ones before those are refined.
+        let (exact, estimated): (Vec<_>, _) = hits.into_iter().partition(|hit| hit.scanned);
+        let mut hits = top(estimated, settings.candidates(on), |distance| distance);
+        if settings.refine_factor.is_some() || on.scans_rows {
+            refine(on, settings.metric()?, &mut hits, &queries(on, vectors)?).await?;
+        }
+        hits.extend(exact);
+        Ok(top(hits, on.limit, |distance| distance))
+    }
+}
+
+/// The vectors in the column's type.
+fn queries(on: &Searching, vectors: &[Vec<f64>]) -> Result<FixedSizeListArray> {
+    let column = &on.target.column;
+    let DataType::FixedSizeList(element, dimension) = &column.data_type else {
+        return Err(Error::invalid(format!(
+            "column {} holds multivectors, which only Lance itself can search",
+            column.path
+        )));
+    };
+    let element = element.data_type();
+    let (fits, wanted): (fn(f64) -> bool, _) = match element {
+        DataType::UInt8 => (|x| f64::from(x as u8) == x, "whole numbers from 0 to 255"),
+        DataType::Float16 => (|x| half::f16::from_f64(x).is_finite(), "finite numbers"),
+        DataType::Float32 => (|x| (x as f32).is_finite(), "finite numbers"),
+        _ => (f64::is_finite, "finite numbers"),
+    };
+    for vector in vectors {
+        if vector.len() != *dimension as usize {
+            return Err(Error::invalid(format!(
+                "a query vector has dimension {}, but column {} has {dimension}",
+                vector.len(),
+                column.path
+            )));
+        }
+        if let Some(wrong) = vector.iter().find(|x| !fits(**x)) {
+            return Err(Error::invalid(format!(
+                "a query vector holds {wrong}, but column {} takes {wanted}",
+                column.path
+            )));
+        }
+    }
+    let values = cast(&Float64Array::from(vectors.concat()), element)?;
+    let item = Arc::new(Field::new_list_field(element.clone(), true));
+    Ok(FixedSizeListArray::try_new(item, *dimension, values, None)?)
+}
+
+async fn search(
+    on: &Searching,
+    settings: &Settings,
+    scope: &Scope,
+    queries: &FixedSizeListArray,
+) -> Result<Vec<Hit>> {
+    let only = queries.value(0);
+    let query: &dyn Array = if queries.len() == 1 {
+        only.as_ref()
+    } else {
+        queries
+    };
+    let path = &on.target.column.path;
+    let mut scanner;
+    match scope {
+        Scope::Segments(uuids) => {
+            scanner = on.scanner(None)?;
+            scanner.nearest(path, query, settings.candidates(on))?;
+            scanner.with_index_segments(uuids.clone())?.fast_search();
+            if let Some(nprobes) = settings.nprobes {
+                scanner.nprobes(nprobes);
+            }
+            if let Some(ef) = settings.ef {
+                scanner.ef(ef);
+            }
+        }
+        Scope::Unindexed(ids) => {
+            scanner = on.scanner(Some(ids))?;
+            scanner.nearest(path, query, on.limit)?.use_index(false);
+            scanner.distance_metric(settings.metric()?);
+        }
+    }
+    let found = Box::pin(scanner.try_into_batch()).await?;
+    hits_of(&found, DIST_COL, QUERY_INDEX_COL)
+}
+
+/// Gives hits, which ascend by query, the distances of the table's own vectors.
+async fn refine(
+    on: &Searching,
+    metric: DistanceType,
+    hits: &mut [Hit],
+    queries: &FixedSizeListArray,
+) -> Result<()> {
+    let row_ids: Vec<u64> = hits.iter().map(|hit| hit.row_id).collect();
+    let read = fetch::values(&on.target.dataset, &[&on.target.column], &row_ids).await?;
+    let vectors = read
+        .first()
+        .and_then(|(_, values)| values.as_fixed_size_list_opt());
+    let vectors = vectors.ok_or_else(|| Error::internal("Lance did not read the vectors"))?;
+    let mut first = 0;
+    for hits in hits.chunk_by_mut(|a, b| a.query == b.query) {
+        let query = Some(hits[0].query as usize).filter(|query| *query < queries.len());
+        let query = query.ok_or_else(|| Error::invalid("a search result is malformed"))?;
+        let own = vectors.slice(first, hits.len());
+        let distances = metric.arrow_batch_func()(&queries.value(query), &own)?;
+        for (hit, distance) in hits.iter_mut().zip(distances.values()) {
+            hit.score = distance.to_bits();
+        }
+        first += hits.len();
+    }
+    Ok(())
+}

@@ -1,0 +1,106 @@
+//! Reads the selected columns of the rows that won.
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, AsArray, RecordBatch, UInt64Array, new_empty_array};
+use arrow::compute::take;
+use arrow::datatypes::{DataType, Field};
+use lance::Dataset;
+use lance::dataset::ProjectionRequest;
+use lance_core::ROW_ID;
+use lance_core::datatypes::Schema;
+
+use crate::column::Column;
+use crate::error::{Error, Result};
+
+/// A column of the result: one of the table's, or else the row id.
+pub(super) struct Selected(Option<Column>);
+
+pub(super) fn select(dataset: &Dataset, paths: Option<&[String]>) -> Result<Vec<Selected>> {
+    let schema = dataset.schema();
+    let Some(paths) = paths else {
+        let fields = schema.fields.iter();
+        return Ok(fields
+            .map(|f| Selected(Column::by_id(schema, f.id)))
+            .collect());
+    };
+    let find = |path: &String| {
+        if path == ROW_ID {
+            return Ok(Selected(None));
+        }
+        match Column::find(schema, path)? {
+            column if column.repeated => Err(Error::invalid(format!(
+                "column {} lies within a list; select the list",
+                column.path
+            ))),
+            column => Ok(Selected(Some(column))),
+        }
+    };
+    paths.iter().map(find).collect()
+}
+
+/// The selected columns of the rows with these ids, in their order. An id may come twice.
+pub(super) async fn columns(
+    dataset: &Dataset,
+    selected: &[Selected],
+    row_ids: &[u64],
+) -> Result<Vec<(Field, ArrayRef)>> {
+    let columns: Vec<&Column> = selected.iter().filter_map(|s| s.0.as_ref()).collect();
+    let mut values = values(dataset, &columns, row_ids).await?.into_iter();
+    let named = selected.iter().filter_map(|selected| match &selected.0 {
+        None => {
+            let ids = Arc::new(UInt64Array::from(row_ids.to_vec())) as ArrayRef;
+            Some((Field::new(ROW_ID, DataType::UInt64, false), ids))
+        }
+        Some(column) => {
+            let (field, values) = values.next()?;
+            let field = field.with_name(column.names.join("."));
+            Some((field.with_nullable(true), values))
+        }
+    });
+    Ok(named.collect())
+}
+
+pub(crate) async fn values(
+    dataset: &Dataset,
+    columns: &[&Column],
+    row_ids: &[u64],
+) -> Result<Vec<(Field, ArrayRef)>> {
+    if columns.is_empty() {
+        return Ok(Vec::new());
+    }
+    let ids: Vec<i32> = columns.iter().map(|column| column.id).collect();
+    let projection: Schema = dataset.schema().project_by_ids(&ids, true);
+    let mut distinct = row_ids.to_vec();
+    distinct.sort_unstable();
+    distinct.dedup();
+    let rows = dataset.take_rows(&distinct, ProjectionRequest::from_schema(projection));
+    let rows = Box::pin(rows).await?;
+    if rows.num_rows() != distinct.len() {
+        return Err(Error::internal(
+            "the index returned rows that the table does not have; verify and refresh it",
+        ));
+    }
+    let place = |id| distinct.partition_point(|other| other < id) as u64;
+    let order = UInt64Array::from_iter_values(row_ids.iter().map(place));
+    let pick = |column: &&Column| {
+        let (field, values) = below(&rows, &column.names)
+            .ok_or_else(|| Error::internal(format!("Lance did not read {}", column.path)))?;
+        let values = match order.is_empty() {
+            true => new_empty_array(values.data_type()),
+            false => take(values, &order, None)?,
+        };
+        Ok((field.clone(), values))
+    };
+    columns.iter().map(pick).collect()
+}
+
+fn below<'a>(rows: &'a RecordBatch, names: &[String]) -> Option<(&'a Field, &'a ArrayRef)> {
+    let (at, field) = rows.schema_ref().fields().find(names.first()?)?;
+    let top = (field.as_ref(), rows.column(at));
+    names[1..].iter().try_fold(top, |(_, above), name| {
+        let above = above.as_struct_opt()?;
+        let (at, field) = above.fields().find(name)?;
+        Some((field.as_ref(), above.column(at)))
+    })
+}

@@ -1,0 +1,347 @@
+//! Searches an index in tasks like a build's: plan, gather statistics, search, fetch.
+
+pub(crate) mod fetch;
+mod request;
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, Float32Array, Int32Array, RecordBatch};
+use arrow::datatypes::{DataType, Field, Schema};
+use lance::Dataset;
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+pub(crate) use self::request::Query;
+pub use self::request::Search;
+use crate::builder::DistributedIndexBuilder;
+use crate::document::document;
+use crate::error::{Error, Result};
+use crate::family::Opaque;
+use crate::family::search::{Hit, Scope, Searcher, Searching};
+use crate::fragments::{self, named};
+use crate::listing::representative;
+use crate::options::Options;
+use crate::snapshots::Snapshot;
+use crate::{limits, results, table};
+
+/// The column of a join that says which query vector a row belongs to.
+const QUERY_COLUMN: &str = "_query";
+
+/// A search, pinned to a table version and cut into tasks.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct SearchPlan(Arc<Contents>);
+
+document!(SearchPlan, "search plan");
+
+#[derive(Debug, Serialize, Deserialize)]
+struct Contents {
+    id: Uuid,
+    table: String,
+    snapshot: Snapshot,
+    search: Search,
+    settings: Opaque,
+    needs_statistics: bool,
+    tasks: Vec<Scope>,
+}
+
+impl SearchPlan {
+    /// The number of tasks.
+    pub fn task_count(&self) -> usize {
+        self.0.tasks.len()
+    }
+
+    /// Whether the tasks must gather statistics before they search.
+    pub fn needs_statistics(&self) -> bool {
+        self.0.needs_statistics
+    }
+
+    fn scope(&self, task: usize) -> Result<&Scope> {
+        self.0.tasks.get(task).ok_or_else(|| {
+            let count = self.task_count();
+            Error::invalid(format!("there is no task {task}: the search has {count}"))
+        })
+    }
+
+    /// The query vector, for a plan that has one.
+    fn vectors(&self) -> Result<Vec<Vec<f64>>> {
+        match &self.0.search.query {
+            Query::Vector(vector) => Ok(vec![vector.clone()]),
+            Query::Neighbours => Err(Error::invalid("this plan is for a join")),
+            _ => Ok(Vec::new()),
+        }
+    }
+
+    /// What each task found, once and in order.
+    fn in_order<T: Clone>(&self, found: impl Iterator<Item = Tagged<T>>) -> Result<Vec<T>> {
+        let mut slots = vec![None; self.task_count()];
+        for Tagged { plan, task, value } in found {
+            let owner = (task < slots.len()).then_some(self.0.id);
+            results::check_owner("task", task, owner, plan)?;
+            results::fill("task", task, &mut slots[task], value)?;
+        }
+        results::all_present("task", 0, slots)
+    }
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+struct Tagged<T> {
+    plan: Uuid,
+    task: usize,
+    value: T,
+}
+
+/// One task's share of the statistics that all tasks score with.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Statistics(Tagged<Opaque>);
+
+document!(Statistics, "search statistics");
+
+/// The best rows of one task.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Hits(Tagged<Vec<Hit>>);
+
+document!(Hits, "search result");
+
+impl DistributedIndexBuilder {
+    /// Runs every stage of a search on this node.
+    ///
+    /// The rows come best first, with the selected columns and then `_score` or `_distance`. Equal
+    /// ones come in the order of their row ids.
+    pub async fn search(&self, search: Search) -> Result<RecordBatch> {
+        let plan = self.plan_search(search).await?;
+        let tasks = || (0..plan.task_count()).collect::<Vec<_>>();
+        let gathering = if plan.needs_statistics() {
+            tasks()
+        } else {
+            Vec::new()
+        };
+        let statistics = self.run_each(gathering, |builder, task| {
+            let plan = plan.clone();
+            async move { builder.gather_statistics(&plan, task).await }
+        });
+        let statistics = Arc::new(statistics.await?);
+        let hits = self.run_each(tasks(), |builder, task| {
+            let (plan, statistics) = (plan.clone(), statistics.clone());
+            async move { builder.search_task(&plan, task, &statistics).await }
+        });
+        self.fetch_hits(&plan, &hits.await?).await
+    }
+
+    /// Checks a search, pins the latest version, and shares its segments among `workers` tasks.
+    pub async fn plan_search(&self, search: Search) -> Result<SearchPlan> {
+        self.table().reporting(self.make_search_plan(search)).await
+    }
+
+    async fn make_search_plan(&self, mut search: Search) -> Result<SearchPlan> {
+        if search.limit == 0 {
+            return Err(Error::invalid("a search's limit must be at least 1"));
+        }
+        limits::SEARCH_ROWS.check(search.limit, "the search")?;
+        let dataset = self.table().snapshot(None).await?;
+        let (searcher, mut searching) =
+            self.searching(&dataset, &search, Opaque::default()).await?;
+        let segments = searching.segments.clone();
+        fetch::select(&dataset, search.select.as_deref())?;
+        if let Some(filter) = &search.filter {
+            let mut scan = dataset.scan();
+            let checked = scan.filter(filter).and_then(|scan| scan.get_expr_filter());
+            checked
+                .map_err(|e| Error::invalid(format!("the filter is wrong: {}", Error::from(e))))?;
+        }
+        let overlaid = segments
+            .iter()
+            .flat_map(|s| fragments::overlaid(&searching.target, s));
+        if let overlaid @ [_, ..] = overlaid.collect::<Vec<_>>().as_slice() {
+            return Err(Error::invalid(format!(
+                "index '{}' is older than an overlay on {}; refresh it",
+                search.index,
+                named(overlaid.iter().copied())
+            )));
+        }
+
+        let mut options = Options::new(std::mem::take(&mut search.options))?;
+        let covered = fragments::coverage(&dataset, &segments);
+        let mut unindexed: Vec<u32> = (dataset.fragment_bitmap().as_ref() - covered)
+            .iter()
+            .collect();
+        if options.flag("fast_search")? == Some(true) {
+            unindexed.clear();
+        }
+        searching.scans_rows = !unindexed.is_empty();
+        let prepared = searcher
+            .prepare(&searching, &search.query, &mut options)
+            .await?;
+        options.finish(format_args!(
+            "a search of a {} index",
+            searching.target.kind
+        ))?;
+
+        let serving = segments.iter().filter(|segment| {
+            !fragments::coverage(&dataset, std::slice::from_ref(*segment)).is_empty()
+        });
+        let serving: Vec<Uuid> = serving.map(|segment| segment.uuid).collect();
+        let workers = if prepared.spreads { self.workers } else { 1 };
+        let groups = serving.chunks(serving.len().div_ceil(workers).max(1));
+        let mut tasks: Vec<_> = groups
+            .map(|group| Scope::Segments(group.to_vec()))
+            .collect();
+        let needs_statistics = prepared.sums_statistics && tasks.len() > 1;
+        let scanners = if prepared.spreads_scans {
+            self.workers
+        } else {
+            1
+        };
+        let scans = fragments::balanced_runs(&dataset, &unindexed, scanners)?;
+        tasks.extend(scans.into_iter().map(Scope::Unindexed));
+        Ok(SearchPlan(Arc::new(Contents {
+            id: Uuid::new_v4(),
+            table: self.table().uri()?,
+            snapshot: Snapshot::of(&dataset),
+            search,
+            settings: prepared.settings,
+            needs_statistics,
+            tasks,
+        })))
+    }
+
+    /// Gathers one task's statistics, for a plan that needs them.
+    pub async fn gather_statistics(&self, plan: &SearchPlan, task: usize) -> Result<Statistics> {
+        let gather = async {
+            let (searcher, searching) = self.planned_search(plan).await?;
+            Ok(Statistics(Tagged {
+                plan: plan.0.id,
+                task,
+                value: searcher.statistics(&searching, plan.scope(task)?).await?,
+            }))
+        };
+        self.table().reporting(gather).await
+    }
+
+    /// Finds one task's best rows. `statistics` has those of every task, if the plan needs them.
+    pub async fn search_task(
+        &self,
+        plan: &SearchPlan,
+        task: usize,
+        statistics: &[Statistics],
+    ) -> Result<Hits> {
+        let search = async {
+            let (searcher, searching) = self.planned_search(plan).await?;
+            let statistics = match plan.needs_statistics() {
+                true => plan.in_order(statistics.iter().map(|s| s.0.clone()))?,
+                false => Vec::new(),
+            };
+            let (scope, vectors) = (plan.scope(task)?, plan.vectors()?);
+            Ok(Hits(Tagged {
+                plan: plan.0.id,
+                task,
+                value: searcher
+                    .search(&searching, scope, &statistics, &vectors)
+                    .await?,
+            }))
+        };
+        self.table().reporting(search).await
+    }
+
+    /// Picks the best rows of all tasks, and reads only those. See [`search`](Self::search).
+    pub async fn fetch_hits(&self, plan: &SearchPlan, hits: &[Hits]) -> Result<RecordBatch> {
+        let fetch = async {
+            let (searcher, searching) = self.planned_search(plan).await?;
+            let hits = plan
+                .in_order(hits.iter().map(|hits| hits.0.clone()))?
+                .concat();
+            let best = searcher.best(&searching, hits, &plan.vectors()?).await?;
+            rows(plan, searcher, &searching, &best, false).await
+        };
+        self.table().reporting(fetch).await
+    }
+
+    /// Finds the neighbours of many vectors on this node, visiting each segment once.
+    ///
+    /// The plan comes from [`Search::neighbours`]. The rows start with `_query`, the vector's place
+    /// in `vectors`, and ascend by that. With no vectors, the result only gives the schema.
+    pub async fn join_neighbours(
+        &self,
+        plan: &SearchPlan,
+        vectors: &[Vec<f64>],
+    ) -> Result<RecordBatch> {
+        let join = async {
+            if !matches!(plan.0.search.query, Query::Neighbours) {
+                return Err(Error::invalid("this plan is not for a join"));
+            }
+            let (searcher, searching) = self.planned_search(plan).await?;
+            let mut hits = Vec::new();
+            for scope in plan.0.tasks.iter().filter(|_| !vectors.is_empty()) {
+                hits.extend(searcher.search(&searching, scope, &[], vectors).await?);
+            }
+            let best = searcher.best(&searching, hits, vectors).await?;
+            rows(plan, searcher, &searching, &best, true).await
+        };
+        self.table().reporting(join).await
+    }
+
+    async fn planned_search(
+        &self,
+        plan: &SearchPlan,
+    ) -> Result<(&'static dyn Searcher, Searching)> {
+        let Contents { search, tasks, .. } = plan.0.as_ref();
+        self.check_table(&plan.0.table)?;
+        let dataset = self.table().snapshot(Some(plan.0.snapshot)).await?;
+        let (searcher, mut searching) = self
+            .searching(&dataset, search, plan.0.settings.clone())
+            .await?;
+        searching.scans_rows = matches!(tasks.last(), Some(Scope::Unindexed(_)));
+        Ok((searcher, searching))
+    }
+
+    async fn searching(
+        &self,
+        dataset: &Arc<Dataset>,
+        search: &Search,
+        settings: Opaque,
+    ) -> Result<(&'static dyn Searcher, Searching)> {
+        let segments = table::usable_index(dataset, &search.index).await?;
+        let (kind, target) = self.target_of(dataset, representative(dataset, &segments))?;
+        let searcher = kind.family.searcher().ok_or_else(|| {
+            Error::invalid(format!(
+                "index '{}' is a {} index, which serves filters; search a full-text or vector index",
+                search.index, kind.name
+            ))
+        })?;
+        let searching = Searching {
+            family: kind.family,
+            target,
+            segments,
+            settings,
+            limit: search.limit,
+            filter: search.filter.clone(),
+            scans_rows: false,
+        };
+        Ok((searcher, searching))
+    }
+}
+
+async fn rows(
+    plan: &SearchPlan,
+    searcher: &dyn Searcher,
+    searching: &Searching,
+    hits: &[Hit],
+    joining: bool,
+) -> Result<RecordBatch> {
+    let dataset = &searching.target.dataset;
+    let selected = fetch::select(dataset, plan.0.search.select.as_deref())?;
+    let row_ids: Vec<u64> = hits.iter().map(|hit| hit.row_id).collect();
+    let mut columns = fetch::columns(dataset, &selected, &row_ids).await?;
+    if joining {
+        let queries = Int32Array::from_iter_values(hits.iter().map(|hit| hit.query as i32));
+        let field = Field::new(QUERY_COLUMN, DataType::Int32, false);
+        columns.insert(0, (field, Arc::new(queries)));
+    }
+    let scores = Float32Array::from_iter_values(hits.iter().map(Hit::score));
+    let field = Field::new(searcher.score_column(), DataType::Float32, false);
+    columns.push((field, Arc::new(scores)));
+    let (fields, columns): (Vec<Field>, Vec<ArrayRef>) = columns.into_iter().unzip();
+    Ok(RecordBatch::try_new(
+        Arc::new(Schema::new(fields)),
+        columns,
+    )?)
+}
