@@ -9,7 +9,7 @@ from pathlib import Path
 
 import lance
 
-from bench import btree, refresh
+from bench import btree, flink, refresh
 from bench.frame import Figure, Settings
 from bench.generated import KEY_COLUMNS
 from harness.locations import CACHE
@@ -17,6 +17,7 @@ from harness.locations import CACHE
 SECTIONS = {
     "btree": btree,
     "refresh": refresh,
+    "flink": flink,
 }
 
 

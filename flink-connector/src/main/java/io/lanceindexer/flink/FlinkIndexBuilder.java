@@ -1,0 +1,63 @@
+package io.lanceindexer.flink;
+
+import io.lanceindexer.Committed;
+import io.lanceindexer.DistributedIndexBuilder;
+import io.lanceindexer.ProgressListener;
+import io.lanceindexer.Request;
+import io.lanceindexer.TableSettings;
+import io.lanceindexer.Verdict;
+import io.lanceindexer.flink.internal.batch.FlinkEngine;
+import io.lanceindexer.internal.Driver;
+import java.util.function.Function;
+import org.apache.flink.configuration.Configuration;
+
+/**
+ * Builds, refreshes and verifies the indexes of an existing table with Flink batch jobs.
+ *
+ * <pre>{@code
+ * FlinkIndexBuilder.of(TableSettings.of(uri).workers(32).taskMemoryBudget(256 << 20))
+ *     .execute(IndexConfig.of("by_id", "id", type));
+ * }</pre>
+ *
+ * <p>The calling program plans and commits, and waits for the jobs that run the other stages. They
+ * go to the cluster that {@code StreamExecutionEnvironment.getExecutionEnvironment} names.
+ */
+public final class FlinkIndexBuilder {
+  private final TableSettings settings;
+  private final Configuration configuration;
+
+  private FlinkIndexBuilder(TableSettings settings, Configuration configuration) {
+    this.settings = settings;
+    this.configuration = new Configuration(configuration);
+  }
+
+  /** A builder whose jobs have a parallelism of at most {@link TableSettings#workers()}. */
+  public static FlinkIndexBuilder of(TableSettings settings) {
+    return of(settings, new Configuration());
+  }
+
+  /** As {@link #of(TableSettings)}, with Flink options for the jobs. */
+  public static FlinkIndexBuilder of(TableSettings settings, Configuration configuration) {
+    return new FlinkIndexBuilder(settings, configuration);
+  }
+
+  /**
+   * Creates, refreshes or optimizes an index. It reuses what an earlier run finished, and rebuilds
+   * the segments that other writers change meanwhile. An interrupt cancels the running job.
+   */
+  public Committed execute(Request request) {
+    return drive(driver -> driver.execute(request));
+  }
+
+  /** Compares an index, whoever built it, with the table. */
+  public Verdict verify(String name) {
+    return drive(driver -> driver.verify(name));
+  }
+
+  private <T> T drive(Function<Driver, T> action) {
+    try (DistributedIndexBuilder table = settings.open()) {
+      FlinkEngine engine = new FlinkEngine(settings, configuration);
+      return action.apply(new Driver(table, engine, ProgressListener.NONE));
+    }
+  }
+}

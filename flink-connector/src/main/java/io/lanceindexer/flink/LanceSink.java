@@ -1,0 +1,159 @@
+package io.lanceindexer.flink;
+
+import io.lanceindexer.IndexConfig;
+import io.lanceindexer.InvalidInputException;
+import io.lanceindexer.TableSettings;
+import io.lanceindexer.flink.internal.sink.AppendSink;
+import io.lanceindexer.flink.internal.upkeep.IndexUpkeep;
+import io.lanceindexer.flink.internal.upkeep.KeptIndex;
+import java.time.Duration;
+import java.util.ArrayList;
+import java.util.HashMap;
+import java.util.List;
+import java.util.Map;
+import java.util.Objects;
+import org.apache.flink.streaming.api.datastream.DataStream;
+import org.apache.flink.streaming.api.datastream.DataStreamSink;
+import org.apache.flink.table.data.RowData;
+import org.apache.flink.table.types.logical.RowType;
+import org.jspecify.annotations.Nullable;
+
+/**
+ * Appends a stream to a Lance table exactly once, and keeps the table's indexes current.
+ *
+ * <pre>{@code
+ * LanceSink.to("s3://bucket/events.lance", rowType)
+ *     .vector("embedding", 768)
+ *     .index(IndexConfig.of("by_id", "id", type))
+ *     .attach(rows);
+ * }</pre>
+ *
+ * <p>Rows become visible when a checkpoint completes, or at the end of a bounded input. A missing
+ * table is created, and an existing one is never overwritten.
+ */
+public final class LanceSink {
+  private final RowType rowType;
+  private final Map<String, Integer> dimensions = new HashMap<>();
+  private final List<KeptIndex> indexes = new ArrayList<>();
+  private TableSettings table;
+  private String uid;
+  private @Nullable Integer parallelism;
+  private @Nullable Integer upkeepParallelism;
+  private long upkeepRows = 1_000_000;
+  private Duration upkeepInterval = Duration.ofMinutes(1);
+
+  private LanceSink(String uri, RowType rowType) {
+    this.rowType = Objects.requireNonNull(rowType, "rowType");
+    this.table = TableSettings.of(uri).taskMemoryBudget(128L << 20);
+    this.uid = "lance-indexer:" + uri;
+  }
+
+  /** A sink for rows of {@code rowType}, whose columns match the table's by name. */
+  public static LanceSink to(String uri, RowType rowType) {
+    if (uri.isBlank()) {
+      throw new InvalidInputException("the path of the table is empty");
+    }
+    return new LanceSink(uri, rowType);
+  }
+
+  /** Lance's storage options, such as {@code aws_region}. They travel in the job graph. */
+  public LanceSink storageOptions(Map<String, String> options) {
+    table = table.storageOptions(options);
+    return this;
+  }
+
+  /** Stores an {@code ARRAY} column, named by its dotted path, as a vector. */
+  public LanceSink vector(String column, int dimension) {
+    requirePositive(dimension, "the dimension of vector " + column);
+    dimensions.put(column, dimension);
+    return this;
+  }
+
+  /** Keeps an index current, and creates it from {@code config} whenever it is missing. */
+  public LanceSink index(IndexConfig config) {
+    return index(config, 1);
+  }
+
+  /**
+   * As {@link #index(IndexConfig)}, but creates the index only once the table has {@code minRows}
+   * rows or the input ends, so that what the index learns comes from enough of them.
+   */
+  public LanceSink index(IndexConfig config, long minRows) {
+    requirePositive(minRows, "the minimum rows of index " + config.name());
+    if (indexes.stream().anyMatch(index -> index.name().equals(config.name()))) {
+      throw new InvalidInputException("index '" + config.name() + "' is declared twice");
+    }
+    indexes.add(new KeptIndex(config, minRows));
+    return this;
+  }
+
+  /** Indexes once this many rows are unindexed. The default is a million. */
+  public LanceSink upkeepRows(long rows) {
+    requirePositive(rows, "the upkeep rows");
+    upkeepRows = rows;
+    return this;
+  }
+
+  /** Indexes once a committed row has been unindexed this long. The default is a minute. */
+  public LanceSink upkeepInterval(Duration interval) {
+    if (interval.isNegative()) {
+      throw new InvalidInputException("the upkeep interval must not be negative");
+    }
+    upkeepInterval = interval;
+    return this;
+  }
+
+  /** The number of subtasks of each indexing step. The default is the number of writers. */
+  public LanceSink upkeepParallelism(int subtasks) {
+    requirePositive(subtasks, "the upkeep parallelism");
+    upkeepParallelism = subtasks;
+    return this;
+  }
+
+  /** The native memory that one indexing task may hold. The default is 128 MiB. */
+  public LanceSink upkeepMemory(long bytes) {
+    table = table.taskMemoryBudget(bytes);
+    return this;
+  }
+
+  /** The number of writers. The default is the parallelism of the input. */
+  public LanceSink parallelism(int writers) {
+    requirePositive(writers, "the parallelism");
+    parallelism = writers;
+    return this;
+  }
+
+  /**
+   * The UID from which all operators of the sink take theirs. The default derives from the URI, so
+   * two sinks of one job for one table need this.
+   */
+  public LanceSink uid(String uid) {
+    this.uid = Objects.requireNonNull(uid, "uid");
+    return this;
+  }
+
+  /**
+   * Checks the columns and the indexes against the table, and adds the sink to the job.
+   *
+   * @throws InvalidInputException if a column does not fit or an index cannot be built
+   */
+  public DataStreamSink<RowData> attach(DataStream<RowData> rows) {
+    int writers = parallelism != null ? parallelism : rows.getParallelism();
+    int workers = upkeepParallelism != null ? upkeepParallelism : Math.max(1, writers);
+    IndexUpkeep upkeep =
+        new IndexUpkeep(table.workers(workers), indexes, upkeepRows, upkeepInterval);
+    AppendSink sink = new AppendSink(table, rowType, dimensions, upkeep);
+    sink.check();
+    DataStreamSink<RowData> attached = rows.sinkTo(sink).uid(uid).name("Lance");
+    // An inherited parallelism stays open to the batch scheduler, as the input's own does.
+    boolean chosen = parallelism != null || rows.getTransformation().isParallelismConfigured();
+    attached.getTransformation().setParallelism(writers, chosen);
+    return attached;
+  }
+
+  private static void requirePositive(long value, String what) {
+    if (value < 1) {
+      throw new InvalidInputException(what + " must be at least 1, not " + value);
+    }
+  }
+}

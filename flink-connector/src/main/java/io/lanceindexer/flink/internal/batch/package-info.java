@@ -1,0 +1,2 @@
+/** Runs the stages of a build as batch jobs. Not public API. */
+package io.lanceindexer.flink.internal.batch;

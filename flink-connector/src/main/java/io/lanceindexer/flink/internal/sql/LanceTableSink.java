@@ -1,0 +1,70 @@
+package io.lanceindexer.flink.internal.sql;
+
+import io.lanceindexer.InvalidInputException;
+import io.lanceindexer.flink.LanceSink;
+import java.util.Map;
+import java.util.Optional;
+import org.apache.flink.configuration.Configuration;
+import org.apache.flink.streaming.api.datastream.DataStream;
+import org.apache.flink.streaming.api.datastream.DataStreamSink;
+import org.apache.flink.table.catalog.ResolvedSchema;
+import org.apache.flink.table.connector.ChangelogMode;
+import org.apache.flink.table.connector.ProviderContext;
+import org.apache.flink.table.connector.sink.DataStreamSinkProvider;
+import org.apache.flink.table.connector.sink.DynamicTableSink;
+import org.apache.flink.table.data.RowData;
+import org.apache.flink.table.factories.FactoryUtil;
+import org.apache.flink.table.types.logical.RowType;
+
+/** A {@link LanceSink} as the target of an {@code INSERT INTO}. */
+final class LanceTableSink implements DynamicTableSink {
+  private final ResolvedSchema schema;
+  private final Map<String, String> options;
+
+  LanceTableSink(ResolvedSchema schema, Map<String, String> options) {
+    this.schema = schema;
+    this.options = Map.copyOf(options);
+  }
+
+  /** The planner refuses a query with updates or deletes, and names the node that makes them. */
+  @Override
+  public ChangelogMode getChangelogMode(ChangelogMode requested) {
+    return ChangelogMode.insertOnly();
+  }
+
+  @Override
+  public SinkRuntimeProvider getSinkRuntimeProvider(Context context) {
+    if (schema.getPrimaryKey().isPresent()) {
+      throw new InvalidInputException(
+          "the Lance sink only appends, so it cannot keep a PRIMARY KEY; leave it out");
+    }
+    RowType rowType = (RowType) schema.toPhysicalRowDataType().getLogicalType();
+    LanceSink sink = SinkOptions.read(options, rowType);
+    return new DataStreamSinkProvider() {
+      @Override
+      public DataStreamSink<?> consumeDataStream(
+          ProviderContext provider, DataStream<RowData> rows) {
+        if (!options.containsKey(SinkOptions.UID.key())) {
+          // There is one only for a compiled plan, whose operators Flink names itself.
+          provider.generateUid("lance-indexer").ifPresent(sink::uid);
+        }
+        return sink.attach(rows);
+      }
+
+      @Override
+      public Optional<Integer> getParallelism() {
+        return Configuration.fromMap(options).getOptional(FactoryUtil.SINK_PARALLELISM);
+      }
+    };
+  }
+
+  @Override
+  public DynamicTableSink copy() {
+    return new LanceTableSink(schema, options);
+  }
+
+  @Override
+  public String asSummaryString() {
+    return "Lance";
+  }
+}

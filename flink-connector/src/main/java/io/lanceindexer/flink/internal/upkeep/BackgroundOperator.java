@@ -1,0 +1,146 @@
+package io.lanceindexer.flink.internal.upkeep;
+
+import io.lanceindexer.DistributedIndexBuilder;
+import java.io.Serializable;
+import java.util.UUID;
+import java.util.concurrent.ExecutorService;
+import java.util.concurrent.Executors;
+import java.util.concurrent.RejectedExecutionException;
+import java.util.concurrent.Semaphore;
+import java.util.concurrent.TimeUnit;
+import org.apache.flink.api.common.operators.MailboxExecutor;
+import org.apache.flink.api.java.tuple.Tuple2;
+import org.apache.flink.streaming.api.operators.AbstractStreamOperator;
+import org.apache.flink.streaming.api.operators.BoundedOneInput;
+import org.apache.flink.streaming.api.operators.OneInputStreamOperator;
+import org.apache.flink.streaming.runtime.streamrecord.StreamRecord;
+import org.apache.flink.util.ExceptionUtils;
+import org.apache.flink.util.concurrent.ExecutorThreadFactory;
+
+/** An operator that works on a thread of its own, so that its task stays free for checkpoints. */
+@SuppressWarnings("NullAway.Init") // Flink sets the mailbox and calls open.
+abstract class BackgroundOperator<T> extends AbstractStreamOperator<Tuple2<Integer, byte[]>>
+    implements OneInputStreamOperator<T, Tuple2<Integer, byte[]>>, BoundedOneInput {
+  private static final long serialVersionUID = 1L;
+
+  /** Bounds the memory of unsent messages, and how long they keep a barrier waiting. */
+  private static final int UNSENT_MESSAGES = 2;
+
+  private static final long STOP_SECONDS = 60;
+
+  final IndexUpkeep upkeep;
+  final Outcomes outcomes;
+  final boolean checkpointed;
+  transient DistributedIndexBuilder table;
+
+  private transient MailboxExecutor mailbox;
+  private transient ExecutorService thread;
+  private transient Semaphore unsent;
+  private transient int unfinishedJobs;
+
+  /** Work for the background thread. */
+  @FunctionalInterface
+  interface Job {
+    void run() throws InterruptedException;
+  }
+
+  BackgroundOperator(IndexUpkeep upkeep, Outcomes outcomes, boolean checkpointed) {
+    this.upkeep = upkeep;
+    this.outcomes = outcomes;
+    this.checkpointed = checkpointed;
+  }
+
+  /** The last job of a bounded input without checkpoints. It runs after all others. */
+  abstract void conclude() throws InterruptedException;
+
+  @Override
+  public void setMailboxExecutor(MailboxExecutor executor) {
+    super.setMailboxExecutor(executor);
+    mailbox = executor;
+  }
+
+  @Override
+  public void open() throws Exception {
+    super.open();
+    String[] folders =
+        getContainingTask().getEnvironment().getIOManager().getSpillingDirectoriesPaths();
+    table = upkeep.table.spillFolder(folders[0]).open();
+    thread = Executors.newSingleThreadExecutor(new ExecutorThreadFactory("lance-index-upkeep"));
+    unsent = new Semaphore(UNSENT_MESSAGES);
+  }
+
+  /** Queues a job. What it throws fails the task, so it handles the failures of indexing itself. */
+  final void inBackground(Job job) {
+    unfinishedJobs++;
+    thread.execute(
+        () -> {
+          try {
+            job.run();
+            mailbox.execute(() -> unfinishedJobs--, "Index job finished");
+          } catch (InterruptedException | RejectedExecutionException e) {
+            LOG.debug("Index upkeep stops with its task", e);
+          } catch (RuntimeException | Error e) {
+            failTask(e);
+          }
+        });
+  }
+
+  private void failTask(Throwable cause) {
+    try {
+      if (!isStopping()) {
+        mailbox.execute(() -> ExceptionUtils.rethrow(cause), "Index job failed");
+      }
+    } catch (RejectedExecutionException e) {
+      LOG.debug("Index upkeep failed while its task stopped", cause);
+    }
+  }
+
+  /** Whether a failure may be no more than the effect of stopping. */
+  final boolean isStopping() {
+    return thread.isShutdown();
+  }
+
+  /** Sends a message to a worker of the next step, from the background thread. */
+  final void send(int worker, UUID round, Serializable body) throws InterruptedException {
+    Tuple2<Integer, byte[]> message = Tuple2.of(worker, new Message(round, body).toBytes());
+    unsent.acquire();
+    mailbox.execute(
+        () -> {
+          if (!isStopping()) {
+            output.collect(new StreamRecord<>(message));
+          }
+          unsent.release();
+        },
+        "Index message");
+  }
+
+  @Override
+  public void endInput() throws InterruptedException {
+    if (checkpointed) {
+      // The last rows wait for the final checkpoint, which waits for this. The committer catches
+      // up.
+      thread.shutdownNow();
+      return;
+    }
+    inBackground(this::conclude);
+    while (unfinishedJobs > 0) {
+      mailbox.yield();
+    }
+  }
+
+  @Override
+  public void close() throws Exception {
+    try {
+      if (thread != null) {
+        thread.shutdownNow();
+        // A commit that has begun runs to its end, and needs the job's classes until then.
+        thread.awaitTermination(STOP_SECONDS, TimeUnit.SECONDS);
+      }
+    } finally {
+      if (table != null) {
+        table.close();
+      }
+      super.close();
+    }
+  }
+}

@@ -1,0 +1,127 @@
+package io.lanceindexer.flink.internal.upkeep;
+
+import io.lanceindexer.CancelledException;
+import io.lanceindexer.DistributedIndexBuilder;
+import io.lanceindexer.IndexConfig;
+import io.lanceindexer.IndexInfo;
+import io.lanceindexer.LanceIndexerException;
+import io.lanceindexer.TableSettings;
+import io.lanceindexer.TooFewRowsException;
+import java.io.Serializable;
+import java.time.Duration;
+import java.util.List;
+import java.util.Locale;
+import java.util.Optional;
+import java.util.stream.Collectors;
+import org.apache.flink.api.common.typeinfo.TypeInformation;
+import org.apache.flink.api.common.typeinfo.Types;
+import org.apache.flink.api.java.tuple.Tuple2;
+import org.apache.flink.streaming.api.datastream.DataStream;
+import org.slf4j.Logger;
+import org.slf4j.LoggerFactory;
+
+/**
+ * The indexes of one sink, and the operators that keep them current.
+ *
+ * <p>A <em>round</em> takes one index through plan, split, build, merge and commit, each an
+ * operator. They work on background threads and have no state, so checkpoints pass through them at
+ * once. The table is the state: the next round finds whatever an earlier one left undone.
+ */
+public final class IndexUpkeep implements Serializable {
+  private static final long serialVersionUID = 1L;
+  private static final Logger LOG = LoggerFactory.getLogger(IndexUpkeep.class);
+  private static final int CATCH_UP_ATTEMPTS = 3;
+  private static final long CATCH_UP_PAUSE_MILLIS = 300;
+
+  /** Its workers are the shares that a round is cut into. */
+  final TableSettings table;
+
+  @SuppressWarnings("serial") // List.copyOf gives a serializable list.
+  final List<KeptIndex> indexes;
+
+  final long rows;
+  final Duration interval;
+
+  /** Upkeep that starts once {@code rows} rows are unindexed, or one has been for a while. */
+  public IndexUpkeep(TableSettings table, List<KeptIndex> indexes, long rows, Duration interval) {
+    this.table = table;
+    this.indexes = List.copyOf(indexes);
+    this.rows = rows;
+    this.interval = interval;
+  }
+
+  public List<IndexConfig> configs() {
+    return indexes.stream().map(index -> index.config).collect(Collectors.toList());
+  }
+
+  /** Adds the operators after a stream that has a record for each commit. */
+  public <T> void follow(DataStream<T> commits, boolean checkpointed) {
+    if (indexes.isEmpty()) {
+      return;
+    }
+    TypeInformation<Tuple2<Integer, byte[]>> type =
+        Types.TUPLE(Types.INT, Types.PRIMITIVE_ARRAY(Types.BYTE));
+    Outcomes outcomes = new Outcomes();
+    DataStream<Tuple2<Integer, byte[]>> messages =
+        commits
+            .global()
+            .transform("Index plan", type, new Planner<T>(this, outcomes, checkpointed))
+            .uid("index-plan")
+            .forceNonParallel();
+    for (Step step : Step.values()) {
+      String name = step.name().toLowerCase(Locale.ROOT);
+      // A scheduler may run fewer subtasks than there are workers.
+      messages =
+          messages
+              .partitionCustom(
+                  (Integer worker, int subtasks) -> worker % subtasks, message -> message.f0)
+              .transform(
+                  "Index " + name, type, new StepOperator(this, step, outcomes, checkpointed))
+              .uid("index-" + name)
+              .setParallelism(step.workers(table));
+    }
+  }
+
+  /**
+   * Indexes whatever is left at the end of the input, on this machine's threads.
+   *
+   * <p>A failure is only logged. The rows are committed, and a failed job invites a second run.
+   */
+  public void catchUp() throws InterruptedException {
+    if (indexes.isEmpty()) {
+      return;
+    }
+    int threads = Math.min(table.workers(), Runtime.getRuntime().availableProcessors());
+    TableSettings local = table.workers(threads).memoryBudget(2 * table.taskMemoryBudget());
+    try (DistributedIndexBuilder builder = local.open()) {
+      for (KeptIndex index : indexes) {
+        catchUp(builder, index);
+      }
+    }
+  }
+
+  private static void catchUp(DistributedIndexBuilder builder, KeptIndex index)
+      throws InterruptedException {
+    for (int attempt = 1; attempt <= CATCH_UP_ATTEMPTS; attempt++) {
+      try {
+        Optional<IndexInfo> info = index.findIn(builder.list());
+        if (info.isPresent() && info.get().unindexedRows() == 0) {
+          return;
+        }
+        builder.execute(index.request(info.isPresent()));
+      } catch (TooFewRowsException e) {
+        LOG.warn("The input ended before index {} could be built: {}", index.name(), e.toString());
+        return;
+      } catch (CancelledException e) {
+        throw e;
+      } catch (LanceIndexerException e) {
+        if (attempt == CATCH_UP_ATTEMPTS) {
+          LOG.error("All rows are committed, but index {} lacks some", index.name(), e);
+          return;
+        }
+        LOG.warn("Indexing for {} failed, and is tried again: {}", index.name(), e.toString());
+        Thread.sleep(attempt * CATCH_UP_PAUSE_MILLIS);
+      }
+    }
+  }
+}

@@ -1,0 +1,98 @@
+package io.lanceindexer.flink;
+
+import static org.assertj.core.api.Assertions.assertThat;
+import static org.assertj.core.api.Assertions.assertThatThrownBy;
+
+import io.lanceindexer.Committed;
+import io.lanceindexer.IndexConfig;
+import io.lanceindexer.LanceIndexerException;
+import io.lanceindexer.TableSettings;
+import io.lanceindexer.Upkeep;
+import io.lanceindexer.testing.NoLeaks;
+import io.lanceindexer.testing.Pylance;
+import java.nio.file.Path;
+import org.junit.jupiter.api.BeforeEach;
+import org.junit.jupiter.api.Test;
+import org.junit.jupiter.api.extension.ExtendWith;
+import org.junit.jupiter.api.io.TempDir;
+import org.junit.jupiter.params.ParameterizedTest;
+import org.junit.jupiter.params.provider.CsvSource;
+
+@ExtendWith({NoLeaks.class, Cluster.class})
+class BatchBuildTest {
+  @TempDir Path table;
+  private FlinkIndexBuilder builder;
+
+  /** The values are those that Java and Flink order otherwise than Lance does. */
+  @BeforeEach
+  void write() {
+    Pylance.run(
+        String.join(
+            "\n",
+            "import random",
+            "rng, nan, inf = random.Random(5), float('nan'), float('inf')",
+            "odd = [None, nan, -nan, inf, -inf, 0.0, -0.0]",
+            "words = [None, '', 'a', 'a\\0', 'ab', '\\xe9', '\\uff5e', '\\U0001f600']",
+            "rows = pa.table({",
+            "    'x': [rng.choice([*odd, rng.gauss(0, 9), rng.gauss(0, 9)]) for _ in range(3000)],",
+            "    's': [rng.choice([*words, f'w{rng.randrange(50)} b']) for _ in range(3000)]})",
+            "lance.write_dataset(rows, sys.argv[1], max_rows_per_file=700)"),
+        table);
+    builder = FlinkIndexBuilder.of(TableSettings.of(table.toString()).workers(2));
+  }
+
+  @ParameterizedTest
+  @CsvSource({"s, native, 1", "s, engine, 1", "x, engine, 2"})
+  void aBTreeEqualsAScan(String column, String sort, int segments) {
+    Committed committed =
+        builder.execute(
+            IndexConfig.of("i", column, "btree")
+                .option("sort", sort)
+                .option("num_segments", segments)
+                .option("build_partitions", 5)
+                .option("zone_size", 32));
+
+    assertThat(committed.segments()).hasSize(segments);
+    assertThat(committed.rows()).isEqualTo(3000);
+    String[] values =
+        column.equals("s") ? new String[] {"'a'", "'é'"} : new String[] {"-1.5", "4.0"};
+    Events.assertIndexEqualsScan(
+        table,
+        column + " IS NULL",
+        column + " <= " + values[0],
+        column + " > " + values[1],
+        column + " != " + values[0]);
+  }
+
+  @Test
+  void anIndexOfFragmentsIsBuiltRefreshedAndVerified() {
+    builder.execute(IndexConfig.of("i", "s", "fts"));
+    Events.python(table, "t.insert(pa.table({'x': [1.0], 's': ['newcomer']}))");
+    assertThat(Events.isCovered(table, "i")).isFalse();
+
+    builder.execute(Upkeep.refresh("i"));
+
+    assertThat(Events.isCovered(table, "i")).isTrue();
+    String hits =
+        "print(t.to_table(full_text_query='newcomer', fast_search=True)['x'].to_pylist())";
+    assertThat(Events.python(table, hits)).isEqualTo("[1.0]");
+    assertThat(builder.verify("i").faults()).isEmpty();
+  }
+
+  @Test
+  void aTaskThatFailsThrowsItsOwnExceptionAndCommitsNothing() {
+    String lost =
+        Events.python(
+            table,
+            "import os",
+            "name = t.get_fragments()[1].data_files()[0].path",
+            "os.remove(os.path.join(t.uri, 'data', name))",
+            "print(name)");
+
+    assertThatThrownBy(() -> builder.execute(IndexConfig.of("i", "s", "fts")))
+        .isInstanceOf(LanceIndexerException.class)
+        .hasMessageContaining(lost)
+        .hasMessageNotContaining("the engine failed");
+    assertThat(Events.version(table)).isEqualTo(1);
+  }
+}

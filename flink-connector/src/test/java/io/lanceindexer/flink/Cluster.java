@@ -1,0 +1,111 @@
+package io.lanceindexer.flink;
+
+import java.time.Duration;
+import java.util.concurrent.Callable;
+import java.util.concurrent.ExecutionException;
+import java.util.concurrent.TimeUnit;
+import org.apache.flink.api.common.JobID;
+import org.apache.flink.configuration.Configuration;
+import org.apache.flink.core.execution.JobClient;
+import org.apache.flink.metrics.Metric;
+import org.apache.flink.runtime.minicluster.MiniCluster;
+import org.apache.flink.runtime.minicluster.MiniClusterConfiguration;
+import org.apache.flink.runtime.testutils.InMemoryReporter;
+import org.apache.flink.streaming.api.environment.StreamExecutionEnvironment;
+import org.apache.flink.streaming.util.TestStreamEnvironment;
+import org.junit.jupiter.api.extension.AfterEachCallback;
+import org.junit.jupiter.api.extension.BeforeAllCallback;
+import org.junit.jupiter.api.extension.ExtensionContext;
+
+/** One MiniCluster for all tests. A job that a test leaves running is cancelled. */
+final class Cluster implements BeforeAllCallback, AfterEachCallback {
+  private static final Duration PATIENCE = Duration.ofSeconds(60);
+  private static InMemoryReporter metrics;
+  private static MiniCluster cluster;
+
+  @Override
+  public void beforeAll(ExtensionContext context) throws Exception {
+    if (cluster != null) {
+      return;
+    }
+    Configuration configuration = new Configuration();
+    for (String key : "jobmanager.bind-host taskmanager.bind-host rest.bind-address".split(" ")) {
+      configuration.setString(key, "127.0.0.1");
+    }
+    configuration.setString("rest.bind-port", "0");
+    configuration.setString("taskmanager.memory.network.min", "256m");
+    configuration.setString("taskmanager.memory.network.max", "256m");
+    configuration.setString("slot.request.max-interval", "1ms");
+    configuration.setString("slotmanager.requirement-check.delay", "1ms");
+    metrics = InMemoryReporter.createWithRetainedMetrics();
+    metrics.addToConfiguration(configuration);
+    cluster =
+        new MiniCluster(
+            new MiniClusterConfiguration.Builder()
+                .setConfiguration(configuration)
+                .setNumSlotsPerTaskManager(6)
+                .build());
+    cluster.start();
+    TestStreamEnvironment.setAsContext(cluster, 2);
+    context.getRoot().getStore(ExtensionContext.Namespace.GLOBAL).put(Cluster.class, cluster);
+  }
+
+  @Override
+  public void afterEach(ExtensionContext context) throws Exception {
+    for (var job : cluster.listJobs().get()) {
+      if (!job.getJobState().isTerminalState()) {
+        cluster.cancelJob(job.getJobId());
+        cluster.requestJobResult(job.getJobId()).get();
+      }
+    }
+  }
+
+  /** An environment with options given as {@code key=value}. */
+  static StreamExecutionEnvironment environment(int parallelism, String... options) {
+    Configuration configuration = new Configuration();
+    configuration.setString("restart-strategy.type", "fixed-delay");
+    configuration.setString("restart-strategy.fixed-delay.attempts", "1000");
+    configuration.setString("restart-strategy.fixed-delay.delay", "50ms");
+    configuration.setString("execution.buffer-timeout.interval", "5ms");
+    for (String option : options) {
+      configuration.setString(option.split("=")[0], option.split("=")[1]);
+    }
+    return StreamExecutionEnvironment.getExecutionEnvironment(configuration)
+        .setParallelism(parallelism);
+  }
+
+  /** Completes a checkpoint, once all tasks run. */
+  static void checkpoint(JobClient job) throws Exception {
+    await(
+        "a checkpoint",
+        () -> {
+          try {
+            return cluster.triggerCheckpoint(job.getJobID()).get() != null;
+          } catch (ExecutionException e) {
+            if (job.getJobStatus().get().isTerminalState()) {
+              job.getJobExecutionResult().get();
+            }
+            return false;
+          }
+        });
+  }
+
+  static void finish(JobClient job) throws Exception {
+    job.getJobExecutionResult().get(PATIENCE.toSeconds(), TimeUnit.SECONDS);
+  }
+
+  /** The metrics of all subtasks whose identifier ends in {@code suffix}. */
+  static Iterable<Metric> metrics(JobID job, String suffix) {
+    return metrics.findMetrics(job, suffix + "$").values();
+  }
+
+  static void await(String what, Callable<Boolean> condition) throws Exception {
+    long deadline = System.nanoTime() + PATIENCE.toNanos();
+    while (!condition.call()) {
+      if (System.nanoTime() > deadline) {
+        throw new AssertionError("waited in vain for " + what);
+      }
+      Thread.sleep(20);
+    }
+  }
+}

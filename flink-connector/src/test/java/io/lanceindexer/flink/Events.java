@@ -1,0 +1,104 @@
+package io.lanceindexer.flink;
+
+import static org.assertj.core.api.Assertions.assertThat;
+
+import io.lanceindexer.testing.Pylance;
+import java.nio.file.Path;
+import java.util.SplittableRandom;
+import java.util.stream.Collectors;
+import java.util.stream.LongStream;
+import org.apache.flink.api.common.typeinfo.TypeInformation;
+import org.apache.flink.streaming.api.datastream.DataStream;
+import org.apache.flink.table.data.GenericArrayData;
+import org.apache.flink.table.data.GenericRowData;
+import org.apache.flink.table.data.RowData;
+import org.apache.flink.table.data.StringData;
+import org.apache.flink.table.runtime.typeutils.InternalTypeInfo;
+import org.apache.flink.table.types.logical.RowType;
+import org.apache.flink.table.types.logical.utils.LogicalTypeParser;
+
+/** Rows that follow from their ids, and what stock Lance finds in a table of them. */
+public final class Events {
+  public static final int DIMENSION = 16;
+  public static final RowType TYPE = rowType("id BIGINT, text STRING, vector ARRAY<FLOAT>");
+
+  private Events() {}
+
+  public static RowType rowType(String columns) {
+    return (RowType) LogicalTypeParser.parse("ROW<" + columns + ">", Events.class.getClassLoader());
+  }
+
+  public static RowData row(long id) {
+    SplittableRandom random = new SplittableRandom(id);
+    float[] vector = new float[DIMENSION];
+    int cluster = random.nextInt(DIMENSION);
+    for (int i = 0; i < DIMENSION; i++) {
+      vector[i] = (float) random.nextDouble() + (i == cluster ? 2 : 0);
+    }
+    String text = "red" + id % 7 + " green" + id % 31 + " blue" + random.nextInt(200);
+    return GenericRowData.of(id, StringData.fromString(text), new GenericArrayData(vector));
+  }
+
+  static DataStream<RowData> rows(DataStream<Long> ids) {
+    TypeInformation<RowData> type = InternalTypeInfo.of(TYPE);
+    return ids.rebalance().map(Events::row, type);
+  }
+
+  static LanceSink sink(Path table) {
+    return LanceSink.to(table.toString(), TYPE).vector("vector", DIMENSION);
+  }
+
+  /** Runs Python with the table open as {@code t}. */
+  public static String python(Path table, String... lines) {
+    return Pylance.run("t = lance.dataset(sys.argv[1])\n" + String.join("\n", lines), table);
+  }
+
+  public static long count(Path table) {
+    return Long.parseLong(python(table, "print(t.count_rows())"));
+  }
+
+  public static long version(Path table) {
+    return Long.parseLong(python(table, "print(t.version)"));
+  }
+
+  /** Takes away all that tells which files and versions made the table. */
+  public static void compactAndClean(Path table) {
+    python(
+        table,
+        "import datetime",
+        "t.optimize.compact_files()",
+        "t.cleanup_old_versions(datetime.timedelta(0))",
+        "assert len(t.get_fragments()) == 1 and len(t.versions()) == 1");
+  }
+
+  public static void assertIds(Path table, LongStream expected) {
+    String ids = python(table, "print(*sorted(t.to_table(columns=['id'])['id'].to_pylist()))");
+    assertThat(ids).isEqualTo(expected.mapToObj(Long::toString).collect(Collectors.joining(" ")));
+  }
+
+  /** Whether the table has the index, and the index has every fragment. */
+  static boolean isCovered(Path table, String index) {
+    return python(
+            table,
+            "found = [i for i in t.describe_indices() if i.name == '" + index + "']",
+            "covered = {f for i in found for s in i.segments for f in s.fragment_ids}",
+            "print(bool(found) and covered == {f.fragment_id for f in t.get_fragments()})")
+        .equals("True");
+  }
+
+  static void assertIndexEqualsScan(Path table, String... filters) {
+    for (String filter : filters) {
+      Pylance.run(
+          String.join(
+              "\n",
+              "t = lance.dataset(sys.argv[1])",
+              "ask = lambda use: t.scanner(",
+              "    columns=[], with_row_id=True, filter=sys.argv[2], use_scalar_index=use)",
+              "assert 'ScalarIndexQuery' in ask(True).explain_plan()",
+              "found, right = (sorted(ask(u).to_table()[0].to_pylist()) for u in (True, False))",
+              "assert right and found == right, (sys.argv[2], len(found), len(right))"),
+          table,
+          filter);
+    }
+  }
+}

@@ -1,0 +1,168 @@
+package io.lanceindexer.flink;
+
+import static io.lanceindexer.flink.Cluster.await;
+import static io.lanceindexer.flink.Cluster.checkpoint;
+import static io.lanceindexer.flink.Events.isCovered;
+import static java.util.stream.LongStream.range;
+import static org.assertj.core.api.Assertions.assertThat;
+
+import io.lanceindexer.IndexConfig;
+import io.lanceindexer.testing.NoLeaks;
+import java.nio.file.Files;
+import java.nio.file.Path;
+import java.time.Duration;
+import java.util.List;
+import org.apache.flink.core.execution.JobClient;
+import org.apache.flink.metrics.Counter;
+import org.apache.flink.metrics.Gauge;
+import org.apache.flink.metrics.Metric;
+import org.apache.flink.streaming.api.environment.StreamExecutionEnvironment;
+import org.junit.jupiter.api.Test;
+import org.junit.jupiter.api.extension.ExtendWith;
+import org.junit.jupiter.api.io.TempDir;
+import org.junit.jupiter.params.ParameterizedTest;
+import org.junit.jupiter.params.provider.ValueSource;
+
+@ExtendWith({NoLeaks.class, Cluster.class})
+class UpkeepTest {
+  private static final int CHECKPOINTS =
+      Integer.parseInt(System.getenv().getOrDefault("LANCE_INDEXER_CHECKPOINTS", "6"));
+  private static final IndexConfig BY_ID = IndexConfig.of("by_id", "id", "btree");
+  private static final IndexConfig BY_TEXT = IndexConfig.of("by_text", "text", "fts");
+  private static final IndexConfig BY_VECTOR =
+      IndexConfig.of("by_vector", "vector", "ivf_pq")
+          .option("num_partitions", 4)
+          .option("num_sub_vectors", 8);
+  private static final List<String> ALL = List.of("by_id", "by_text", "by_vector");
+
+  @TempDir Path table;
+
+  private static JobClient start(LanceSink sink) throws Exception {
+    StreamExecutionEnvironment environment = Cluster.environment(2, ExactlyOnceTest.BY_HAND);
+    sink.attach(Events.rows(Feed.ids(environment, 0)));
+    return environment.executeAsync();
+  }
+
+  private void commit(JobClient job, long rows) throws Exception {
+    Feed.release(rows);
+    checkpoint(job);
+    await(rows + " rows", () -> Events.count(table) == rows);
+  }
+
+  private static long metric(JobClient job, String name) {
+    long sum = 0;
+    for (Metric metric : Cluster.metrics(job.getJobID(), name)) {
+      sum +=
+          metric instanceof Counter
+              ? ((Counter) metric).getCount()
+              : ((Number) ((Gauge<?>) metric).getValue()).longValue();
+    }
+    return sum;
+  }
+
+  private void assertAnswers(long rows) {
+    Events.assertIds(table, range(0, rows));
+    Events.assertIndexEqualsScan(table, "id = 7", "id > 150", "id != 200");
+    Events.python(
+        table,
+        "hits = t.to_table(columns=['id', '_score'], full_text_query='red3', fast_search=True)",
+        "assert sorted(hits['id'].to_pylist()) == list(range(3, t.count_rows(), 7))",
+        "last = t.to_table(filter=f'id = {t.count_rows() - 1}').to_pylist()[0]",
+        "near = {'column': 'vector', 'q': last['vector'], 'k': 1, 'refine_factor': 20}",
+        "hit = t.to_table(columns=['id', '_distance'], nearest=near, fast_search=True)",
+        "assert hit['id'].to_pylist() == [last['id']]");
+  }
+
+  @Test
+  void indexesFollowTheCheckpointsInFewSegmentsAndAVectorIndexWaitsForRows() throws Exception {
+    JobClient job =
+        start(Events.sink(table).index(BY_ID).index(BY_TEXT).index(BY_VECTOR).upkeepRows(1));
+    commit(job, 20);
+    await("two indexes", () -> isCovered(table, "by_id") && isCovered(table, "by_text"));
+    assertThat(isCovered(table, "by_vector")).isFalse();
+    assertThat(metric(job, "by_vector.unindexedRows")).isEqualTo(20);
+    assertThat(metric(job, "by_vector.consecutiveFailures")).isZero();
+
+    long rows = 0;
+    for (int checkpoint = 1; checkpoint < CHECKPOINTS; checkpoint++) {
+      rows = 2000 + checkpoint * 100L;
+      commit(job, rows);
+      await("all indexes", () -> ALL.stream().allMatch(index -> isCovered(table, index)));
+    }
+
+    assertAnswers(rows);
+    for (String index : ALL) {
+      await("the metrics", () -> metric(job, index + ".unindexedRows") == 0);
+      String segments =
+          Events.python(
+              table,
+              "print(*(len(i.segments) for i in t.describe_indices() if i.name == '"
+                  + index
+                  + "'))");
+      assertThat(Long.parseLong(segments)).isBetween(1L, 12L);
+      await("the segments", () -> metric(job, index + ".segments") == Long.parseLong(segments));
+      assertThat(metric(job, index + ".indexLagMillis")).isZero();
+    }
+    assertThat(metric(job, "numRecordsSend")).isEqualTo(rows);
+    assertThat(metric(job, "numBytesSend"))
+        .isEqualTo(
+            Long.parseLong(
+                Events.python(
+                    table,
+                    "import pathlib",
+                    "print(sum(f.stat().st_size for f in pathlib.Path(t.uri,"
+                        + " 'data').iterdir()))")));
+    assertThat(Cluster.metrics(job.getJobID(), "lastCommitMillis")).isNotEmpty();
+  }
+
+  @Test
+  void failingIndexingStopsNoCheckpointShowsInAMetricAndIsCaughtUp() throws Exception {
+    Path obstacle = Files.createFile(table.resolve("_indices"));
+    JobClient job = start(Events.sink(table).index(BY_ID).upkeepInterval(Duration.ofMillis(100)));
+    commit(job, 100);
+    int starts = Feed.starts();
+    await("a failure", () -> metric(job, "by_id.consecutiveFailures") > 0);
+    commit(job, 300);
+    await("the backlog", () -> metric(job, "by_id.unindexedRows") == 300);
+    assertThat(metric(job, "by_id.indexLagMillis")).isPositive();
+
+    Files.delete(obstacle);
+    await("the index", () -> isCovered(table, "by_id"));
+    await("the all-clear", () -> metric(job, "by_id.consecutiveFailures") == 0);
+    assertThat(Feed.starts()).isEqualTo(starts);
+
+    // A restart finds the rows that the job had committed and not indexed.
+    commit(job, 400);
+    Feed.fail();
+    await("the index", () -> isCovered(table, "by_id"));
+    Events.assertIds(table, range(0, 400));
+    Events.assertIndexEqualsScan(table, "id >= 0", "id = 399");
+  }
+
+  @ParameterizedTest
+  @ValueSource(
+      strings = {
+        "execution.runtime-mode=BATCH",
+        "execution.runtime-mode=STREAMING",
+        "execution.checkpointing.interval=100ms"
+      })
+  void aBoundedInputEndsFullyIndexed(String mode) throws Exception {
+    StreamExecutionEnvironment environment =
+        Cluster.environment(2, mode, "restart-strategy.type=none");
+    Events.sink(table)
+        .index(BY_ID)
+        .index(BY_TEXT)
+        .index(BY_VECTOR, 1_000_000)
+        .upkeepParallelism(3)
+        .attach(Events.rows(environment.fromSequence(0, 599)));
+    JobClient job = environment.executeAsync();
+    Cluster.finish(job);
+
+    assertThat(ALL).allMatch(index -> isCovered(table, index));
+    assertAnswers(600);
+    if (mode.contains("runtime-mode")) {
+      // For each index: the work, a segment, and word from three workers that they are done.
+      assertThat(metric(job, "Index commit.0.numRecordsIn")).as("rounds").isEqualTo(3 * 5);
+    }
+  }
+}
