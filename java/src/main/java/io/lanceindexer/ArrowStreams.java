@@ -5,6 +5,7 @@ import java.io.ByteArrayInputStream;
 import java.io.IOException;
 import java.io.UncheckedIOException;
 import java.nio.channels.Channels;
+import java.util.function.LongUnaryOperator;
 import org.apache.arrow.c.ArrowArrayStream;
 import org.apache.arrow.c.Data;
 import org.apache.arrow.memory.BufferAllocator;
@@ -30,13 +31,16 @@ final class ArrowStreams {
   }
 
   static ArrowReader scanKeys(NativeHandle table, Plan plan, int split, BufferAllocator allocator) {
+    return read(allocator, stream -> Native.scanKeys(table.id(), plan.bytes, split, stream));
+  }
+
+  /** Imports a stream. {@code export} writes it to an address, and returns its handle's id. */
+  static ArrowReader read(BufferAllocator allocator, LongUnaryOperator export) {
     requireBufferAccess();
     try (ArrowArrayStream stream = ArrowArrayStream.allocateNew(allocator)) {
-      NativeHandle scan =
-          new NativeHandle(
-              () -> Native.scanKeys(table.id(), plan.bytes, split, stream.memoryAddress()));
+      NativeHandle scan = new NativeHandle(() -> export.applyAsLong(stream.memoryAddress()));
       try {
-        return new KeyReader(allocator, Data.importArrayStream(allocator, stream), scan);
+        return new NativeReader(allocator, Data.importArrayStream(allocator, stream), scan);
       } catch (RuntimeException | Error e) {
         scan.close();
         throw e;

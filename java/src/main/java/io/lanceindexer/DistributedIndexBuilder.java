@@ -3,6 +3,7 @@ package io.lanceindexer;
 import com.grack.nanojson.JsonWriter;
 import io.lanceindexer.internal.Driver;
 import io.lanceindexer.internal.NativeHandle;
+import io.lanceindexer.internal.Queries;
 import java.time.Duration;
 import java.util.ArrayList;
 import java.util.Collection;
@@ -10,6 +11,7 @@ import java.util.Iterator;
 import java.util.List;
 import java.util.Map;
 import java.util.Set;
+import java.util.stream.Collectors;
 import org.apache.arrow.memory.BufferAllocator;
 import org.apache.arrow.vector.ipc.ArrowReader;
 import org.apache.arrow.vector.types.pojo.Schema;
@@ -31,6 +33,10 @@ import org.apache.arrow.vector.types.pojo.Schema;
  * name Arrow's types need Arrow on the class path.
  */
 public final class DistributedIndexBuilder implements AutoCloseable {
+  static {
+    Queries.provide(table -> new TableQueries(table.handle, /* portable= */ true));
+  }
+
   private final TableSettings settings;
   private final NativeHandle handle;
 
@@ -43,7 +49,8 @@ public final class DistributedIndexBuilder implements AutoCloseable {
                     settings.uri(),
                     JsonWriter.string(settings.storageOptions()),
                     settings.workers(),
-                    settings.taskMemoryBudget()));
+                    settings.taskMemoryBudget(),
+                    settings.indexCacheSize()));
   }
 
   /** Opens a table with the default {@link TableSettings}. */
@@ -219,6 +226,58 @@ public final class DistributedIndexBuilder implements AutoCloseable {
   public Verdict concludeVerify(VerifyPlan plan, Collection<CheckResult> checks) {
     return new Verdict(
         Json.parse(Native.concludeVerify(handle.id(), plan.bytes, Encoded.bytesOf(checks))));
+  }
+
+  /**
+   * Runs every stage of a search in this process, in up to {@code workers} tasks at once.
+   *
+   * <p>The rows come best first, with the selected columns and then {@code _score} or {@code
+   * _distance}. Equal ones come in the order of their row ids.
+   */
+  public ArrowReader search(Search search, BufferAllocator allocator) {
+    return queries().search(search, allocator);
+  }
+
+  /** As {@link #search}, giving each row as a JSON object on one line. */
+  public List<String> searchAsJson(Search search) {
+    String rows = NativeQueries.searchAsJson(handle.id(), search.toJson());
+    return rows.lines().collect(Collectors.toUnmodifiableList());
+  }
+
+  /** Checks a search, pins the latest version, and shares its segments among the workers. */
+  public SearchPlan planSearch(Search search) {
+    return new SearchPlan(NativeQueries.planSearch(handle.id(), search.toJson()));
+  }
+
+  /** Gathers one task's statistics, for a plan that needs them. */
+  public Statistics gatherStatistics(SearchPlan plan, int task) {
+    return new Statistics(NativeQueries.gatherStatistics(handle.id(), plan.bytes, task));
+  }
+
+  /** Finds one task's best rows. It takes the statistics of every task, if the plan needs them. */
+  public Hits searchTask(SearchPlan plan, int task, Collection<Statistics> statistics) {
+    return new Hits(
+        NativeQueries.searchTask(handle.id(), plan.bytes, task, Encoded.bytesOf(statistics)));
+  }
+
+  /** Picks the best rows of all tasks and reads only those, as {@link #search} gives them. */
+  public ArrowReader fetchHits(SearchPlan plan, Collection<Hits> hits, BufferAllocator allocator) {
+    return queries().fetchHits(plan, hits, allocator);
+  }
+
+  /**
+   * Finds the neighbours of many vectors in this process, visiting each segment once.
+   *
+   * <p>The plan comes from {@link Search#neighbours}. The rows start with {@code _query}, the
+   * vector's place in {@code vectors}, and ascend by that. With no vectors there is only a schema.
+   */
+  public ArrowReader joinNeighbours(
+      SearchPlan plan, double[][] vectors, BufferAllocator allocator) {
+    return queries().joinNeighbours(plan, vectors, allocator);
+  }
+
+  private TableQueries queries() {
+    return new TableQueries(handle, /* portable= */ false);
   }
 
   /** Cancels the running calls, and frees the builder. Closing again does nothing. */

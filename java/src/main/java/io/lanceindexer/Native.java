@@ -11,7 +11,8 @@ final class Native {
 
   // builder.rs
 
-  static native long open(String uri, String storageOptions, int workers, long taskMemory);
+  static native long open(
+      String uri, String storageOptions, int workers, long taskMemory, long indexCache);
 
   static native void updateStorageOptions(long table, String storageOptions);
 
@@ -59,7 +60,7 @@ final class Native {
 
   static native long scanKeys(long table, byte[] plan, int split, long streamAddress);
 
-  static native void awaitKeys(long scan);
+  static native void awaitBatch(long scan);
 
   static native byte[] buildFromStream(long table, byte[] plan, int partition, long streamAddress);
 

@@ -24,6 +24,7 @@ public final class TableSettings implements Serializable, Cloneable {
   private long memoryBudget = 1L << 30;
   private @Nullable Long taskMemoryBudget;
   private @Nullable String spillFolder;
+  private long indexCacheSize = 1L << 30;
 
   private TableSettings(String uri) {
     this.uri = uri;
@@ -109,6 +110,21 @@ public final class TableSettings implements Serializable, Cloneable {
   /** The local folder for blocks past the budget, if one was set. */
   public Optional<String> spillFolder() {
     return Optional.ofNullable(spillFolder);
+  }
+
+  /** Sets the bytes of opened indexes that a builder keeps for searches, 1 GiB by default. */
+  public TableSettings indexCacheSize(long bytes) {
+    if (bytes < 0) {
+      throw new InvalidInputException("the index cache's size must not be negative: " + bytes);
+    }
+    TableSettings copy = copy();
+    copy.indexCacheSize = bytes;
+    return copy;
+  }
+
+  /** The bytes of opened indexes that a builder keeps for searches. */
+  public long indexCacheSize() {
+    return indexCacheSize;
   }
 
   /** Opens the table. Nothing is read until the first call. */

@@ -10,11 +10,11 @@ import org.apache.arrow.vector.ipc.ArrowReader;
  * A C stream from Rust, with typed exceptions. Arrow's own reader follows a dangling pointer when
  * it is used after or during its close, so this one refuses or waits.
  */
-final class KeyReader extends ForwardingReader {
+final class NativeReader extends ForwardingReader {
   private final NativeHandle scan;
   private boolean closed;
 
-  KeyReader(BufferAllocator allocator, ArrowReader source, NativeHandle scan) {
+  NativeReader(BufferAllocator allocator, ArrowReader source, NativeHandle scan) {
     super(allocator, source);
     this.scan = scan;
   }
@@ -28,7 +28,7 @@ final class KeyReader extends ForwardingReader {
   @Override
   public synchronized boolean loadNextBatch() throws IOException {
     requireOpen();
-    Native.awaitKeys(scan.id());
+    Native.awaitBatch(scan.id());
     return source.loadNextBatch();
   }
 
