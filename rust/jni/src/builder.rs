@@ -78,10 +78,12 @@ pub fn open<'local>(
     storage_options: JString<'local>,
     workers: jint,
     task_memory: jlong,
+    index_cache: jlong,
 ) -> jlong {
     entry(env, |env| {
         let builder = DistributedIndexBuilder::new(uri.try_to_string(env)?)
             .storage_options(from_json(env, &storage_options)?)
+            .index_cache_size(unsigned(index_cache, "the index cache's size")?)
             .workers(unsigned(workers, "workers")?)
             .task_memory_budget(unsigned(task_memory, "the memory budget")?);
         Ok(handles::insert(Table {

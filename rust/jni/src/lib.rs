@@ -7,16 +7,22 @@
 //! - Java's Arrow memory is copied and released before the call that brought it returns.
 //! - Rust's Arrow memory belongs to the Java vectors that import it.
 
+// Lance's futures nest deeply.
+#![recursion_limit = "512"]
+
 mod append;
 mod blocks;
 mod builder;
 mod entry;
+mod export;
 mod handles;
 mod import;
 mod library;
 mod logging;
 mod pull;
+mod read;
 mod runtime;
+mod search;
 mod streams;
 mod values;
 

@@ -30,7 +30,7 @@ impl<T: Send + 'static> Pull<T> {
     /// The next item. A close of `owner` or of the table cancels the read.
     pub fn next(&self, env: &mut Env, owner: &Closed) -> Result<Option<T>> {
         let mut items = lock(&self.items).take().ok_or_else(|| {
-            invalid("an earlier read of this split failed or is still running: run the split again")
+            invalid("an earlier read of this task failed or is still running: run the task again")
         })?;
         let owners = [owner.clone(), self.table.clone()];
         let (item, items) = runtime::run(env, &owners, async move || {

@@ -1,10 +1,7 @@
 //! The stages that give Arrow data to Java, or take it.
 
-use std::sync::{Arc, Mutex};
-
-use arrow::array::{RecordBatch, RecordBatchIterator};
+use arrow::array::RecordBatch;
 use arrow::datatypes::Schema;
-use arrow::ffi_stream::FFI_ArrowArrayStream;
 use arrow::ipc::writer::StreamWriter;
 use futures::StreamExt;
 use futures::stream::{self, BoxStream};
@@ -16,13 +13,14 @@ use tokio::sync::mpsc;
 
 use crate::builder::{Table, table_and_plan};
 use crate::entry::{Result, entry, invalid, unsigned};
-use crate::handles::{self, lock};
+use crate::export::Export;
+use crate::handles;
 use crate::import::JavaStream;
 use crate::pull::Pull;
 use crate::runtime::{self, Task};
 
 /// A schema crosses in IPC form, which Java reads without an allocator.
-fn to_ipc<'local>(env: &mut Env<'local>, schema: &Schema) -> Result<JByteArray<'local>> {
+pub(crate) fn to_ipc<'local>(env: &mut Env<'local>, schema: &Schema) -> Result<JByteArray<'local>> {
     let bytes = StreamWriter::try_new(Vec::new(), schema)
         .and_then(StreamWriter::into_inner)
         .map_err(Error::from)?;
@@ -56,13 +54,6 @@ pub fn key_schema<'local>(
     })
 }
 
-/// A C stream's callback can be neither interrupted nor given a typed error. So Java first waits
-/// in `await_keys`, and the exported stream only hands over the batch that is ready.
-struct KeyScan {
-    batches: Pull<RecordBatch>,
-    ready: Arc<Mutex<Option<RecordBatch>>>,
-}
-
 #[jni_mangle("io.lanceindexer.Native")]
 pub fn scan_keys<'local>(
     env: EnvUnowned<'local>,
@@ -79,27 +70,10 @@ pub fn scan_keys<'local>(
             let schema = builder.key_schema(&plan).await?;
             Ok((schema, builder.scan_keys(&plan, split).await?))
         })?;
-        let scan = KeyScan {
-            batches: Pull::new(batches, table.closed),
-            ready: Arc::default(),
-        };
-        let ready = scan.ready.clone();
-        let handed = std::iter::from_fn(move || lock(&ready).take().map(Ok));
-        let stream = FFI_ArrowArrayStream::new(Box::new(RecordBatchIterator::new(handed, schema)));
+        let keys = Export::of_stream(schema, Pull::new(batches, table.closed));
         // SAFETY: `ArrowStreams` passes an empty struct that it keeps open during the call.
-        unsafe { (stream_address as *mut FFI_ArrowArrayStream).write(stream) };
-        Ok(handles::insert(scan))
+        Ok(unsafe { keys.write_to(stream_address) })
     })
-}
-
-#[jni_mangle("io.lanceindexer.Native")]
-pub fn await_keys<'local>(env: EnvUnowned<'local>, _: JClass<'local>, scan: jlong) {
-    entry(env, |env| {
-        let scan = handles::get::<KeyScan>(scan)?;
-        let batch = scan.batches.next(env, &scan.closed)?;
-        *lock(&scan.ready) = batch;
-        Ok(())
-    });
 }
 
 #[jni_mangle("io.lanceindexer.Native")]

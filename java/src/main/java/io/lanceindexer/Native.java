@@ -60,9 +60,11 @@ final class Native {
 
   static native long scanKeys(long table, byte[] plan, int split, long streamAddress);
 
-  static native void awaitBatch(long scan);
-
   static native byte[] buildFromStream(long table, byte[] plan, int partition, long streamAddress);
+
+  // export.rs
+
+  static native void awaitBatch(long export);
 
   // values.rs
 

@@ -51,6 +51,11 @@ public final class Search implements Serializable {
     return vector(index, IntStream.range(0, vector.length).mapToDouble(at -> vector[at]).toArray());
   }
 
+  /** The rows nearest to a vector. */
+  public static Search vector(String index, List<? extends Number> vector) {
+    return vector(index, vector.stream().mapToDouble(Number::doubleValue).toArray());
+  }
+
   /** The rows nearest to each vector given to {@link DistributedIndexBuilder#joinNeighbours}. */
   public static Search neighbours(String index) {
     return new Search(index, "neighbours");
@@ -69,6 +74,11 @@ public final class Search implements Serializable {
     Search copy = copy();
     copy.limit = rows;
     return copy;
+  }
+
+  /** How many rows to return. */
+  public int limit() {
+    return limit;
   }
 
   /** Sets the columns to return, among which {@code _rowid} may be. The default is all. */

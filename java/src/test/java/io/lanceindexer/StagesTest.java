@@ -203,7 +203,7 @@ class StagesTest {
     try (BlockIterator orphan = table.split(plan, 0)) {
       table.close();
       assertThatThrownBy(orphan::hasNext).isInstanceOf(CancelledException.class);
-      assertThatThrownBy(orphan::hasNext).hasMessageContaining("run the split again");
+      assertThatThrownBy(orphan::hasNext).hasMessageContaining("run the task again");
     }
     assertThatThrownBy(table::list).isInstanceOf(IllegalStateException.class);
   }

@@ -43,6 +43,7 @@ import picocli.CommandLine.UnmatchedArgumentException;
       UpkeepCommand.Refresh.class,
       UpkeepCommand.Optimize.class,
       VerifyCommand.class,
+      SearchCommand.class,
       ListCommand.class,
       DropCommand.class,
       CleanCommand.class

@@ -6,11 +6,9 @@ import picocli.CommandLine.Option;
 
 /** The options of the commands that run tasks on the thread pool. */
 final class WorkerOptions {
-  @Option(
-      names = "--workers",
-      paramLabel = "N",
-      order = 80,
-      description = "Tasks to run at once. Default: the number of cores.")
+  static final String WORKERS = "Tasks to run at once. Default: the number of cores.";
+
+  @Option(names = "--workers", paramLabel = "N", order = 80, description = WORKERS)
   @Nullable Integer workers;
 
   @Option(

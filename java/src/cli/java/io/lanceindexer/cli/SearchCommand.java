@@ -1,0 +1,129 @@
+package io.lanceindexer.cli;
+
+import com.grack.nanojson.JsonParser;
+import com.grack.nanojson.JsonParserException;
+import io.lanceindexer.DistributedIndexBuilder;
+import io.lanceindexer.InvalidInputException;
+import io.lanceindexer.Search;
+import io.lanceindexer.TableSettings;
+import java.util.ArrayList;
+import java.util.List;
+import java.util.Map;
+import java.util.Objects;
+import java.util.stream.Stream;
+import org.jspecify.annotations.Nullable;
+import picocli.CommandLine.Command;
+import picocli.CommandLine.Option;
+import picocli.CommandLine.Parameters;
+
+@Command(name = "search", description = "Prints the best rows for a query, as JSON lines.")
+final class SearchCommand extends TableCommand {
+  private static final String NOT_A_VECTOR =
+      "--vector takes a JSON array of numbers, such as [0.5, -1]";
+
+  @Parameters(index = "0", paramLabel = "TABLE", description = TABLE)
+  String table = "";
+
+  @Parameters(index = "1", paramLabel = "NAME", description = NAME)
+  String name = "";
+
+  @Option(
+      names = "--text",
+      paramLabel = "QUERY",
+      order = 1,
+      description = "Words, any of which a row must have.")
+  @Nullable String text;
+
+  @Option(
+      names = "--vector",
+      paramLabel = "JSON",
+      order = 2,
+      description = "A vector, such as [0.5, -1].")
+  @Nullable String vector;
+
+  @Option(
+      names = "--query",
+      paramLabel = "JSON",
+      order = 3,
+      description = "A structured query, such as {\"phrase\": {\"terms\": \"red fox\"}}.")
+  @Nullable String query;
+
+  @Option(names = "--limit", paramLabel = "K", order = 10, description = "Rows. Default: 10.")
+  @Nullable Integer limit;
+
+  @Option(
+      names = "--select",
+      paramLabel = "COLUMN",
+      order = 11,
+      description = "A column to print, or _rowid. Default: all of the table's.")
+  List<String> columns = new ArrayList<>();
+
+  @Option(
+      names = "--filter",
+      paramLabel = "SQL",
+      order = 12,
+      description = "Search only the rows that pass this filter.")
+  @Nullable String filter;
+
+  @Option(
+      names = "--with",
+      paramLabel = "KEY=VALUE",
+      order = 13,
+      description = "An option of the search.")
+  List<String> options = new ArrayList<>();
+
+  @Option(
+      names = "--workers",
+      paramLabel = "N",
+      order = 80,
+      description = WorkerOptions.WORKERS)
+  @Nullable Integer workers;
+
+  @Override
+  public Integer call() {
+    Search search = chosenQuery();
+    search = limit == null ? search : search.limit(limit);
+    search = columns.isEmpty() ? search : search.select(columns);
+    search = filter == null ? search : search.filter(filter);
+    for (String option : options) {
+      for (Map.Entry<String, String> pair : pair("--with", option).entrySet()) {
+        search = search.option(pair.getKey(), pair.getValue());
+      }
+    }
+    TableSettings settings = settings(table);
+    settings = workers == null ? settings : settings.workers(workers);
+    try (DistributedIndexBuilder builder = settings.open()) {
+      builder.searchAsJson(search).forEach(out()::println);
+    }
+    return Main.DONE;
+  }
+
+  private Search chosenQuery() {
+    if (Stream.of(text, vector, query).filter(Objects::nonNull).count() != 1) {
+      throw new InvalidInputException("search takes exactly one of --text, --vector and --query");
+    }
+    if (text != null) {
+      return Search.text(name, text);
+    }
+    return vector != null
+        ? Search.vector(name, numbers(vector))
+        : Search.structured(name, Objects.requireNonNull(query));
+  }
+
+  private static List<Number> numbers(String json) {
+    List<Object> items;
+    try {
+      items = JsonParser.array().from(json);
+    } catch (JsonParserException e) {
+      throw new InvalidInputException(NOT_A_VECTOR + ": " + e.getMessage());
+    }
+    List<Number> numbers = new ArrayList<>();
+    for (Object item : items) {
+      if (!(item instanceof Number)) {
+        throw new InvalidInputException(NOT_A_VECTOR + ", but has " + item);
+      }
+      numbers.add((Number) item);
+    }
+    return numbers;
+  }
+}
