@@ -9,13 +9,14 @@ from pathlib import Path
 
 import lance
 
-from bench import btree, flink, refresh
+from bench import btree, flink, refresh, search
 from bench.frame import Figure, Settings
 from bench.generated import KEY_COLUMNS
 from harness.locations import CACHE
 
 SECTIONS = {
     "btree": btree,
+    "search": search,
     "refresh": refresh,
     "flink": flink,
 }

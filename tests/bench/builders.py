@@ -44,20 +44,36 @@ class Builder:
         return time.perf_counter() - began
 
 
+def process(command: list[object], **environment: str) -> subprocess.Popen[str]:
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    return subprocess.Popen(command, env=os.environ | environment, text=True, **pipes)
+
+
 @contextmanager
 def _builder(command: list[object], **environment: str) -> Iterator[Builder]:
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-    with subprocess.Popen(command, env=os.environ | environment, text=True, **pipes) as process:
-        yield Builder(process)
+    with process(command, **environment) as running:
+        yield Builder(running)
+
+
+def java(main: str) -> list[object]:
+    """The command that runs a class of the benchmark with the jars and the library in dist/lib."""
+    lib, built = required(DIST / "lib"), ROOT / "tests/bench/build"
+    classes = f"{required(built / 'classes/java/main')}:{lib}/*:{required(built / 'arrow')}/*"
+    library = f"-Dlanceindexer.library={next(lib.glob('liblance_indexer_jni.*'))}"
+    program = Path(os.environ["JAVA_HOME"], "bin", "java") if "JAVA_HOME" in os.environ else "java"
+    return [
+        program,
+        library,
+        "--add-opens=java.base/java.nio=ALL-UNNAMED",
+        "-cp",
+        classes,
+        f"io.lanceindexer.bench.{main}",
+    ]
 
 
 def thread_pool() -> AbstractContextManager[Builder]:
-    """This project's Java API with its default settings, from the jars and the library in dist/lib."""
-    lib = required(DIST / "lib")
-    classes = required(ROOT / "tests/bench/build/classes/java/main")
-    library = f"-Dlanceindexer.library={next(lib.glob('liblance_indexer_jni.*'))}"
-    java = Path(os.environ["JAVA_HOME"], "bin", "java") if "JAVA_HOME" in os.environ else "java"
-    return _builder([java, library, "-cp", f"{classes}:{lib}/*", "io.lanceindexer.bench.WarmBuilder"])
+    """This project's Java API with its default settings."""
+    return _builder(java("WarmBuilder"))
 
 
 def stock_lance() -> AbstractContextManager[Builder]:

@@ -33,14 +33,19 @@ def keys(start: int, stop: int) -> pa.RecordBatch:
     return pa.record_batch(columns, names=KEY_COLUMNS)
 
 
-def documents(start: int, stop: int) -> pa.RecordBatch:
+def documents(start: int, stop: int, shift: int = 0) -> pa.RecordBatch:
     """Texts of 10 to 50 words, drawn by Zipf's law from 50,000."""
     letters = np.random.default_rng(0).integers(ord("a"), ord("z") + 1, (50_000, 7), dtype="uint8")
     vocabulary = pa.array(letters.view("S7").ravel()).cast(pa.string())
     rng = np.random.default_rng(start)
     offsets = np.cumsum([0, *rng.integers(10, 51, stop - start)], dtype="int32")
-    words = vocabulary.take(rng.zipf(1.2, offsets[-1]) % len(vocabulary))
+    words = vocabulary.take((rng.zipf(1.2, offsets[-1]) % len(vocabulary) + shift) % len(vocabulary))
     return pa.record_batch({"text": pc.binary_join(pa.ListArray.from_arrays(offsets, words), " ")})
+
+
+def topics(start: int, stop: int) -> pa.RecordBatch:
+    """Documents whose commonest words differ from one fragment to the next."""
+    return documents(start, stop, shift=np.random.default_rng(start).integers(100))
 
 
 def vectors(start: int, stop: int) -> pa.RecordBatch:

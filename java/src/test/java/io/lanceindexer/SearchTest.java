@@ -1,0 +1,193 @@
+package io.lanceindexer;
+
+import static org.assertj.core.api.Assertions.assertThat;
+import static org.assertj.core.api.Assertions.assertThatThrownBy;
+
+import io.lanceindexer.internal.Queries;
+import io.lanceindexer.internal.ReadPlan;
+import io.lanceindexer.testing.NoLeaks;
+import io.lanceindexer.testing.Pylance;
+import java.io.ByteArrayInputStream;
+import java.io.ByteArrayOutputStream;
+import java.io.IOException;
+import java.io.ObjectInputStream;
+import java.io.ObjectOutputStream;
+import java.nio.file.Path;
+import java.util.ArrayList;
+import java.util.List;
+import java.util.OptionalLong;
+import java.util.stream.Collectors;
+import org.apache.arrow.memory.RootAllocator;
+import org.apache.arrow.vector.VectorSchemaRoot;
+import org.apache.arrow.vector.ipc.ArrowReader;
+import org.apache.arrow.vector.types.pojo.ArrowType;
+import org.junit.jupiter.api.AfterEach;
+import org.junit.jupiter.api.BeforeAll;
+import org.junit.jupiter.api.BeforeEach;
+import org.junit.jupiter.api.Tag;
+import org.junit.jupiter.api.Test;
+import org.junit.jupiter.api.extension.ExtendWith;
+import org.junit.jupiter.api.io.TempDir;
+
+@Tag("arrow")
+@ExtendWith(NoLeaks.class)
+class SearchTest {
+  private static final Search FOXES = Search.text("words", "fox").select("id", "text").limit(3);
+
+  private static TableSettings settings;
+
+  private final RootAllocator allocator = new RootAllocator();
+  private DistributedIndexBuilder table;
+
+  /** Row `i` has the vector (i, 0), and the text "fox" with `i % 100` other words. */
+  @BeforeAll
+  static void writeTable(@TempDir Path folder) {
+    settings = TableSettings.of(folder.resolve("foxes.lance").toString()).workers(4);
+    Pylance.run(
+        String.join(
+            "\n",
+            "rows = pa.table({",
+            "    'id': pa.array(range(400), pa.uint16()),",
+            "    'text': ['fox' + ' hen' * (i % 100) for i in range(400)],",
+            "    'vector': pa.array([[i, 0] for i in range(400)], pa.list_(pa.float32(), 2))})",
+            "lance.write_dataset(rows, sys.argv[1], max_rows_per_file=100)"),
+        settings.uri());
+    try (DistributedIndexBuilder builder = settings.open()) {
+      builder.execute(Tables.BY_ID);
+      builder.execute(IndexConfig.of("words", "text", "fts").option("num_segments", 4));
+      builder.execute(
+          IndexConfig.of("near", "vector", "ivf_flat")
+              .option("num_segments", 2)
+              .option("num_partitions", 1));
+    }
+  }
+
+  @BeforeEach
+  void open() {
+    table = settings.open();
+  }
+
+  @AfterEach
+  void nothingIsLeftAllocated() {
+    table.close();
+    allocator.close();
+  }
+
+  /** Reads and closes a reader. Each row is its first `columns` values, joined by bars. */
+  private static List<String> rows(ArrowReader reader, int columns) throws IOException {
+    List<String> rows = new ArrayList<>();
+    try (reader) {
+      while (reader.loadNextBatch()) {
+        VectorSchemaRoot batch = reader.getVectorSchemaRoot();
+        for (int row = 0; row < batch.getRowCount(); row++) {
+          int at = row;
+          rows.add(
+              batch.getFieldVectors().stream()
+                  .limit(columns)
+                  .map(column -> column.getObject(at))
+                  .map(value -> String.valueOf(value instanceof Character ? (int) (char) value : value))
+                  .collect(Collectors.joining("|")));
+        }
+      }
+    }
+    return rows;
+  }
+
+  @SuppressWarnings("unchecked")
+  private static <T> T sent(T value) throws IOException, ClassNotFoundException {
+    ByteArrayOutputStream bytes = new ByteArrayOutputStream();
+    try (ObjectOutputStream out = new ObjectOutputStream(bytes)) {
+      out.writeObject(value);
+    }
+    return (T) new ObjectInputStream(new ByteArrayInputStream(bytes.toByteArray())).readObject();
+  }
+
+  @Test
+  void stagesOnAnotherBuilderFindWhatOneCallFinds() throws Exception {
+    SearchPlan plan = SearchPlan.fromBytes(table.planSearch(sent(FOXES)).toBytes());
+    assertThat(plan.taskCount()).isEqualTo(4);
+    assertThat(plan.needsStatistics()).isTrue();
+
+    List<Statistics> statistics = new ArrayList<>();
+    List<Hits> hits = new ArrayList<>();
+    try (DistributedIndexBuilder worker = sent(settings.indexCacheSize(0)).open()) {
+      for (int task = 0; task < plan.taskCount(); task++) {
+        statistics.add(Statistics.fromBytes(worker.gatherStatistics(sent(plan), task).toBytes()));
+      }
+      for (int task = 0; task < plan.taskCount(); task++) {
+        hits.add(0, Hits.fromBytes(worker.searchTask(plan, task, statistics).toBytes()));
+      }
+    }
+
+    assertThat(rows(table.search(FOXES, allocator), 2))
+        .containsExactly("0|fox", "100|fox", "200|fox");
+    assertThat(rows(table.fetchHits(plan, hits, allocator), 3))
+        .isEqualTo(rows(table.search(FOXES, allocator), 3));
+    assertThatThrownBy(() -> table.fetchHits(plan, hits.subList(1, 4), allocator))
+        .isInstanceOf(InvalidInputException.class);
+    assertThatThrownBy(() -> Hits.fromBytes(plan.toBytes())).hasMessageContaining("search plan");
+  }
+
+  @Test
+  void aJoinGivesEachVectorItsNeighbours() throws IOException {
+    SearchPlan plan = table.planSearch(Search.neighbours("near").select("id").limit(2));
+
+    assertThat(rows(table.joinNeighbours(plan, new double[][] {{199.5, 0}, {0, 2}}, allocator), 3))
+        .containsExactly("0|199|0.25", "0|200|0.25", "1|0|4.0", "1|1|5.0");
+    assertThat(rows(table.joinNeighbours(plan, new double[0][], allocator), 3)).isEmpty();
+    assertThatThrownBy(() -> table.joinNeighbours(plan, new double[][] {{1}, {1, 2, 3}}, allocator))
+        .isInstanceOf(InvalidInputException.class)
+        .hasMessageContaining("dimension 1");
+  }
+
+  @Test
+  void rowsComeAsJsonLines() {
+    Search search = Search.vector("near", new float[] {1, 3}).filter("id < 1");
+
+    assertThat(table.searchAsJson(search))
+        .containsExactly("{\"id\":0,\"text\":\"fox\",\"vector\":[0.0,0.0],\"_distance\":10.0}");
+    assertThatThrownBy(() -> Search.vector("near", new float[] {Float.NaN, 0}))
+        .isInstanceOf(InvalidInputException.class);
+  }
+
+  @Test
+  void connectorsGetPortableTypes() throws IOException {
+    try (ArrowReader own = table.search(FOXES, allocator);
+        ArrowReader portable = Queries.of(table).search(FOXES, allocator)) {
+      assertThat(own.getVectorSchemaRoot().getSchema().findField("id").getType())
+          .isEqualTo(new ArrowType.Int(16, false));
+      assertThat(portable.getVectorSchemaRoot().getSchema().findField("id").getType())
+          .isEqualTo(new ArrowType.Int(32, true));
+    }
+  }
+
+  @Test
+  void aReadVisitsOnlyTheFragmentsThatCanMatch() throws Exception {
+    Queries queries = Queries.of(table);
+    byte[] version = queries.pin();
+    String some = "{\"in\": [[\"id\"], [{\"integer\": 101}, {\"integer\": 102}]]}";
+    String tooDeep = "{\"not\":".repeat(200) + some + "}".repeat(200);
+    assertThat(queries.canPush(version, List.of(tooDeep, "{\"is_null\": [\"vector\"]}", some)))
+        .containsExactly(false, false, true);
+
+    List<String> columns = List.of("text", "id", "vector");
+    ReadPlan plan = sent(queries.planRead(version, columns, List.of(some), OptionalLong.empty()));
+
+    assertThat(plan.indexes()).containsExactly("by_id");
+    assertThat(List.of(plan.taskCount(), plan.fragments(), plan.tableFragments()))
+        .containsExactly(1, 1, 4);
+    assertThat(queries.countRows(plan, 0)).isEqualTo(2);
+    assertThat(rows(queries.readRows(plan, 0, allocator), 2))
+        .containsExactly("fox hen|101", "fox hen hen|102");
+  }
+
+  @Test
+  void aRunOfRowsFromWithinABatchKeepsItsStrings() throws IOException {
+    Queries queries = Queries.of(table);
+    List<String> filter = List.of("{\"starts_with\": [[\"text\"], \"fox hen hen\"]}");
+    ReadPlan plan = queries.planRead(queries.pin(), List.of("text"), filter, OptionalLong.of(2));
+
+    assertThat(rows(queries.readRows(plan, 0, allocator), 1))
+        .containsExactly("fox hen hen", "fox hen hen hen");
+  }
+}

@@ -1,0 +1,93 @@
+"""Warm top-10 searches of four segments, against pylance. Targets: within 1.5 times, and a join beats a loop."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from statistics import mean, median
+
+import lance
+import numpy as np
+
+from bench import builders, generated, searchers
+from bench.frame import Figure, Settings
+from bench.searchers import Searcher, Timing
+
+QUERIES = 200
+SEGMENTS = 4
+NPROBES = 20
+SHARE_OF_ROWS = 4
+"""The tables are this many times smaller than those of the builds, since building is not timed here."""
+FEWEST_ROWS = 4000
+SLOWEST_RATIO = 1.5
+
+
+@contextmanager
+def _indexed(
+    settings: Settings, generate: generated.Generator, rows: int, column: str, kind: str
+) -> Iterator[tuple[lance.LanceDataset, Searcher, Searcher]]:
+    with generated.table(settings, generate, max(rows // SHARE_OF_ROWS, FEWEST_ROWS)) as path:
+        with builders.thread_pool() as pool:
+            pool.create(path, column, kind, num_segments=SEGMENTS)
+        with searchers.thread_pool(path) as ours, searchers.stock_lance(path) as stock:
+            yield lance.dataset(path), ours, stock
+
+
+def _in_turns(settings: Settings, *searches: Callable[[], Timing]) -> list[list[Timing]]:
+    """The timed runs of each search, after one to warm up. They take turns, so that a busy moment hits them all."""
+    rounds = [[search() for search in searches] for _ in range(1 + settings.runs)]
+    return [list(runs) for runs in zip(*rounds[1:], strict=True)]
+
+
+def _milliseconds(runs: list[Timing]) -> float:
+    return 1000 * median(seconds for run in runs for seconds in run.seconds)
+
+
+def _figure(search: str, rows: int, ours: str, stock: str, remark: str, met: bool | None = None) -> Figure:
+    return Figure({"Search": search, "Rows": f"{rows:,}", "Thread pool": ours, "pylance": stock, "Result": remark}, met)
+
+
+def _latency(search: str, rows: int, ours: list[Timing], stock: list[Timing]) -> Figure:
+    np.testing.assert_allclose(ours[0].scores, stock[0].scores, rtol=1e-4)
+    own, theirs = _milliseconds(ours), _milliseconds(stock)
+    ratio = own / theirs
+    return _figure(search, rows, f"{own:.2f} ms", f"{theirs:.2f} ms", f"{ratio:.2f} times", ratio <= SLOWEST_RATIO)
+
+
+def _full_text(settings: Settings) -> Iterator[Figure]:
+    with _indexed(settings, generated.topics, settings.documents, "text", "fts") as (table, ours, stock):
+        rows = table.count_rows()
+        texts = table.take(np.linspace(0, rows - 1, QUERIES, dtype=int))["text"].to_pylist()
+        queries = [" ".join(text.split()[:3]) for text in texts]
+        default, fast, theirs = _in_turns(
+            settings,
+            lambda: ours.time("text", queries),
+            lambda: ours.time("text", queries, mode="query_then_fetch"),
+            lambda: stock.time("text", queries),
+        )
+    yield _latency("Full-text", rows, default, theirs)
+    pairs = zip(default[0].row_ids, fast[0].row_ids, strict=True)
+    overlap = mean(len(set(right) & set(found)) / len(right) for right, found in pairs if right)
+    saving = 1 - _milliseconds(fast) / _milliseconds(default)
+    remark = f"saves {saving:.0%}, finds {overlap:.0%} of the default's rows"
+    yield _figure("Full-text, `query_then_fetch`", rows, f"{_milliseconds(fast):.2f} ms", "", remark)
+
+
+def _vector(settings: Settings) -> Iterator[Figure]:
+    with _indexed(settings, generated.vectors, settings.vectors, "vector", "ivf_pq") as (table, ours, stock):
+        rows = table.count_rows()
+        queries = generated.vectors(rows, rows + QUERIES)["vector"].to_pylist()
+        single, joined, theirs = _in_turns(
+            settings,
+            lambda: ours.time("vector", queries, nprobes=NPROBES),
+            lambda: ours.time("vector", queries, join=True, nprobes=NPROBES),
+            lambda: stock.time("vector", queries, nprobes=NPROBES),
+        )
+    yield _latency("Vector", rows, single, theirs)
+    np.testing.assert_allclose(joined[0].scores, theirs[0].scores, rtol=1e-4)
+    join, loop = (QUERIES / median(sum(run.seconds) for run in runs) for runs in (joined, theirs))
+    remark = f"{join / loop:.2f} times as many"
+    yield _figure("Join", rows, f"{join:,.0f} queries/s", f"{loop:,.0f} queries/s", remark, join > loop)
+
+
+def run(settings: Settings) -> Iterator[Figure]:
+    yield from _full_text(settings)
+    yield from _vector(settings)

@@ -1,0 +1,132 @@
+"""`lance-indexer search` finds what stock Lance finds, and refuses what it cannot answer."""
+
+import datetime
+import json
+from decimal import Decimal
+
+import lance
+import numpy as np
+import pyarrow as pa
+import pytest
+from lance.query import BooleanQuery, MatchQuery, Occur, PhraseQuery
+
+from harness import tables
+from harness.answers import assert_covered, scores
+from harness.cli import BAD_INPUT
+
+VECTOR = np.random.default_rng(0).normal(size=tables.DIMENSION).astype("float32")
+
+
+def search(cli, path, index, *arguments):
+    return [json.loads(line) for line in cli("search", path, index, "--workers", 4, *arguments).stdout.splitlines()]
+
+
+def found(cli, path, index, *arguments):
+    """Each row's id and its score or distance, in order."""
+    return [tuple(row.values()) for row in search(cli, path, index, "--select", "_rowid", *arguments)]
+
+
+def assert_best_of(hits, right, limit=10):
+    """The hits are the best of `right`, a score for each row id. Rounding may swap rows that nearly tie."""
+    assert len(right) >= limit
+    assert [score for _, score in hits] == pytest.approx(sorted(right.values(), reverse=True)[:limit], rel=1e-4)
+    assert dict(hits) == pytest.approx({row: right[row] for row, _ in hits}, rel=1e-4)
+    assert hits == sorted(set(hits), key=lambda hit: (-hit[1], hit[0]))
+
+
+def test_full_text_in_four_segments_scores_as_one_node(cli, events):
+    twin = tables.unindexed_copy(events)
+    twin.create_scalar_index("text", "INVERTED", with_position=True)
+    cli.create(events, "idx", "text", "fts", num_segments=4, with_position=True)
+    assert_covered(lance.dataset(events), "idx", segments=4)
+    for table in (twin, lance.dataset(events)):
+        table.delete("id % 11 = 0")
+
+    assert_best_of(
+        found(cli, events, "idx", "--text", "kelt zox misp"), scores(twin, MatchQuery("kelt zox misp", "text"))
+    )
+    for ours, stock in (
+        ({"phrase": {"terms": "bank barm"}}, PhraseQuery("bank barm", "text")),
+        ({"match": {"terms": "kenc", "fuzziness": 1}}, MatchQuery("kenc", "text", fuzziness=1)),
+        (
+            {"boolean": {"must": [{"match": {"terms": "barm"}}], "must_not": [{"match": {"terms": "basp"}}]}},
+            BooleanQuery([(Occur.MUST, MatchQuery("barm", "text")), (Occur.MUST_NOT, MatchQuery("basp", "text"))]),
+        ),
+    ):
+        assert_best_of(found(cli, events, "idx", "--query", json.dumps(ours)), scores(twin, stock))
+    passing = set(twin.to_table(columns=[], filter="amount > 0", with_row_id=True)["_rowid"].to_pylist())
+    right = {row: score for row, score in scores(twin, MatchQuery("zox", "text")).items() if row in passing}
+    assert_best_of(found(cli, events, "idx", "--text", "zox", "--filter", "amount > 0", "--limit", 25), right, 25)
+
+
+def test_fast_mode_overrates_a_word_that_is_rare_in_only_one_segment(cli, tmp_path):
+    texts = ["fox hen"] * 40 + ["owl hen"] * 10 + ["fox hen"] + ["owl hen"] * 10 + ["cat hen"] * 39
+    path = tables.write(tmp_path, pa.table({"text": texts}), fragments=2)
+    cli.create(path, "idx", "text", "fts", num_segments=2)
+    query = ("--text", "fox owl", "--limit", 1)
+
+    (default,) = search(cli, path, "idx", *query)
+    (fast,) = search(cli, path, "idx", *query, "--with", "mode=query_then_fetch")
+
+    assert (default["text"], fast["text"]) == ("owl hen", "fox hen")
+
+
+def test_vectors_equal_stock_lance_with_deleted_and_unindexed_rows(cli, events):
+    cli.create(events, "idx", "vector", "ivf_pq", num_segments=4, num_partitions=8, num_sub_vectors=4)
+    lance.dataset(events).insert(tables.events(2000, 2300))
+    lance.dataset(events).delete("id % 11 = 0")
+
+    for options, condition, fast in (
+        ({"nprobes": 2}, None, True),
+        ({"nprobes": 3, "refine_factor": 4}, None, False),
+        ({"nprobes": 8}, "amount > 0", False),
+    ):
+        nearest = {"column": "vector", "q": VECTOR, "k": 10, **options}
+        right = lance.dataset(events).to_table(
+            columns=["id", "_distance"], nearest=nearest, filter=condition, prefilter=True, fast_search=fast
+        )
+        arguments = [f"--with={key}={value}" for key, value in {**options, "fast_search": fast}.items()]
+        arguments += ["--filter", condition] if condition else []
+        rows = search(cli, events, "idx", "--vector", VECTOR.tolist(), "--select", "id", *arguments)
+        expected = dict(zip(right["id"].to_pylist(), right["_distance"].to_pylist(), strict=True))
+        assert {row["id"]: row["_distance"] for row in rows} == pytest.approx(expected, rel=1e-5), options
+
+
+def test_a_row_is_one_line_of_json_with_every_column(cli, tmp_path):
+    text = 'fox "é😀"\nsecond\x00line'
+    columns = {
+        "text": [text],
+        "nothing": pa.array([None], pa.int32()),
+        "raw": [b"\x00\xff"],
+        "price": [Decimal("1.50")],
+        "day": [datetime.date(2024, 2, 29)],
+        "place": [{"lat": 0.5, "tags": ["a"]}],
+    }
+    path = tables.write(tmp_path, pa.table(columns))
+    lance.dataset(path).create_scalar_index("text", "INVERTED", name="idx")
+
+    (row,) = search(cli, path, "idx", "--text", "fox")
+
+    assert list(row) == [*columns, "_score"]
+    assert list(row.values())[:-1] == [text, None, "00ff", 1.5, "2024-02-29", {"lat": 0.5, "tags": ["a"]}]
+    assert search(cli, path, "idx", "--text", "hen") == []
+
+
+def test_bad_input_is_named(cli, events):
+    lance.dataset(events).create_scalar_index("text", "INVERTED", name="words")
+    lance.dataset(events).create_index("vector", "IVF_FLAT", name="near", num_partitions=2)
+
+    for arguments, cause in (
+        (["absent", "--text", "bank"], "absent"),
+        (["words"], "exactly one of"),
+        (["words", "--query", '{"match": {"term": "bank"}}'], "malformed"),
+        (["words", "--text", "bank", "--limit", 100_001], "100000"),
+        (["words", "--text", "bank", "--select", "colour"], "colour"),
+        (["words", "--text", "bank", "--filter", "colour = 1"], "colour"),
+        (["words", "--text", "bank", "--with", "nprobes=1"], "nprobes"),
+        (["near", "--vector", "[1, 2]"], "dimension 2"),
+        (["near", "--vector", '[1, "x"]'], "array of numbers"),
+    ):
+        refused = cli("search", events, *arguments, expect=BAD_INPUT)
+        assert cause in refused.stderr
+        assert refused.stdout == ""
