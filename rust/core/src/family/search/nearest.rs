@@ -9,7 +9,7 @@ use arrow::array::{Array, AsArray, FixedSizeListArray, Float64Array};
 use arrow::compute::cast;
 use arrow::datatypes::{DataType, Field};
 use async_trait::async_trait;
-use lance::io::exec::knn::QUERY_INDEX_COL;
+use lance::io::exec::QUERY_INDEX_COL;
 use lance_index::vector::DIST_COL;
 use lance_linalg::distance::DistanceType;
 use serde::{Deserialize, Serialize};
