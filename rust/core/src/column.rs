@@ -31,6 +31,11 @@ impl Column {
                 "'{path}' is not a column path; write it as position.lat or `a.name with a dot`"
             ))
         })?;
+        if names.first().is_some_and(|name| name.contains('`')) {
+            return Err(Error::invalid(format!(
+                "Lance reads column {path} as all nulls, since its name has a backtick; rename it"
+            )));
+        }
         let mut found: Option<&Field> = None;
         for name in &names {
             let fields = found.map_or(schema.fields.as_slice(), members);

@@ -27,14 +27,15 @@ pub(super) fn data_type(own: &DataType) -> DataType {
         Timestamp(_, zone) => Timestamp(TimeUnit::Microsecond, zone.as_ref().map(|_| "UTC".into())),
         Duration(_) => Duration(TimeUnit::Microsecond),
         Dictionary(_, values) => data_type(values),
-        List(item) | LargeList(item) | FixedSizeList(item, _) => List(field(item, true)),
-        Struct(fields) => Struct(fields.iter().map(|member| field(member, true)).collect()),
+        List(item) | LargeList(item) | FixedSizeList(item, _) => List(field(item)),
+        Struct(fields) => Struct(fields.iter().map(field).collect()),
         Map(entries, sorted) => match entries.data_type() {
             Struct(pair) => {
-                let pair = pair
-                    .iter()
-                    .enumerate()
-                    .map(|(at, half)| field(half, at > 0));
+                // Spark looks the halves up by these names.
+                let halves = pair.iter().zip([("key", false), ("value", true)]);
+                let pair = halves.map(|(half, (name, nullable))| {
+                    Field::new(name, data_type(half.data_type()), nullable)
+                });
                 let entries = Field::new(entries.name(), Struct(pair.collect()), false);
                 Map(Arc::new(entries), *sorted)
             }
@@ -44,17 +45,13 @@ pub(super) fn data_type(own: &DataType) -> DataType {
     }
 }
 
-fn field(own: &FieldRef, nullable: bool) -> FieldRef {
-    Arc::new(Field::new(own.name(), data_type(own.data_type()), nullable))
+fn field(own: &FieldRef) -> FieldRef {
+    Arc::new(Field::new(own.name(), data_type(own.data_type()), true))
 }
 
 /// The batch in portable types. A value that does not fit is an error.
 pub fn portable(batch: &RecordBatch) -> Result<RecordBatch> {
-    let fields = batch
-        .schema_ref()
-        .fields()
-        .iter()
-        .map(|own| field(own, true));
+    let fields = batch.schema_ref().fields().iter().map(field);
     let schema = Arc::new(Schema::new(fields.collect::<Vec<_>>()));
     let exact = CastOptions {
         safe: false,

@@ -8,7 +8,7 @@ use arrow::datatypes::{DataType, Field};
 use lance::Dataset;
 use lance::dataset::ProjectionRequest;
 use lance_core::ROW_ID;
-use lance_core::datatypes::Schema;
+use lance_core::datatypes::{Schema, format_field_path};
 
 use crate::column::Column;
 use crate::error::{Error, Result};
@@ -18,12 +18,11 @@ pub(super) struct Selected(Option<Column>);
 
 pub(super) fn select(dataset: &Dataset, paths: Option<&[String]>) -> Result<Vec<Selected>> {
     let schema = dataset.schema();
-    let Some(paths) = paths else {
-        let fields = schema.fields.iter();
-        return Ok(fields
-            .map(|f| Selected(Column::by_id(schema, f.id)))
-            .collect());
-    };
+    let all = schema
+        .fields
+        .iter()
+        .map(|field| format_field_path(&[&field.name]));
+    let paths = paths.map_or_else(|| all.collect(), <[String]>::to_vec);
     let find = |path: &String| {
         if path == ROW_ID {
             return Ok(Selected(None));

@@ -14,12 +14,12 @@ use lance::dataset::index::LanceIndexStoreExt;
 use lance_file::version::LanceFileVersion;
 use lance_index::scalar::IndexStore;
 use lance_index::scalar::lance_format::LanceIndexStore;
-use lance_indexer::{IndexConfig, Request, Upkeep};
+use lance_indexer::{ErrorKind, IndexConfig, Request, Upkeep};
 use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
 
 use crate::stages;
-use crate::table::{Table, addresses, batch};
+use crate::table::{Table, addresses, assert_refused, batch};
 
 pub fn config(column: &str) -> IndexConfig {
     IndexConfig::new("idx", column, "btree")
@@ -369,19 +369,25 @@ async fn indexes_the_field_that_was_asked_for() {
     }
 }
 
-/// Stock Lance cannot scan a table with a backtick in a name, so this reads the pages.
 #[tokio::test(flavor = "multi_thread")]
 async fn quotes_and_dots_in_a_name_stay_text() {
     let values = Arc::new(Int32Array::from(vec![1, 2, 3])) as ArrayRef;
-    let child = Field::new("a.b", DataType::Int32, true);
-    let parent = StructArray::new(vec![child].into(), vec![values.clone()], None);
-    let table = Table::new(batch([("it's `odd`", Arc::new(parent))]), 2).await;
+    let child = Field::new("a.`b", DataType::Int32, true);
+    let parent = Arc::new(StructArray::new(
+        vec![child].into(),
+        vec![values.clone()],
+        None,
+    ));
+    let table = Table::new(batch([("it's", parent), ("a`b", values.clone())]), 2).await;
     table
         .builder()
-        .execute(config("`it's ``odd```.`a.b`"))
+        .execute(config("`it's`.`a.``b`"))
         .await
         .unwrap();
     assert_eq!(pages(&table).await[0]["values"].to_data(), values.to_data());
+
+    let unreadable = table.builder().plan(config("`a``b`").replace(true)).await;
+    assert_refused(unreadable, ErrorKind::InvalidInput, &["backtick"]);
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -428,9 +434,5 @@ async fn the_segment_gets_the_chosen_uuid() {
 
     let builder = table.builder();
     let again = builder.plan(IndexConfig::new("other", "x", "btree").index_uuid(uuid));
-    crate::table::assert_refused(
-        again.await,
-        lance_indexer::ErrorKind::InvalidInput,
-        &["in use"],
-    );
+    assert_refused(again.await, ErrorKind::InvalidInput, &["in use"]);
 }

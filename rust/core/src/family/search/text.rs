@@ -6,6 +6,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use datafusion::execution::TaskContext;
 use datafusion::physical_plan::collect;
+use futures::TryStreamExt;
 use lance::index::DatasetIndexExt;
 use lance::index::scalar::open_scalar_index;
 use lance::io::exec::PreFilterSource;
@@ -224,9 +225,12 @@ async fn search(
 async fn scan(on: &Searching, query: &TextQuery, fragments: &[u32]) -> Result<Vec<Hit>> {
     let query = FullTextSearchQuery::new_query(query.to_lance(&Documents::of(&on.target)?.path)?);
     let mut scanner = on.scanner(Some(fragments))?;
-    scanner.full_text_search(query.limit(Some(on.limit as i64)))?;
-    let found = Box::pin(scanner.try_into_batch()).await?;
-    Ok(top(hits_of(&found, SCORE_COL, "")?, on.limit, |score| {
-        -score
-    }))
+    // Given a limit, Lance would break ties at the cut as they happen to come.
+    let mut found = scanner.full_text_search(query)?.try_into_stream().await?;
+    let mut best = Vec::new();
+    while let Some(batch) = found.try_next().await? {
+        best.extend(hits_of(&batch, SCORE_COL, "")?);
+        best = top(best, on.limit, |score| -score);
+    }
+    Ok(best)
 }
