@@ -77,6 +77,28 @@ def build_while_an_executor_dies(spark, proxy, table, sort, executor):
     assert killed.is_set()
 
 
+def read_and_search(spark, table, stock):
+    """`stock` is the same table in stock Lance, which builds the indexes and gives the answers."""
+    lookup = f"SELECT id FROM lake.`{table}` WHERE amount = 7"
+    wanted = stock.to_table(columns=["id"], filter="amount = 7", use_scalar_index=False).to_pylist()
+    assert wanted
+    assert spark.sql(lookup) == wanted
+    assert "Lance indexes: [by_amount]" in spark.sql(f"EXPLAIN {lookup}")[0]["plan"]
+
+    stock.create_index("vector", "IVF_FLAT", name="near", num_partitions=1)
+    vector = [0.5] * tables.DIMENSION
+    nearest = stock.to_table(columns=["id"], nearest={"column": "vector", "q": vector, "k": 3})["id"].to_pylist()
+    options = f"catalog='lake', index='near', vector={vector}, limit=3"
+    found = f"spark.read.format('lance_search').options({options}).load({table!r})"
+    assert spark(f"[row.id for row in {found}.collect()]") == nearest
+
+    queries = f"spark.sql('SELECT array_repeat(0.5, {tables.DIMENSION}) AS v')"
+    actions = f"spark._jvm.io.lanceindexer.spark.IndexActions.on(spark._jsparkSession, {table!r})"
+    search = "spark._jvm.io.lanceindexer.Search.neighbours('near').limit(3).select(['id'])"
+    joined = f"__import__('pyspark').sql.DataFrame({actions}.joinNeighbours({queries}._jdf, 'v', {search}), spark)"
+    assert spark(f"[row.neighbour.id for row in {joined}.collect()]") == nearest
+
+
 def refresh_while_keys_rotate(spark, proxy, table):
     def rotate():
         spark(f"spark.conf.set('spark.sql.catalog.lake.secret.aws_access_key_id', {NEXT_KEY.id!r})")
@@ -106,6 +128,8 @@ def test_builds_survive_speculation_a_lost_executor_and_rotated_keys(line, sorts
 
         build_while_an_executor_dies(spark, proxy, table, sorts[1], executor)
         assert_equals_scan(s3.open(uri), "by_amount", "amount")
+
+        read_and_search(spark, table, s3.open(uri))
 
         s3.open(uri).insert(tables.events(2000, 2500))
         refresh_while_keys_rotate(spark, proxy, table)

@@ -50,9 +50,12 @@ final class CatalogOptions {
           return settings.workers(Integer.parseInt(value.trim()));
         case "task_memory_budget":
           return settings.taskMemoryBudget(JavaUtils.byteStringAsBytes(value));
+        case "index_cache_size":
+          return settings.indexCacheSize(JavaUtils.byteStringAsBytes(value));
         default:
           throw new InvalidInputException(
-              "the options are workers, task_memory_budget, storage.<name> and secret.<name>");
+              "the options are workers, task_memory_budget, index_cache_size, storage.<name> and"
+                  + " secret.<name>");
       }
     } catch (NumberFormatException | InvalidInputException e) {
       throw new InvalidInputException(

@@ -7,6 +7,7 @@ import io.lanceindexer.IndexConfig;
 import io.lanceindexer.IndexInfo;
 import io.lanceindexer.ProgressListener;
 import io.lanceindexer.Request;
+import io.lanceindexer.Search;
 import io.lanceindexer.StorageException;
 import io.lanceindexer.TableSettings;
 import io.lanceindexer.Upkeep;
@@ -22,6 +23,8 @@ import java.util.function.Supplier;
 import java.util.function.UnaryOperator;
 import java.util.regex.Pattern;
 import org.apache.spark.SparkConf;
+import org.apache.spark.sql.Dataset;
+import org.apache.spark.sql.Row;
 import org.apache.spark.sql.SparkSession;
 import org.apache.spark.sql.types.StructType;
 import org.slf4j.Logger;
@@ -101,6 +104,11 @@ public final class IndexActions {
     return with(earlier -> earlier.taskMemoryBudget(bytes));
   }
 
+  /** Sets the bytes of this table's opened indexes that a process keeps, 1 GiB by default. */
+  public IndexActions indexCacheSize(long bytes) {
+    return with(earlier -> earlier.indexCacheSize(bytes));
+  }
+
   private IndexActions with(UnaryOperator<TableSettings> change) {
     IndexActions changed = new IndexActions(spark, () -> change.apply(settings.get()));
     // A wrong value is refused here, where it was given.
@@ -148,6 +156,29 @@ public final class IndexActions {
    */
   public Cleaned clean(Duration olderThan, boolean dryRun) {
     return onDriver(table -> table.clean(olderThan, dryRun));
+  }
+
+  /**
+   * Searches the latest version now, in tasks. The result is held by the driver, best first, with
+   * the selected columns and then {@code _score} or {@code _distance}.
+   */
+  public Dataset<Row> search(Search search) {
+    return new SearchRounds(spark, access(), search).run();
+  }
+
+  /**
+   * Repeats each row of {@code queries} for each of its nearest neighbours in the latest version.
+   * The added struct {@code neighbour} has the selected columns and {@code _distance}.
+   *
+   * @param vectorColumn an array of numbers; a row in which it is null is left out
+   * @param search made by {@link Search#neighbours}
+   */
+  public Dataset<Row> joinNeighbours(Dataset<?> queries, String vectorColumn, Search search) {
+    return NeighbourJoin.of(access(), queries, vectorColumn, search);
+  }
+
+  PinnedTable pin() {
+    return new PinnedTable(this::access);
   }
 
   StructType schema() {

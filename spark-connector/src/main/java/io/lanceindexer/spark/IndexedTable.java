@@ -2,12 +2,14 @@ package io.lanceindexer.spark;
 
 import io.lanceindexer.AlreadyExistsException;
 import io.lanceindexer.IndexInfo;
+import io.lanceindexer.InternalException;
 import io.lanceindexer.InvalidInputException;
 import io.lanceindexer.NotFoundException;
 import java.util.ArrayList;
 import java.util.List;
 import java.util.Locale;
 import java.util.Map;
+import java.util.Objects;
 import java.util.Properties;
 import java.util.Set;
 import java.util.UUID;
@@ -21,18 +23,30 @@ import org.apache.spark.sql.connector.expressions.NamedReference;
 import org.apache.spark.sql.connector.read.ScanBuilder;
 import org.apache.spark.sql.types.StructType;
 import org.apache.spark.sql.util.CaseInsensitiveStringMap;
+import org.jspecify.annotations.Nullable;
 import scala.Option;
 
-/** A Lance table as the target of Spark's {@code CREATE INDEX} and {@code DROP INDEX}. */
+/** A Lance table as Spark reads it, and as the target of {@code CREATE} and {@code DROP INDEX}. */
 final class IndexedTable implements SupportsIndex, SupportsRead {
   private final String location;
   private final IndexActions actions;
+  private final @Nullable PinnedTable rows;
   private final StructType schema;
 
   IndexedTable(String location, IndexActions actions) {
     this.location = location;
     this.actions = actions;
-    this.schema = actions.schema();
+    this.rows = pinIfReadable(actions);
+    this.schema = rows == null ? actions.schema() : rows.schema();
+  }
+
+  /** A table that cannot be read may still be indexed. */
+  private static @Nullable PinnedTable pinIfReadable(IndexActions actions) {
+    try {
+      return actions.pin();
+    } catch (InvalidInputException | InternalException e) {
+      return null;
+    }
   }
 
   @Override
@@ -46,7 +60,6 @@ final class IndexedTable implements SupportsIndex, SupportsRead {
     return schema;
   }
 
-  /** Claims to be readable so that a query meets the refusal below, which says what to do. */
   @Override
   public Set<TableCapability> capabilities() {
     return Set.of(TableCapability.BATCH_READ);
@@ -54,10 +67,21 @@ final class IndexedTable implements SupportsIndex, SupportsRead {
 
   @Override
   public ScanBuilder newScanBuilder(CaseInsensitiveStringMap options) {
-    throw new UnsupportedOperationException(
-        "LanceIndexerCatalog builds indexes, and cannot read the rows of "
-            + location
-            + ". Read them with lance-spark or pylance, which use the indexes built here");
+    // Pinning again raises whatever made it fail.
+    return new RowScanBuilder(rows == null ? actions.pin() : rows);
+  }
+
+  /** Spark uses a cached query wherever it meets an equal table. */
+  @Override
+  public boolean equals(@Nullable Object other) {
+    return other instanceof IndexedTable
+        && location.equals(((IndexedTable) other).location)
+        && Objects.equals(rows, ((IndexedTable) other).rows);
+  }
+
+  @Override
+  public int hashCode() {
+    return location.hashCode();
   }
 
   @Override

@@ -47,17 +47,18 @@ final class OpenTable implements AutoCloseable {
       TableSettings settings,
       Supplier<TableAccess> access,
       Duration reloadEvery,
-      BooleanSupplier killed) {
-    this.builder = settings.open();
+      BooleanSupplier killed,
+      boolean kept) {
+    this.builder = kept ? KeptTables.borrow(settings) : settings.open();
     this.storageOptions = settings.storageOptions();
     this.access = access;
     this.reloadEvery = reloadEvery;
     this.killed = killed;
-    owned.push(builder);
+    owned.push(kept ? () -> KeptTables.giveBack(builder) : builder);
   }
 
   static OpenTable onDriver(Supplier<TableAccess> access) {
-    return new OpenTable(access.get().settings(), access, DRIVER_RELOAD, () -> false);
+    return new OpenTable(access.get().settings(), access, DRIVER_RELOAD, () -> false, false);
   }
 
   /**
@@ -68,8 +69,19 @@ final class OpenTable implements AutoCloseable {
     TaskContext task = TaskContext.get();
     TableSettings settings =
         access.settings().spillFolder(Utils.getLocalDir(SparkEnv.get().conf()));
-    OpenTable table = new OpenTable(settings, () -> access, TASK_RELOAD, task::isInterrupted);
+    OpenTable table = new OpenTable(settings, () -> access, TASK_RELOAD, task::isInterrupted, false);
     task.addTaskCompletionListener((TaskCompletionListener) ended -> table.close());
+    return table;
+  }
+
+  /** Borrows one of the {@link KeptTables}, on the driver or until the running task ends. */
+  static OpenTable forQuery(TableAccess access) {
+    TaskContext task = TaskContext.get();
+    BooleanSupplier killed = () -> task != null && task.isInterrupted();
+    OpenTable table = new OpenTable(access.settings(), () -> access, TASK_RELOAD, killed, true);
+    if (task != null) {
+      task.addTaskCompletionListener((TaskCompletionListener) ended -> table.close());
+    }
     return table;
   }
 
@@ -95,6 +107,8 @@ final class OpenTable implements AutoCloseable {
         Map<String, String> current = access.get().settings().storageOptions();
         if (!current.equals(storageOptions)) {
           storageOptions = current;
+          // Whoever comes with the old credentials must not be lent the new ones.
+          KeptTables.forget(builder);
           builder.updateStorageOptions(current);
         }
       } catch (LanceIndexerException e) {

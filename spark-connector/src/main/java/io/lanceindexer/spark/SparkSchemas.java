@@ -15,7 +15,7 @@ import org.apache.spark.sql.types.StructType;
  * Describes Arrow's fields to Spark, which resolves the column of {@code CREATE INDEX} by them.
  *
  * <p>Spark's own conversion throws on a type that Spark lacks, which would put the whole table out
- * of reach. Here such a field is binary. No value is ever converted.
+ * of reach. Here such a field is binary. The rows that are read have no such type.
  */
 final class SparkSchemas {
   private SparkSchemas() {}
@@ -62,6 +62,10 @@ final class SparkSchemas {
         return ((ArrowType.Timestamp) type).getTimezone() == null
             ? DataTypes.TimestampNTZType
             : DataTypes.TimestampType;
+      case Duration:
+        return DataTypes.createDayTimeIntervalType();
+      case Null:
+        return DataTypes.NullType;
       default:
         return DataTypes.BinaryType;
     }

@@ -42,6 +42,7 @@ abstract class SparkTestBase {
   @AfterEach
   void leavesNoNativeHandle() {
     await(() -> TaskProbe.running() == 0);
+    KeptTables.forgetAll();
     assertThat(NativeHandle.liveCount()).isZero();
   }
 

@@ -122,9 +122,8 @@ class SqlTest extends SparkTestBase {
   }
 
   @Test
-  void saysThatItNeitherReadsNorChangesTables() {
+  void saysThatItDoesNotChangeTables() {
     writeEvents();
-    assertThatThrownBy(() -> sql("SELECT * FROM $T")).hasMessageContaining("cannot read the rows");
     assertThatThrownBy(() -> sql("DROP TABLE $T")).hasMessageContaining("cannot drop a table");
     assertThat(python("print(table().count_rows())")).isEqualTo("2000");
   }

@@ -1,0 +1,132 @@
+package io.lanceindexer.spark;
+
+import io.lanceindexer.CancelledException;
+import io.lanceindexer.DistributedIndexBuilder;
+import io.lanceindexer.Hits;
+import io.lanceindexer.LanceIndexerException;
+import io.lanceindexer.Search;
+import io.lanceindexer.SearchPlan;
+import io.lanceindexer.Statistics;
+import io.lanceindexer.internal.Queries;
+import java.io.IOException;
+import java.io.Serializable;
+import java.util.ArrayList;
+import java.util.List;
+import java.util.concurrent.ExecutionException;
+import java.util.concurrent.Future;
+import java.util.function.Function;
+import java.util.stream.Collectors;
+import java.util.stream.IntStream;
+import org.apache.arrow.memory.BufferAllocator;
+import org.apache.arrow.memory.RootAllocator;
+import org.apache.arrow.vector.VectorSchemaRoot;
+import org.apache.arrow.vector.ipc.ArrowReader;
+import org.apache.commons.lang3.exception.ExceptionUtils;
+import org.apache.spark.api.java.JavaSparkContext;
+import org.apache.spark.sql.Dataset;
+import org.apache.spark.sql.Row;
+import org.apache.spark.sql.SparkSession;
+import org.apache.spark.sql.catalyst.InternalRow;
+import org.apache.spark.sql.types.StructType;
+
+/**
+ * One search: a job that gathers statistics if the plan needs them, a job that searches, and the
+ * fetch of the winners on the driver. The jobs are plain RDDs, which start sooner than queries.
+ */
+final class SearchRounds {
+  private static final String JOB_DESCRIPTION = "spark.job.description";
+
+  @FunctionalInterface
+  private interface Work extends Serializable {
+    byte[] run(DistributedIndexBuilder table, int task);
+  }
+
+  private final SparkSession spark;
+  private final TableAccess access;
+  private final Search search;
+
+  SearchRounds(SparkSession spark, TableAccess access, Search search) {
+    this.spark = spark;
+    this.access = access;
+    this.search = search;
+  }
+
+  Dataset<Row> run() {
+    try (OpenTable table = OpenTable.forQuery(access)) {
+      SearchPlan plan = table.call(builder -> builder.planSearch(search));
+      List<Statistics> statistics =
+          round(
+              "gather statistics",
+              plan.needsStatistics() ? plan.taskCount() : 0,
+              (builder, task) -> builder.gatherStatistics(plan, task).toBytes(),
+              Statistics::fromBytes);
+      List<Hits> hits =
+          round(
+              "search",
+              plan.taskCount(),
+              (builder, task) -> builder.searchTask(plan, task, statistics).toBytes(),
+              Hits::fromBytes);
+      BufferAllocator allocator = table.own(builder -> new RootAllocator());
+      ArrowReader found =
+          table.own(builder -> Queries.of(builder).fetchHits(plan, hits, allocator));
+      return table.call(builder -> copy(found));
+    }
+  }
+
+  /** Results travel as bytes, which every serializer that Spark may be set to can carry. */
+  private <R> List<R> round(
+      String name, int tasks, Work work, Function<byte[], R> decode) {
+    if (tasks == 0) {
+      return List.of();
+    }
+    JavaSparkContext context = JavaSparkContext.fromSparkContext(spark.sparkContext());
+    String callersDescription = context.getLocalProperty(JOB_DESCRIPTION);
+    context.setJobDescription("Lance index " + search.index() + ": " + name);
+    try {
+      return await(start(context, access, tasks, work)).stream()
+          .map(decode)
+          .collect(Collectors.toList());
+    } finally {
+      context.setJobDescription(callersDescription);
+    }
+  }
+
+  private static Future<List<byte[]>> start(
+      JavaSparkContext context, TableAccess access, int tasks, Work work) {
+    return context
+        .parallelize(IntStream.range(0, tasks).boxed().collect(Collectors.toList()), tasks)
+        .map(
+            task -> {
+              try (OpenTable table = OpenTable.forQuery(access)) {
+                return table.call(builder -> work.run(builder, task));
+              }
+            })
+        .collectAsync();
+  }
+
+  private static <T> T await(Future<T> job) {
+    try {
+      return job.get();
+    } catch (InterruptedException e) {
+      job.cancel(true);
+      Thread.currentThread().interrupt();
+      throw new CancelledException("the thread was interrupted");
+    } catch (ExecutionException e) {
+      LanceIndexerException own = ExceptionUtils.throwableOfType(e, LanceIndexerException.class);
+      throw own != null ? own : new LanceIndexerException("the search failed: " + e.getCause(), e);
+    }
+  }
+
+  private Dataset<Row> copy(ArrowReader found) throws IOException {
+    VectorSchemaRoot batch = found.getVectorSchemaRoot();
+    StructType schema = SparkSchemas.of(batch.getSchema());
+    Function<InternalRow, Row> copier = new RowCopier(schema).start();
+    List<Row> rows = new ArrayList<>();
+    while (found.loadNextBatch()) {
+      new LentBatch(batch.getFieldVectors(), batch.getRowCount())
+          .rowIterator()
+          .forEachRemaining(row -> rows.add(copier.apply(row)));
+    }
+    return spark.createDataFrame(rows, schema);
+  }
+}
