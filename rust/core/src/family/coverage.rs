@@ -1,10 +1,12 @@
 //! What the checks of all kinds but the B-tree share: which rows each reads, and that none is lost.
 
 use arrow::array::RecordBatch;
+use futures::TryStreamExt;
 use lance::index::DatasetIndexExt;
+use lance::index::prefilter::DatasetPreFilter;
 use lance_index::frag_reuse::FRAG_REUSE_INDEX_NAME;
 use lance_table::format::IndexMetadata;
-use roaring::RoaringTreemap;
+use roaring::{RoaringBitmap, RoaringTreemap};
 use serde::{Deserialize, Serialize};
 
 use super::{Opaque, Target, values};
@@ -68,11 +70,19 @@ pub(super) fn served_fragments(target: &Target, segment: &IndexMetadata) -> Resu
     Ok(fragments.iter().map(|f| f.id as u32).collect())
 }
 
-/// Whether the ids in index files are the table's own. After a compaction that put off remapping
-/// they are not: Lance translates them as it reads.
-pub(super) async fn stored_ids_are_current(target: &Target) -> Result<bool> {
-    let indices = target.dataset.load_indices().await?;
-    Ok(!indices.iter().any(|i| i.name == FRAG_REUSE_INDEX_NAME))
+/// The ids read from a segment's files, unless some are not the table's own. A compaction that
+/// puts off remapping leaves addresses in dead fragments, which Lance translates as it reads.
+pub(super) async fn if_current(
+    target: &Target,
+    held: RoaringTreemap,
+) -> Result<Option<RoaringTreemap>> {
+    let (indices, live) = (
+        target.dataset.load_indices().await?,
+        target.dataset.fragment_bitmap(),
+    );
+    let translated = indices.iter().any(|i| i.name == FRAG_REUSE_INDEX_NAME)
+        && held.bitmaps().any(|(fragment, _)| !live.contains(fragment));
+    Ok((!translated).then_some(held))
 }
 
 /// Reports the rows of `expected` that a segment's files lack, where those can be read.
@@ -91,6 +101,46 @@ pub(super) fn check_held(
             missing.len()
         ));
     }
+}
+
+/// Reports rows of `held` that have left the table and that Lance does not mask. They take the best
+/// places of a search and are dropped afterwards, so that it returns too few rows, or none.
+///
+/// Lance works out a mask from the coverage of each of `scopes`.
+pub(super) async fn check_masked(
+    target: &Target,
+    segment: &IndexMetadata,
+    mut held: RoaringTreemap,
+    scopes: &[&[IndexMetadata]],
+    findings: &mut Findings,
+) -> Result<()> {
+    let mut scanner = target.dataset.scan();
+    let mut live = scanner
+        .empty_project()?
+        .with_row_id()
+        .try_into_stream()
+        .await?;
+    while let Some(batch) = live.try_next().await? {
+        held -= RoaringTreemap::from_iter(values::row_ids(&batch));
+    }
+    for scope in scopes {
+        let bitmaps = scope.iter().filter_map(|s| s.fragment_bitmap.as_ref());
+        let named = bitmaps.fold(RoaringBitmap::new(), |all, one| all | one);
+        let mask = DatasetPreFilter::create_restricted_deletion_mask(target.dataset.clone(), named);
+        if let Some(mask) = mask {
+            let mask = mask.await?;
+            held = held.iter().filter(|&id| mask.selected(id)).collect();
+        }
+    }
+    if let Some(first) = held.min() {
+        findings.fault(format!(
+            "segment {} holds {} rows that have left the table and that searches still rank, the \
+             first with row id {first}",
+            segment.uuid,
+            held.len()
+        ));
+    }
+    Ok(())
 }
 
 /// How the rows that a query got from the index differ from those of a scan.

@@ -297,5 +297,7 @@ async fn verify_finds_a_dead_fragment_that_empties_top_searches() {
         .await
         .unwrap();
 
-    table.assert_fault("").await;
+    table
+        .assert_fault("100 rows that have left the table")
+        .await;
 }

@@ -8,6 +8,7 @@ use arrow::array::{
     ArrayRef, AsArray, Float64Array, Int64Array, RecordBatch, StringArray, StructArray,
 };
 use arrow::datatypes::{DataType, Field, Int64Type};
+use lance::dataset::optimize::{CompactionOptions, compact_files};
 use lance_arrow::RecordBatchExt;
 use lance_index::IndexType;
 use lance_index::scalar::ScalarIndexParams;
@@ -125,7 +126,6 @@ const CASES: &[Case] = &[
         &[("path", "amount"), ("target_index_type", "btree")],
         KEYS,
     ),
-    #[cfg(feature = "geo")]
     case(
         "rtree",
         "point",
@@ -274,7 +274,7 @@ async fn wrong_columns_and_options_are_refused_at_planning() {
     let table = Table::new(rows(0..10), 100).await;
     let refusals: &[(_, _, &[_], _)] = &[
         ("bitmap", "tags", &[], "plain values"),
-        ("bitmap", "amount", &[("zone_size", "8")], "no options"),
+        ("bitmap", "amount", &[("zone_size", "8")], "unknown option"),
         ("label_list", "text", &[], "lists"),
         ("ngram", "amount", &[], "strings"),
         ("fm", "amount", &[], "strings or bytes"),
@@ -294,11 +294,44 @@ async fn wrong_columns_and_options_are_refused_at_planning() {
         ),
         ("json", "document", &[], "path"),
         ("json", "text", &[("path", "a")], "JSON"),
-        #[cfg(feature = "geo")]
         ("rtree", "sale", &[], "GeoArrow"),
     ];
     for (kind, column, options, words) in refusals {
         let planned = table.builder().plan(config(column, kind, options)).await;
         assert_refused(planned, ErrorKind::InvalidInput, &[words]);
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn verify_accepts_indexes_of_every_family_after_a_compaction() {
+    let kinds = [
+        ("text", "fts"),
+        ("vector", "ivf_sq"),
+        ("amount", "bitmap"),
+        ("text", "minhash"),
+    ];
+    for ((column, kind), defer_index_remap) in kinds.iter().flat_map(|k| [(k, false), (k, true)]) {
+        let rows = |range| {
+            if *column == "vector" {
+                crate::vector::rows(range)
+            } else {
+                rows(range)
+            }
+        };
+        let table = Table::new(rows(0..400), 100).await;
+        table.create(column, kind, &[]).await;
+        table.delete("id % 7 = 0 OR id < 100").await;
+        let options = CompactionOptions {
+            defer_index_remap,
+            ..CompactionOptions::default()
+        };
+        Box::pin(compact_files(&mut table.open().await, options, None))
+            .await
+            .unwrap();
+        table.assert_verified(INDEX).await;
+
+        table.append(rows(400..500)).await;
+        table.refresh().await;
+        table.assert_verified(INDEX).await;
     }
 }

@@ -14,6 +14,7 @@ use lance::index::vector::{StageParams, VectorIndexParams};
 use lance::index::{DatasetIndexExt, DatasetIndexInternalExt};
 use lance_index::IndexType;
 use lance_index::metrics::NoOpMetricsCollector;
+use lance_index::optimize::OptimizeOptions;
 use lance_index::pb::VectorIndexDetails;
 use lance_index::vector::VectorIndex;
 use lance_index::vector::bq::RQBuildParams;
@@ -75,7 +76,7 @@ fn rows_of(range: Range<i64>, element: &DataType) -> RecordBatch {
     ])
 }
 
-fn rows(range: Range<i64>) -> RecordBatch {
+pub fn rows(range: Range<i64>) -> RecordBatch {
     rows_of(range, &DataType::Float32)
 }
 
@@ -232,10 +233,11 @@ async fn refresh_keeps_the_model_whoever_trained_it() {
         );
         table.assert_verified(INDEX).await;
         assert!(recall(&table, metric).await > 0.6, "{kind}");
-        // Lance merges only segments that share a model.
-        (table.open().await.merge_existing_index_segments(segments))
-            .await
-            .unwrap();
+        // Lance's merge keeps one model for the codes of both.
+        let (mut dataset, both) = (table.open().await, OptimizeOptions::merge(2));
+        dataset.optimize_indices(&both).await.unwrap();
+        assert_eq!(table.segments(INDEX).await.len(), 1);
+        table.assert_verified(INDEX).await;
     }
 }
 
@@ -552,4 +554,19 @@ async fn verify_finds_missing_rows_and_reports_recall() {
     table.append(rows(501..504)).await;
     table.overstate_coverage().await;
     table.assert_fault("lacks 3 rows").await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn verify_finds_a_dead_fragment_that_nothing_masks() {
+    for stable in [false, true] {
+        let table = Table::with_row_ids(rows(300..500), 100, stable).await;
+        table.create("vector", "ivf_flat", &[]).await;
+        table.delete("id < 400").await;
+        table.assert_verified(INDEX).await;
+
+        let mut segments = table.segments(INDEX).await;
+        segments[0].fragment_bitmap = Some([1].into());
+        table.commit_unchecked(segments).await;
+        table.assert_fault("rows that have left the table").await;
+    }
 }

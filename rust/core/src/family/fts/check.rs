@@ -4,10 +4,12 @@ use std::collections::{BTreeSet, HashMap};
 
 use futures::TryStreamExt;
 use lance::dataset::scanner::Scanner;
+use lance::index::scalar::open_scalar_index;
+use lance_index::metrics::NoOpMetricsCollector;
 use lance_index::scalar::FullTextSearchQuery;
 use lance_index::scalar::inverted::query::{MatchQuery, collect_query_tokens};
 use lance_index::scalar::inverted::tokenizer::document_tokenizer::LanceTokenizer;
-use lance_index::scalar::inverted::{DocumentGranularity, InvertedIndexParams};
+use lance_index::scalar::inverted::{DocumentGranularity, InvertedIndex, InvertedIndexParams};
 use lance_table::format::IndexMetadata;
 use roaring::RoaringTreemap;
 use serde::{Deserialize, Serialize};
@@ -15,7 +17,9 @@ use serde::{Deserialize, Serialize};
 use super::documents::Documents;
 use super::{FullText, params_of, tokenizer};
 use crate::error::Result;
-use crate::family::coverage::{Stretch, Tally, check_answer, check_held, sample_rows};
+use crate::family::coverage::{
+    Stretch, Tally, check_answer, check_held, check_masked, sample_rows, segment_at,
+};
 use crate::family::values::{self, VALUE, row_ids};
 use crate::family::{Family, Opaque, Target};
 use crate::verify::Findings;
@@ -25,6 +29,10 @@ use crate::verify::Findings;
 pub(super) enum Check {
     /// All segments tokenize alike.
     Options,
+    /// The segment's deleted rows are out of sight.
+    Masked {
+        segment: usize,
+    },
     Rows(Stretch),
 }
 
@@ -35,6 +43,7 @@ pub(super) fn plan(
 ) -> Result<Vec<Opaque>> {
     let stretches = Stretch::plan(target, segments, workers)?;
     std::iter::once(Check::Options)
+        .chain((0..segments.len()).map(|segment| Check::Masked { segment }))
         .chain(stretches.into_iter().map(Check::Rows))
         .map(|check| Opaque::new(&check))
         .collect()
@@ -47,6 +56,9 @@ pub(super) async fn run(
 ) -> Result<Findings> {
     match check {
         Check::Options => check_options(target, segments).await,
+        Check::Masked { segment } => {
+            check_deleted(target, segments, segment_at(segments, segment)?).await
+        }
         Check::Rows(stretch) => {
             check_rows(target, stretch.segment(segments)?, &stretch.fragments).await
         }
@@ -76,6 +88,26 @@ async fn check_options(target: &Target, segments: &[IndexMetadata]) -> Result<Fi
             ));
         }
     }
+    Ok(findings)
+}
+
+async fn check_deleted(
+    target: &Target,
+    segments: &[IndexMetadata],
+    segment: &IndexMetadata,
+) -> Result<Findings> {
+    let mut findings = Findings::default();
+    let Some(held) = FullText.held_rows(target, segment).await? else {
+        return Ok(findings);
+    };
+    let (dataset, path) = (&target.dataset, &target.column.path);
+    let index = open_scalar_index(dataset, path, segment, &NoOpMetricsCollector).await?;
+    // A segment that Lance updated keeps a list of its own of fragments to mask.
+    let index = index.as_any().downcast_ref::<InvertedIndex>();
+    let listed = |fragment| index.is_some_and(|index| index.deleted_fragments().contains(fragment));
+    let held = held.bitmaps().filter(|(fragment, _)| !listed(*fragment));
+    let held = RoaringTreemap::from_bitmaps(held.map(|(fragment, rows)| (fragment, rows.clone())));
+    check_masked(target, segment, held, &[segments], &mut findings).await?;
     Ok(findings)
 }
 
@@ -113,21 +145,6 @@ async fn check_rows(
         found &= &truth.live;
         let (missed, spurious) = (expected - &found, found - expected);
         check_answer(format!("'{query}'"), &missed, &spurious, &mut findings);
-
-        // Rows of a fragment that is gone, if nothing masks them, take the best places and are
-        // dropped only when their columns are read.
-        let wanted = expected.len().min(3);
-        if wanted > 0 && missed.is_empty() {
-            let mut scanner = search(target, &documents, granularity, query)?;
-            scanner.project(&[&documents.scanned_path])?;
-            scanner.limit(Some(wanted as i64), None)?;
-            let got = scanner.try_into_batch().await?.num_rows() as u64;
-            if got < wanted {
-                findings.fault(format!(
-                    "a search for the best {wanted} matches of '{query}' returns {got} rows"
-                ));
-            }
-        }
     }
     findings.evidence = Opaque::new(&Tally {
         rows: truth.live.len(),

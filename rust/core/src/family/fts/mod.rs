@@ -30,7 +30,7 @@ use uuid::Uuid;
 
 use self::documents::Documents;
 use super::copy::{Transfer, copy_into};
-use super::coverage::{Tally, stored_ids_are_current};
+use super::coverage::{Tally, if_current};
 use super::{Family, Opaque, Rows, Target, Task, not_sorted, values};
 use crate::error::{Error, Result};
 use crate::options::Options;
@@ -134,9 +134,6 @@ impl Family for FullText {
         target: &Target,
         segment: &IndexMetadata,
     ) -> Result<Option<RoaringTreemap>> {
-        if !stored_ids_are_current(target).await? {
-            return Ok(None);
-        }
         let store = LanceIndexStore::from_dataset_for_existing(&target.dataset, segment).await?;
         let mut held = RoaringTreemap::new();
         for file in store.list_files_with_sizes().await? {
@@ -144,7 +141,7 @@ impl Family for FullText {
                 held |= values::stored_row_ids(&store, &file.path).await?;
             }
         }
-        Ok(Some(held))
+        if_current(target, held).await
     }
 
     async fn plan_checks(

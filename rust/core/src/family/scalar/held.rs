@@ -13,7 +13,7 @@ use lance_table::format::IndexMetadata;
 use roaring::RoaringTreemap;
 
 use crate::error::{Error, Result};
-use crate::family::coverage::stored_ids_are_current;
+use crate::family::coverage::if_current;
 use crate::family::{Target, values};
 
 const BITMAPS: &str = "bitmaps";
@@ -23,16 +23,15 @@ pub(super) async fn rows(
     target: &Target,
     segment: &IndexMetadata,
 ) -> Result<Option<RoaringTreemap>> {
-    if !stored_ids_are_current(target).await? {
-        return Ok(None);
-    }
     let store = LanceIndexStore::from_dataset_for_existing(&target.dataset, segment).await?;
-    match target.kind {
-        "bitmap" | "label_list" => in_bitmaps(&store).await,
-        "minhash" => Ok(Some(
-            values::stored_row_ids(&store, SIGNATURES_FILENAME).await?,
-        )),
-        _ => Ok(None),
+    let held = match target.kind {
+        "bitmap" | "label_list" => in_bitmaps(&store).await?,
+        "minhash" => Some(values::stored_row_ids(&store, SIGNATURES_FILENAME).await?),
+        _ => None,
+    };
+    match held {
+        Some(held) => if_current(target, held).await,
+        None => Ok(None),
     }
 }
 

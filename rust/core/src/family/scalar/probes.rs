@@ -131,7 +131,8 @@ fn items(list: &ArrayRef) -> Option<ArrayRef> {
 fn substring(value: &ArrayRef) -> Option<ScalarValue> {
     const CHARS: usize = 6;
     let value = scalar(value, 0).ok()?;
-    let text = value.try_as_str()??;
+    // Lance finds nothing for the empty string through an fm index, whoever built it.
+    let text = value.try_as_str()?.filter(|text| !text.is_empty())?;
     let skipped = text.chars().count().saturating_sub(CHARS) / 2;
     let needle: String = text.chars().skip(skipped).take(CHARS).collect();
     ScalarValue::from(needle).cast_to(&value.data_type()).ok()

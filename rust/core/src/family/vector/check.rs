@@ -29,7 +29,7 @@ use super::recall::{self, Evidence, Nearest};
 use super::vectors::{self, Shape};
 use super::{Vector, details, open};
 use crate::error::{Error, Result};
-use crate::family::coverage::{Stretch, check_held, segment_at, served_fragments};
+use crate::family::coverage::{Stretch, check_held, check_masked, segment_at, served_fragments};
 use crate::family::values::{self, VALUE, row_ids};
 use crate::family::{Family, Opaque, Target};
 use crate::verify::Findings;
@@ -45,7 +45,7 @@ pub(super) enum Check {
         stretch: Stretch,
         queries: Option<Matrix>,
     },
-    /// The segment's codes are those of the table's vectors.
+    /// The segment's codes are those of the table's vectors, and its deleted rows are masked.
     Codes { segment: usize },
     /// What the index answers to the queries.
     Search { queries: Matrix },
@@ -86,6 +86,10 @@ pub(super) async fn run(
                     "segments {} and {} were built for different metrics",
                     first.uuid, segment.uuid
                 ));
+            }
+            if let Some(held) = Vector.held_rows(target, segment).await? {
+                let scopes = [segments, std::slice::from_ref(segment)];
+                check_masked(target, segment, held, &scopes, &mut findings).await?;
             }
             Evidence::Codes(check_codes(target, segment, &mut findings).await?)
         }

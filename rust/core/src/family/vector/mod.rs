@@ -35,7 +35,7 @@ use uuid::Uuid;
 use self::matrix::Matrix;
 use self::quantizer::Quantizing;
 use self::settings::{KINDS, Settings};
-use super::coverage::stored_ids_are_current;
+use super::coverage::if_current;
 use super::{Family, Opaque, Rows, Target, Task, not_sorted, values};
 use crate::error::{Error, Result};
 use crate::options::Options;
@@ -131,12 +131,12 @@ impl Family for Vector {
         if !has_model(segment) {
             return Ok(Some(RoaringTreemap::new()));
         }
-        if !stored_ids_are_current(target).await? || open(target, segment).await?.is_none() {
+        if open(target, segment).await?.is_none() {
             return Ok(None);
         }
         let store = LanceIndexStore::from_dataset_for_existing(&target.dataset, segment).await?;
         let held = values::stored_row_ids(&store, INDEX_AUXILIARY_FILE_NAME).await?;
-        Ok(Some(held))
+        if_current(target, held).await
     }
 
     async fn plan_checks(

@@ -124,17 +124,15 @@ pub(super) fn conclude(evidence: &[Opaque]) -> Result<Findings> {
     let mut truth = vec![Nearest::default(); QUERIES];
     let (mut found, mut all_rows, mut codes) = (Vec::new(), 0, 0);
     for evidence in evidence {
-        // A check that failed half way leaves no evidence.
         match evidence.read()? {
-            Some(Evidence::Scanned { rows, nearest }) => {
+            Evidence::Scanned { rows, nearest } => {
                 all_rows += rows;
                 for (truth, nearest) in truth.iter_mut().zip(nearest) {
                     truth.add(&nearest.0);
                 }
             }
-            Some(Evidence::Codes(count)) => codes += count,
-            Some(Evidence::Found(nearest)) => found = nearest,
-            None => {}
+            Evidence::Codes(count) => codes += count,
+            Evidence::Found(nearest) => found = nearest,
         }
     }
     let mut findings = Findings::default();
