@@ -13,18 +13,20 @@ import pytest
 from harness import tables
 from harness.answers import assert_covered, assert_equals_scan
 from harness.locations import SPARK_LINES
-from harness.proxy import Fault
+from harness.proxy import INDEX_WRITE, Fault
 from harness.s3 import KEY, NEXT_KEY, REGION
 from harness.spark import cluster
 
 SECOND_EXECUTOR = "1000"
+# Between them, the two lines meet each fault on each path.
+SORTS = (("engine", "native"), ("native", "engine"))
 
 
 def settings(s3):
     return {
         "spark.sql.catalog.lake": "io.lanceindexer.spark.LanceIndexerCatalog",
         "spark.hadoop.fs.s3a.endpoint": s3.endpoint,
-        "spark.hadoop.fs.s3a.endpoint.region": REGION,
+        "spark.sql.catalog.lake.storage.aws_region": REGION,
         "spark.hadoop.fs.s3a.access.key": KEY.id,
         "spark.hadoop.fs.s3a.secret.key": KEY.secret,
         "spark.speculation": "true",
@@ -40,7 +42,7 @@ def at_partition_writes(proxy, *actions):
     turns = itertools.count()
 
     def rule(request):
-        if request.writes("/_indices/") and (turn := next(turns)) < len(actions):
+        if INDEX_WRITE(request) and (turn := next(turns)) < len(actions):
             return actions[turn]()
         return None
 
@@ -79,8 +81,8 @@ def build_while_an_executor_dies(spark, proxy, table, sort, executor):
 
 def refresh_while_keys_rotate(spark, proxy, table):
     def rotate():
-        spark(f"spark.conf.set('spark.sql.catalog.lake.secret.aws_access_key_id', {NEXT_KEY.id!r})")
-        spark(f"spark.conf.set('spark.sql.catalog.lake.secret.aws_secret_access_key', {NEXT_KEY.secret!r})")
+        spark(f"spark.conf.set('fs.s3a.access.key', {NEXT_KEY.id!r})")
+        spark(f"spark.conf.set('fs.s3a.secret.key', {NEXT_KEY.secret!r})")
         proxy.rule = lambda request: None if request.key_id == NEXT_KEY.id else Fault.REFUSE
         return Fault.REFUSE
 
@@ -90,7 +92,7 @@ def refresh_while_keys_rotate(spark, proxy, table):
     assert proxy.faulted(Fault.REFUSE)
 
 
-@pytest.mark.parametrize(("line", "sorts"), zip(SPARK_LINES, itertools.permutations(("engine", "native")), strict=True))
+@pytest.mark.parametrize(("line", "sorts"), list(zip(SPARK_LINES, SORTS, strict=True)))
 def test_builds_survive_speculation_a_lost_executor_and_rotated_keys(line, sorts, s3, proxy, tmp_path):
     with cluster(line, tmp_path, settings(proxy.s3)) as spark:
         uri = s3.write(tables.events(0, 2000), max_rows_per_file=500)
@@ -120,7 +122,7 @@ def test_builds_survive_speculation_a_lost_executor_and_rotated_keys(line, sorts
     assert (False, "TaskKilled") in reasons
     assert "ExecutorLostFailure" in {reason for _, reason in reasons}
 
-    shown = json.dumps(events) + spark.logs()
+    shown = "\n".join([*map(json.dumps, events), spark.logs()])
     assert "Lance index by_label" in shown
     for secret in (KEY.id, KEY.secret, NEXT_KEY.id, NEXT_KEY.secret):
         assert [text for text in shown.splitlines() if secret in text] == []

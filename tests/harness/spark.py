@@ -41,6 +41,7 @@ class Cluster:
             "spark.executor.extraJavaOptions": " ".join(JAVA_OPTIONS),
             "spark.local.dir": folder,
             "spark.ui.enabled": "false",
+            "spark.ui.showConsoleProgress": "false",
             "spark.master.rest.enabled": "false",
             "spark.eventLog.enabled": "true",
             "spark.eventLog.dir": folder / "events",

@@ -12,7 +12,6 @@ import io.lanceindexer.TableSettings;
 import io.lanceindexer.Upkeep;
 import io.lanceindexer.Verdict;
 import io.lanceindexer.internal.Driver;
-import java.nio.file.Path;
 import java.time.Duration;
 import java.util.HashMap;
 import java.util.List;
@@ -20,7 +19,6 @@ import java.util.Map;
 import java.util.function.Function;
 import java.util.function.Supplier;
 import java.util.function.UnaryOperator;
-import java.util.regex.Pattern;
 import org.apache.spark.SparkConf;
 import org.apache.spark.sql.SparkSession;
 import org.apache.spark.sql.types.StructType;
@@ -42,9 +40,9 @@ import org.slf4j.LoggerFactory;
 public final class IndexActions {
   private static final Logger LOG = LoggerFactory.getLogger(IndexActions.class);
   private static final long TASK_MEMORY_BUDGET = 256L << 20;
-  private static final Pattern NOT_RELATIVE = Pattern.compile("^([A-Za-z][\\w+.-]*:/|/|~|$)");
 
   private final SparkSession spark;
+  private final String uri;
 
   /** Asked anew for each stage, because the cluster and the session's settings change. */
   private final Supplier<TableSettings> settings;
@@ -52,14 +50,13 @@ public final class IndexActions {
   private IndexActions(SparkSession spark, Supplier<TableSettings> settings) {
     this.spark = spark;
     this.settings = settings;
+    // Asking now also refuses a wrong setting where it was given.
+    this.uri = settings.get().uri();
   }
 
   /** The table at a URI, or at a path that the driver and every executor share. */
   public static IndexActions on(SparkSession spark, String table) {
-    // Executors have other working directories.
-    String uri =
-        NOT_RELATIVE.matcher(table).find() ? table : Path.of(table).toAbsolutePath().toString();
-    TableSettings defaults = TableSettings.of(uri).taskMemoryBudget(TASK_MEMORY_BUDGET);
+    TableSettings defaults = TableSettings.of(table).taskMemoryBudget(TASK_MEMORY_BUDGET);
     return new IndexActions(spark, () -> defaults.workers(slots(spark)));
   }
 
@@ -102,10 +99,7 @@ public final class IndexActions {
   }
 
   private IndexActions with(UnaryOperator<TableSettings> change) {
-    IndexActions changed = new IndexActions(spark, () -> change.apply(settings.get()));
-    // A wrong value is refused here, where it was given.
-    var unused = changed.settings.get();
-    return changed;
+    return new IndexActions(spark, () -> change.apply(settings.get()));
   }
 
   /** A new index. Columns are written as Lance writes them: {@code position.lat}, {@code `a b`}. */
@@ -189,8 +183,7 @@ public final class IndexActions {
   }
 
   private TableAccess access() {
-    TableSettings given = settings.get();
     return new TableAccess(
-        given, new HadoopStorage(given.uri(), () -> spark.sessionState().newHadoopConf()));
+        settings.get(), new HadoopStorage(uri, () -> spark.sessionState().newHadoopConf()));
   }
 }

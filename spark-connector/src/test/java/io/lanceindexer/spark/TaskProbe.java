@@ -9,10 +9,10 @@ import java.util.concurrent.atomic.AtomicInteger;
 import java.util.function.Consumer;
 import java.util.stream.Collectors;
 import org.apache.spark.TaskContext;
-import org.apache.spark.TaskFailedReason;
 import org.apache.spark.api.plugin.DriverPlugin;
 import org.apache.spark.api.plugin.ExecutorPlugin;
 import org.apache.spark.api.plugin.SparkPlugin;
+import org.apache.spark.util.TaskCompletionListener;
 
 /** Records the tasks that Spark starts, and lets a test act on a task's thread before it runs. */
 public final class TaskProbe implements SparkPlugin, ExecutorPlugin {
@@ -58,20 +58,13 @@ public final class TaskProbe implements SparkPlugin, ExecutorPlugin {
     return this;
   }
 
+  /** Completion listeners run in reverse order, so a task counts until all its others have run. */
   @Override
   public void onTaskStart() {
+    TaskContext task = TaskContext.get();
     RUNNING.incrementAndGet();
-    STARTED.add(TaskContext.get());
-    action.accept(TaskContext.get());
-  }
-
-  @Override
-  public void onTaskSucceeded() {
-    RUNNING.decrementAndGet();
-  }
-
-  @Override
-  public void onTaskFailed(TaskFailedReason reason) {
-    RUNNING.decrementAndGet();
+    task.addTaskCompletionListener((TaskCompletionListener) ended -> RUNNING.decrementAndGet());
+    STARTED.add(task);
+    action.accept(task);
   }
 }

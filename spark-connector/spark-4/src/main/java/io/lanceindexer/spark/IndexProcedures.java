@@ -6,7 +6,6 @@ import io.lanceindexer.IndexInfo;
 import io.lanceindexer.InvalidInputException;
 import io.lanceindexer.Verdict;
 import java.time.Duration;
-import java.time.temporal.ChronoUnit;
 import java.util.List;
 import java.util.UUID;
 import java.util.function.BiFunction;
@@ -33,9 +32,10 @@ final class IndexProcedures {
           .defaultValue("CAST(map() AS MAP<STRING, STRING>)")
           .comment("Options of the build")
           .build();
+  // Not an interval, because Spark would take only DAY TO SECOND and refuse INTERVAL 6 HOURS.
   private static final ProcedureParameter OLDER_THAN =
-      ProcedureParameter.in("older_than", DataTypes.createDayTimeIntervalType())
-          .defaultValue("INTERVAL '1 00:00:00' DAY TO SECOND")
+      ProcedureParameter.in("older_than_hours", DataTypes.IntegerType)
+          .defaultValue("24")
           .comment("How long ago a build must have been abandoned")
           .build();
   private static final ProcedureParameter DRY_RUN =
@@ -148,9 +148,9 @@ final class IndexProcedures {
         List.of(TABLE, OLDER_THAN, DRY_RUN),
         StructType.fromDDL("builds ARRAY<STRING>, files INT, bytes BIGINT"),
         arguments -> {
-          Duration olderThan = Duration.of(arguments.getLong(1), ChronoUnit.MICROS);
+          Duration olderThan = Duration.ofHours(arguments.getInt(1));
           if (olderThan.isNegative()) {
-            throw new InvalidInputException("clean_builds: older_than cannot be negative");
+            throw new InvalidInputException("clean_builds: older_than_hours cannot be negative");
           }
           Cleaned cleaned = table(arguments).clean(olderThan, arguments.getBoolean(2));
           return List.of(RowFactory.create(cleaned.builds(), cleaned.files(), cleaned.bytes()));

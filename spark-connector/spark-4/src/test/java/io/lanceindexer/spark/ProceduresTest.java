@@ -34,7 +34,7 @@ class ProceduresTest extends SparkTestBase {
 
     assertThat(call("verify_index($P, 'i')").<Boolean>getAs("is_right")).isTrue();
     assertThat(call("clean_builds($P)").<Integer>getAs("files")).isZero();
-    assertThat(call("clean_builds($P, INTERVAL 2 HOURS, dry_run => true)").getList(0)).isEmpty();
+    assertThat(call("clean_builds($P, 2, dry_run => true)").getList(0)).isEmpty();
   }
 
   @Test
@@ -46,7 +46,6 @@ class ProceduresTest extends SparkTestBase {
     assertThatThrownBy(() -> call("refresh_index($P, 'i', map('sort', NULL))"))
         .hasMessageContaining("sort cannot");
     assertThatThrownBy(() -> call("verify_index($P, 'absent')")).hasMessageContaining("absent");
-    assertThatThrownBy(() -> call("clean_builds($P, INTERVAL -1 HOUR)"))
-        .hasMessageContaining("negative");
+    assertThatThrownBy(() -> call("clean_builds($P, -1)")).hasMessageContaining("negative");
   }
 }
