@@ -29,7 +29,6 @@ REFUSED = {
     "create table.lance taken --column amount --type btree": ["taken", "replace"],
     f"{BTREE} --with zone_size=0": ["zone_size"],
     f"{BTREE} --with build_partitions=99999999999": ["build_partitions"],
-    f"{BTREE} --with sort=engine": ["sort"],
     f"{BTREE} --workers 0": ["workers"],
     f"{BTREE} --no-commit absent/build.json": ["absent/build.json"],
     f"{VECTOR} ivf_flat --with num_partitons=4": ["num_partitons", "num_partitions"],
@@ -55,6 +54,11 @@ def test_bad_input_exits_2_names_its_cause_and_writes_nothing(cli, tmp_path, com
     for noise in ("\tat ", "Exception", "panicked", ".rs:"):
         assert noise not in refused.stderr
     assert set(tmp_path.rglob("*")) == before
+
+
+def test_the_thread_pool_refuses_a_sort_that_needs_an_engine(cli, events):
+    assert "sort" in cli.create(events, "idx", "amount", "btree", sort="engine", expect=BAD_INPUT).stderr
+    assert lance.dataset(events).version == 1
 
 
 def test_a_build_on_a_relative_path_is_committed_from_another_folder(cli, tmp_path):

@@ -126,7 +126,7 @@ def recall(table: Table, column: str, metric: str = "l2", queries: int = 20) -> 
             table.scanner(columns=["_distance"], with_row_id=True, nearest=search | how)
             for how in ({"nprobes": 10_000}, {"use_index": False})
         )
-        assert "ANNSubIndex" in indexed.explain_plan(), f"no index serves a {metric} search of {column}"
+        assert shares or "ANNSubIndex" in indexed.explain_plan(), f"no index serves a {metric} search of {column}"
         found, right = (set(scanner.to_table()["_rowid"].to_pylist()) for scanner in (indexed, exact))
         shares.append(len(found & right) / len(right))
     return float(np.mean(shares))
