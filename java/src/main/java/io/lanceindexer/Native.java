@@ -11,7 +11,8 @@ final class Native {
 
   // builder.rs
 
-  static native long open(String uri, String storageOptions, int workers, long taskMemory);
+  static native long open(
+      String uri, String storageOptions, int workers, long taskMemory, long indexCache);
 
   static native void updateStorageOptions(long table, String storageOptions);
 
@@ -59,9 +60,11 @@ final class Native {
 
   static native long scanKeys(long table, byte[] plan, int split, long streamAddress);
 
-  static native void awaitKeys(long scan);
-
   static native byte[] buildFromStream(long table, byte[] plan, int partition, long streamAddress);
+
+  // export.rs
+
+  static native void awaitBatch(long export);
 
   // values.rs
 
