@@ -99,6 +99,16 @@ final class Cluster implements BeforeAllCallback, AfterEachCallback {
     return metrics.findMetrics(job, suffix + "$").values();
   }
 
+  /** The records that reached the one subtask of an operator. */
+  static long recordsIn(JobID job, String operator) {
+    return metrics
+        .findOperatorMetricGroups(job, operator)
+        .get(0)
+        .getIOMetricGroup()
+        .getNumRecordsInCounter()
+        .getCount();
+  }
+
   static void await(String what, Callable<Boolean> condition) throws Exception {
     long deadline = System.nanoTime() + PATIENCE.toNanos();
     while (!condition.call()) {

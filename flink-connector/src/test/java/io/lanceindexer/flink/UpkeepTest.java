@@ -162,7 +162,7 @@ class UpkeepTest {
     assertAnswers(600);
     if (mode.contains("runtime-mode")) {
       // For each index: the work, a segment, and word from three workers that they are done.
-      assertThat(metric(job, "Index commit.0.numRecordsIn")).as("rounds").isEqualTo(3 * 5);
+      assertThat(Cluster.recordsIn(job.getJobID(), "Index commit")).isEqualTo(3 * 5);
     }
   }
 }

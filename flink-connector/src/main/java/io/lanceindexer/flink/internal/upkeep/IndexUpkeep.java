@@ -70,11 +70,8 @@ public final class IndexUpkeep implements Serializable {
             .forceNonParallel();
     for (Step step : Step.values()) {
       String name = step.name().toLowerCase(Locale.ROOT);
-      // A scheduler may run fewer subtasks than there are workers.
       messages =
-          messages
-              .partitionCustom(
-                  (Integer worker, int subtasks) -> worker % subtasks, message -> message.f0)
+          ByWorker.route(messages)
               .transform(
                   "Index " + name, type, new StepOperator(this, step, outcomes, checkpointed))
               .uid("index-" + name)
@@ -102,25 +99,29 @@ public final class IndexUpkeep implements Serializable {
 
   private static void catchUp(DistributedIndexBuilder builder, KeptIndex index)
       throws InterruptedException {
-    for (int attempt = 1; attempt <= CATCH_UP_ATTEMPTS; attempt++) {
+    // A build may only finish an earlier run's plan, and other jobs may keep adding rows.
+    int builds = 0;
+    int failures = 0;
+    while (builds < CATCH_UP_ATTEMPTS) {
       try {
         Optional<IndexInfo> info = index.findIn(builder.list());
         if (info.isPresent() && info.get().unindexedRows() == 0) {
           return;
         }
         builder.execute(index.request(info.isPresent()));
+        builds++;
       } catch (TooFewRowsException e) {
         LOG.warn("The input ended before index {} could be built: {}", index.name(), e.toString());
         return;
       } catch (CancelledException e) {
         throw e;
       } catch (LanceIndexerException e) {
-        if (attempt == CATCH_UP_ATTEMPTS) {
+        if (++failures == CATCH_UP_ATTEMPTS) {
           LOG.error("All rows are committed, but index {} lacks some", index.name(), e);
           return;
         }
         LOG.warn("Indexing for {} failed, and is tried again: {}", index.name(), e.toString());
-        Thread.sleep(attempt * CATCH_UP_PAUSE_MILLIS);
+        Thread.sleep(failures * CATCH_UP_PAUSE_MILLIS);
       }
     }
   }
