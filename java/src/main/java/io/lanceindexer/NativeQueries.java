@@ -21,7 +21,12 @@ final class NativeQueries {
 
   /** The vectors lie end to end in {@code values}. */
   static native long joinNeighbours(
-      long table, byte[] plan, double[] values, int[] lengths, boolean portable, long streamAddress);
+      long table,
+      byte[] plan,
+      double[] values,
+      int[] lengths,
+      boolean portable,
+      long streamAddress);
 
   static native String readSearchPlan(byte[] bytes);
 

@@ -85,7 +85,9 @@ class SearchTest {
               batch.getFieldVectors().stream()
                   .limit(columns)
                   .map(column -> column.getObject(at))
-                  .map(value -> String.valueOf(value instanceof Character ? (int) (char) value : value))
+                  .map(
+                      value ->
+                          String.valueOf(value instanceof Character ? (int) (char) value : value))
                   .collect(Collectors.joining("|")));
         }
       }

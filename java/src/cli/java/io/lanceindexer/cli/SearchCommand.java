@@ -72,11 +72,7 @@ final class SearchCommand extends TableCommand {
       description = "An option of the search.")
   List<String> options = new ArrayList<>();
 
-  @Option(
-      names = "--workers",
-      paramLabel = "N",
-      order = 80,
-      description = WorkerOptions.WORKERS)
+  @Option(names = "--workers", paramLabel = "N", order = 80, description = WorkerOptions.WORKERS)
   @Nullable Integer workers;
 
   @Override
