@@ -18,7 +18,9 @@ VECTOR = np.random.default_rng(0).normal(size=tables.DIMENSION).astype("float32"
 
 
 def search(cli, path, index, *arguments):
-    return [json.loads(line) for line in cli("search", path, index, "--workers", 4, *arguments).stdout.splitlines()]
+    printed = cli("search", path, index, "--workers", 4, *arguments)
+    assert printed.stderr == ""
+    return [json.loads(line) for line in printed.stdout.splitlines()]
 
 
 def found(cli, path, index, *arguments):
