@@ -6,7 +6,9 @@ import org.apache.spark.sql.vectorized.ArrowColumnVector;
 import org.apache.spark.sql.vectorized.ColumnVector;
 import org.apache.spark.sql.vectorized.ColumnarBatch;
 
-/** An Arrow reader's vectors as Spark's. The reader fills them again, so Spark cannot close them. */
+/**
+ * An Arrow reader's vectors as Spark's. The reader fills them again, so Spark cannot close them.
+ */
 final class LentBatch extends ColumnarBatch {
   LentBatch(List<FieldVector> vectors, int rows) {
     super(vectors.stream().map(ArrowColumnVector::new).toArray(ColumnVector[]::new), rows);

@@ -75,8 +75,10 @@ final class NeighbourJoin implements MapPartitionsFunction<Row, Row> {
       SearchPlan plan = table.call(builder -> builder.planSearch(search));
       BufferAllocator allocator = table.own(builder -> new RootAllocator());
       ArrowReader none =
-          table.own(builder -> Queries.of(builder).joinNeighbours(plan, new double[0][], allocator));
-      List<Field> fields = table.call(builder -> none.getVectorSchemaRoot().getSchema().getFields());
+          table.own(
+              builder -> Queries.of(builder).joinNeighbours(plan, new double[0][], allocator));
+      List<Field> fields =
+          table.call(builder -> none.getVectorSchemaRoot().getSchema().getFields());
       StructType neighbour = SparkSchemas.of(new Schema(fields.subList(1, fields.size())));
       // The vector travels in the place that its neighbour takes.
       Column doubles = vector.cast(DataTypes.createArrayType(DataTypes.DoubleType));

@@ -69,7 +69,8 @@ final class OpenTable implements AutoCloseable {
     TaskContext task = TaskContext.get();
     TableSettings settings =
         access.settings().spillFolder(Utils.getLocalDir(SparkEnv.get().conf()));
-    OpenTable table = new OpenTable(settings, () -> access, TASK_RELOAD, task::isInterrupted, false);
+    OpenTable table =
+        new OpenTable(settings, () -> access, TASK_RELOAD, task::isInterrupted, false);
     task.addTaskCompletionListener((TaskCompletionListener) ended -> table.close());
     return table;
   }

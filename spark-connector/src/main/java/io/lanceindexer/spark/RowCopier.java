@@ -8,8 +8,8 @@ import org.apache.spark.sql.catalyst.encoders.ExpressionEncoder;
 import org.apache.spark.sql.types.StructType;
 
 /**
- * Copies rows out of Arrow's memory. It is made on the driver, because the session's settings decide
- * which classes stand for dates and times.
+ * Copies rows out of Arrow's memory. It is made on the driver, because the session's settings
+ * decide which classes stand for dates and times.
  */
 final class RowCopier implements Serializable {
   private static final long serialVersionUID = 1L;

@@ -91,7 +91,8 @@ final class RowScanBuilder
   @Override
   public boolean pushAggregation(Aggregation aggregation) {
     if (aggregation.groupByExpressions().length == 0
-        && Arrays.stream(aggregation.aggregateExpressions()).allMatch(CountStar.class::isInstance)) {
+        && Arrays.stream(aggregation.aggregateExpressions())
+            .allMatch(CountStar.class::isInstance)) {
       counts = aggregation.aggregateExpressions().length;
     }
     return counts > 0;

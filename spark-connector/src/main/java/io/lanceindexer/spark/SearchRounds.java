@@ -74,8 +74,7 @@ final class SearchRounds {
   }
 
   /** Results travel as bytes, which every serializer that Spark may be set to can carry. */
-  private <R> List<R> round(
-      String name, int tasks, Work work, Function<byte[], R> decode) {
+  private <R> List<R> round(String name, int tasks, Work work, Function<byte[], R> decode) {
     if (tasks == 0) {
       return List.of();
     }

@@ -1,7 +1,5 @@
 package io.lanceindexer.spark;
 
-import static org.assertj.core.api.Assertions.assertThat;
-
 import java.util.ArrayList;
 import java.util.List;
 import java.util.Random;
@@ -28,9 +26,14 @@ class FiltersTest extends SparkTestBase {
     {"n", "0", "-1", "255", "256", "1.5", "NULL"},
     {"money", "0", "1.25", "-1.25", "1.255", "1.2", "9999999.99"},
     {"day", "DATE'1969-12-31'", "DATE'1970-01-01'", "DATE'1500-03-01'", "TIMESTAMP'1970-01-01'"},
-    {"at", "TIMESTAMP'1969-12-31 16:00'", "TIMESTAMP'1970-01-01 00:00:00.0005Z'", "DATE'1970-01-01'"},
+    {
+      "at",
+      "TIMESTAMP'1969-12-31 16:00'",
+      "TIMESTAMP'1970-01-01 00:00:00.0005Z'",
+      "DATE'1970-01-01'"
+    },
     {"wall", "TIMESTAMP_NTZ'1970-01-01 00:00'", "TIMESTAMP'1970-01-01 00:00'"},
-    {"fine", "TIMESTAMP'1970-01-01 00:00Z'", "TIMESTAMP'1970-01-01 00:00:00.000001Z'"},
+    {"fine", "TIMESTAMP'1970-01-01 00:00:00Z'", "TIMESTAMP'1970-01-01 00:00:00.000001Z'"},
     {"bytes", "X''", "X'00'", "X'7F'", "X'FF'"},
     {"flag", "true", "false"},
     {"s.`x.y`", "0", "1", "2"},
@@ -43,7 +46,8 @@ class FiltersTest extends SparkTestBase {
         "import random; from decimal import Decimal",
         "nan, inf, rng = float('nan'), float('inf'), random.Random(6)",
         "floats = [0.0, -0.0, 0.1, 1.5, -1.5, nan, -nan, inf, -inf]",
-        "texts = ['', 'a', 'A', 'ab', \"it's\", '\"', '`a`', 'a%', 'a%b', 'a_', 'a\\\\', '\\ufffd', '😀']",
+        "texts = ['', 'a', 'A', 'ab', \"it's\", '\"', '`a`', 'a%', 'a%b', 'a_', 'a\\\\', '\\ufffd',"
+            + " '😀']",
         "kinds = {",
         "  \"it's 100%\": (pa.string(), texts),",
         "  'd': (pa.float64(), floats),",
@@ -112,7 +116,8 @@ class FiltersTest extends SparkTestBase {
     filters.add(TEXT + " LIKE 'a\\\\%%'");
     filters.add("d IN (-0.0D, 1D, 2D, 3D, 4D, 5D, 6D, 7D, 8D, 9D, 10D, 11D)");
     filters.add("NOT (s.`x.y` = 1)");
-    filters.add(IntStream.range(0, 70).mapToObj(i -> "id = " + 2 * i).collect(Collectors.joining(" OR ")));
+    filters.add(
+        IntStream.range(0, 70).mapToObj(i -> "id = " + 2 * i).collect(Collectors.joining(" OR ")));
     if (!SPARK.version().startsWith("3.")) {
       filters.add(TEXT + " = 'a' COLLATE UTF8_LCASE");
     }

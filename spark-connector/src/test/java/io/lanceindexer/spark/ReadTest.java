@@ -18,7 +18,9 @@ import org.apache.spark.sql.SparkSession;
 import org.junit.jupiter.api.Test;
 
 class ReadTest extends SparkTestBase {
-  /** A value's Arrow type, the value in Python, its type in Spark, and the value as Spark prints. */
+  /**
+   * A value's Arrow type, the value in Python, its type in Spark, and the value as Spark prints.
+   */
   private static final String[][] TYPES = {
     {"pa.bool_()", "True", "boolean", "true"},
     {"pa.int8()", "-128", "tinyint", "-128"},
@@ -41,10 +43,17 @@ class ReadTest extends SparkTestBase {
     {"pa.time64('us')", "3600 * 10**6", "string", "01:00:00"},
     {"pa.timestamp('s')", "1", "timestamp_ntz", "1970-01-01 00:00:01"},
     {"pa.timestamp('ns', 'Asia/Tokyo')", "1999", "timestamp", "1970-01-01 00:00:00.000001"},
-    {"pa.duration('ms')", "1500", "interval day to second", "INTERVAL '0 00:00:01.5' DAY TO SECOND"},
+    {
+      "pa.duration('ms')", "1500", "interval day to second", "INTERVAL '0 00:00:01.5' DAY TO SECOND"
+    },
     {"pa.list_(pa.float32(), 2)", "[1, 2]", "array<float>", "[1.0, 2.0]"},
     {"pa.large_list(pa.string())", "['a', 'b']", "array<string>", "[a, b]"},
-    {"pa.struct({'x': pa.uint8(), 'y': pa.string()})", "(1, 'z')", "struct<x:smallint,y:string>", "{1, z}"},
+    {
+      "pa.struct({'x': pa.uint8(), 'y': pa.string()})",
+      "(1, 'z')",
+      "struct<x:smallint,y:string>",
+      "{1, z}"
+    },
     {"pa.map_(pa.string(), pa.int32())", "[('k', 1)]", "map<string,int>", "{k -> 1}"},
     {"pa.json_()", "'[1]'", "string", "[1]"},
     {"pa.null()", "None", "void", null},
@@ -127,7 +136,8 @@ class ReadTest extends SparkTestBase {
     assertThat(explain("SELECT label FROM $T LIMIT 3"))
         .contains("fragments: 1 of 4", "pushed limit: 3")
         .doesNotContain("vector");
-    assertThat(explain("COST SELECT id FROM $T WHERE id = 700")).contains("rowCount=500");
+    // One fragment's 500 rows, at 16 bytes each.
+    assertThat(explain("COST SELECT id FROM $T WHERE id = 700")).contains("sizeInBytes=7.8 KiB");
   }
 
   @Test
