@@ -39,6 +39,7 @@ class OwnJvmTest {
     List<String> command = new ArrayList<>(List.of("sh", "-c", before + "; exec \"$@\"", "sh"));
     command.add(Path.of(System.getProperty("java.home"), "bin", "java").toString());
     command.addAll(List.of("-XX:TieredStopAtLevel=1", "-XX:-UsePerfData", "-cp", classPath));
+    command.add("-XX:ErrorFile=" + folder.resolve("crash"));
     command.addAll(List.of(options));
     command.addAll(List.of(main.getName(), uri));
     Path output = folder.resolve("output");
@@ -83,6 +84,14 @@ class OwnJvmTest {
     String output =
         run("true", withoutArrow(), InChildLoaders.class, NAMED_LIBRARY, "-Dparent=true");
     assertThat(output.lines()).containsExactly("built", "built", "unloaded", "built", "unloaded");
+  }
+
+  /** An allocator can take the loading thread for the main one, and fail once its id is reused. */
+  @Test
+  void theLibraryOutlivesTheThreadThatLoadedIt() throws Exception {
+    assertThat(run("true", CLASS_PATH, OnThreadsInTurn.class, NAMED_LIBRARY).lines())
+        .hasSize(OnThreadsInTurn.THREADS)
+        .containsOnly("[]");
   }
 
   @Test
@@ -134,6 +143,26 @@ class OwnJvmTest {
     public static void main(String[] arguments) {
       Build.main(arguments);
       Build.main(arguments);
+    }
+  }
+
+  public static final class OnThreadsInTurn {
+    static final int THREADS = 20;
+
+    public static void main(String[] arguments) throws Exception {
+      Runnable list =
+          () -> {
+            try (DistributedIndexBuilder table = DistributedIndexBuilder.open(arguments[0])) {
+              System.out.println(table.list());
+            }
+          };
+      for (int turn = 0; turn < THREADS; turn++) {
+        Thread thread = new Thread(list);
+        thread.start();
+        thread.join();
+        // The operating system's thread, whose id the next one is to get, ends a moment later.
+        Thread.sleep(20);
+      }
     }
   }
 
