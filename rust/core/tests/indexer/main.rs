@@ -7,6 +7,7 @@ mod bad_input;
 mod btree;
 mod corpus;
 mod documents;
+mod embeddings;
 mod events;
 mod fts;
 mod guard;

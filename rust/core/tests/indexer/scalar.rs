@@ -293,6 +293,7 @@ async fn wrong_columns_and_options_are_refused_at_planning() {
             "multiple of num_bands",
         ),
         ("json", "document", &[], "path"),
+        ("json", "document", &[("path", "$.a.b")], "top-level key"),
         ("json", "text", &[("path", "a")], "JSON"),
         ("rtree", "sale", &[], "GeoArrow"),
     ];
@@ -313,7 +314,7 @@ async fn verify_accepts_indexes_of_every_family_after_a_compaction() {
     for ((column, kind), defer_index_remap) in kinds.iter().flat_map(|k| [(k, false), (k, true)]) {
         let rows = |range| {
             if *column == "vector" {
-                crate::vector::rows(range)
+                crate::embeddings::rows(range)
             } else {
                 rows(range)
             }

@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 
 use arrow::array::AsArray;
 use futures::TryStreamExt;
-use lance_arrow::json::{parse_json_path, select_json_path};
+use lance_arrow::json::{encode_json, parse_json_path, select_json_path};
 use lance_index::scalar::registry::{TrainingCriteria, TrainingOrdering};
 use lance_table::format::IndexMetadata;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::kinds::Params;
 use super::training_rows;
@@ -29,7 +29,7 @@ const TARGETS: [&str; 4] = ["btree", "bitmap", "zonemap", "bloomfilter"];
 
 pub(super) fn take_options(options: &mut Options) -> Result<Params> {
     let mut params = Params::new();
-    let path = options.parsed(PATH, "a key or a JSON path", |text| {
+    let path = options.parsed(PATH, "a key of the documents", |text| {
         parse_json_path(text).is_ok().then(|| text.to_string())
     })?;
     let target = options.choice("target_index_type", &TARGETS)?;
@@ -45,6 +45,20 @@ pub(super) fn take_options(options: &mut Options) -> Result<Params> {
     })?;
     params.insert(PATH.into(), path.into());
     Ok(params)
+}
+
+/// Lance builds the index by reading the option as a JSON path, and serves it to filters that read
+/// the same text as one key. Where the two differ, indexed and scanned rows answer differently.
+pub(super) fn check_path(params: &Value) -> Result<()> {
+    let path = params[PATH].as_str().unwrap_or_default();
+    let document = encode_json(&json!({ path: true }).to_string()).unwrap_or_default();
+    if value_at(&document, path)? != true {
+        return Err(Error::invalid(format!(
+            "option path must be a plain top-level key, not '{path}': Lance's filters reach no \
+             other through an index"
+        )));
+    }
+    Ok(())
 }
 
 /// Lance takes whatever a JSON index returns for row ids, even where the wrapped kind gives

@@ -54,18 +54,16 @@ impl Family for Scalar {
 
     /// The settings are Lance's own parameters, in the JSON that the kind's trainer reads.
     fn configure(&self, target: &Target, options: &mut Options) -> Result<Opaque> {
-        let kind = ScalarKind::of(target)?;
-        let column = &target.column;
-        if column.repeated || !(kind.takes)(&kinds::field(target)?) {
-            return Err(column.wrong_type(kind.name, kind.wanted));
-        }
-        let params = kind.take_options.map(|take| take(options)).transpose()?;
-        let params = Value::from(params.unwrap_or_default());
-        let request = kind.request(target, &params)?;
-        if kind.name == json::KIND {
-            json::check_row_ids(target, request.criteria())?;
+        let params = take_params(target, options)?;
+        if target.kind == json::KIND {
+            json::check_path(&params)?;
         }
         Opaque::new(&params)
+    }
+
+    async fn adopt(&self, target: &Target, segment: &IndexMetadata) -> Result<Opaque> {
+        let mut options = Options::new(self.options_of(target, segment).await?)?;
+        Opaque::new(&take_params(target, &mut options)?)
     }
 
     async fn train(&self, target: &Target, settings: Opaque, fragments: &[u32]) -> Result<Opaque> {
@@ -155,6 +153,22 @@ impl Family for Scalar {
     ) -> Result<Findings> {
         Tally::conclude(&evidence)
     }
+}
+
+/// Checks the column, and takes and checks the kind's options.
+fn take_params(target: &Target, options: &mut Options) -> Result<Value> {
+    let kind = ScalarKind::of(target)?;
+    let column = &target.column;
+    if column.repeated || !(kind.takes)(&kinds::field(target)?) {
+        return Err(column.wrong_type(kind.name, kind.wanted));
+    }
+    let params = kind.take_options.map(|take| take(options)).transpose()?;
+    let params = Value::from(params.unwrap_or_default());
+    let request = kind.request(target, &params)?;
+    if kind.name == json::KIND {
+        json::check_row_ids(target, request.criteria())?;
+    }
+    Ok(params)
 }
 
 /// Writes a finished segment over `fragments`. The trainer is called directly, because Lance's
