@@ -201,6 +201,7 @@ async fn search(
             scanner.distance_metric(settings.metric()?);
         }
     }
+    scanner.project(&[DIST_COL])?;
     let found = Box::pin(scanner.try_into_batch()).await?;
     hits_of(&found, DIST_COL, QUERY_INDEX_COL)
 }

@@ -225,6 +225,7 @@ async fn search(
 async fn scan(on: &Searching, query: &TextQuery, fragments: &[u32]) -> Result<Vec<Hit>> {
     let query = FullTextSearchQuery::new_query(query.to_lance(&Documents::of(&on.target)?.path)?);
     let mut scanner = on.scanner(Some(fragments))?;
+    scanner.project(&[SCORE_COL])?;
     // Given a limit, Lance would break ties at the cut as they happen to come.
     let mut found = scanner.full_text_search(query)?.try_into_stream().await?;
     let mut best = Vec::new();
