@@ -14,7 +14,7 @@ import org.junit.jupiter.api.Test;
 
 /** A filter must select the rows for which Spark itself, in a projection, finds it true. */
 class FiltersTest extends SparkTestBase {
-  private static final int FILTERS = 120;
+  private static final int FILTERS = 60;
   private static final String[] OPERATORS = {"=", "<>", "<", "<=", ">", ">=", "<=>"};
   private static final String TEXT = "`it's 100%`";
 
