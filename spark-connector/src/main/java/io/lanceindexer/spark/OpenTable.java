@@ -47,6 +47,14 @@ final class OpenTable implements AutoCloseable {
       TableSettings settings,
       Supplier<TableAccess> access,
       Duration reloadEvery,
+      BooleanSupplier killed) {
+    this(settings, access, reloadEvery, killed, /* kept= */ false);
+  }
+
+  private OpenTable(
+      TableSettings settings,
+      Supplier<TableAccess> access,
+      Duration reloadEvery,
       BooleanSupplier killed,
       boolean kept) {
     this.builder = kept ? KeptTables.borrow(settings) : settings.open();
@@ -58,7 +66,7 @@ final class OpenTable implements AutoCloseable {
   }
 
   static OpenTable onDriver(Supplier<TableAccess> access) {
-    return new OpenTable(access.get().settings(), access, DRIVER_RELOAD, () -> false, false);
+    return new OpenTable(access.get().settings(), access, DRIVER_RELOAD, () -> false);
   }
 
   /**
@@ -70,7 +78,7 @@ final class OpenTable implements AutoCloseable {
     TableSettings settings =
         access.settings().spillFolder(Utils.getLocalDir(SparkEnv.get().conf()));
     OpenTable table =
-        new OpenTable(settings, () -> access, TASK_RELOAD, task::isInterrupted, false);
+        new OpenTable(settings, () -> access, TASK_RELOAD, task::isInterrupted);
     task.addTaskCompletionListener((TaskCompletionListener) ended -> table.close());
     return table;
   }
