@@ -4,6 +4,7 @@ import io.lanceindexer.DistributedIndexBuilder;
 import io.lanceindexer.LanceIndexerException;
 import io.lanceindexer.TableSettings;
 import io.lanceindexer.internal.CallWatch;
+import java.io.File;
 import java.io.IOException;
 import java.io.UncheckedIOException;
 import java.time.Duration;
@@ -16,7 +17,6 @@ import org.apache.arrow.util.AutoCloseables;
 import org.apache.spark.SparkEnv;
 import org.apache.spark.TaskContext;
 import org.apache.spark.util.TaskCompletionListener;
-import org.apache.spark.util.Utils;
 import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
 
@@ -66,8 +66,9 @@ final class OpenTable implements AutoCloseable {
    */
   static OpenTable inTask(TableAccess access) {
     TaskContext task = TaskContext.get();
-    TableSettings settings =
-        access.settings().spillFolder(Utils.getLocalDir(SparkEnv.get().conf()));
+    File[] disks = SparkEnv.get().blockManager().diskBlockManager().localDirs();
+    File spill = disks[task.partitionId() % disks.length];
+    TableSettings settings = access.settings().spillFolder(spill.getPath());
     OpenTable table = new OpenTable(settings, () -> access, TASK_RELOAD, task::isInterrupted);
     task.addTaskCompletionListener((TaskCompletionListener) ended -> table.close());
     return table;

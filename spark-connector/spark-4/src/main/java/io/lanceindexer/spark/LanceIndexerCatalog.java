@@ -35,7 +35,7 @@ public final class LanceIndexerCatalog extends PathCatalog implements ProcedureC
         "no procedure " + wanted + ". There are " + Arrays.toString(listProcedures(NAMESPACE)));
   }
 
-  @Override
+  /** Serves {@code SHOW PROCEDURES}, which Spark has from 4.1 on. */
   public Identifier[] listProcedures(String[] namespace) {
     return procedures.stream()
         .filter(procedure -> namespace.length == 0 || isSystem(namespace))

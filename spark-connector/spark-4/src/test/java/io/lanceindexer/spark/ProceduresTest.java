@@ -38,6 +38,13 @@ class ProceduresTest extends SparkTestBase {
   }
 
   @Test
+  void listsItsProcedures() {
+    assertThat(sql("SHOW PROCEDURES IN lake.system"))
+        .hasSize(5)
+        .anyMatch(row -> row.mkString().contains("verify_index"));
+  }
+
+  @Test
   void namesTheCauseOfABadCall() {
     writeEvents();
     assertThatThrownBy(() -> call("refresh($P, 'i')")).hasStackTraceContaining("refresh_index");
