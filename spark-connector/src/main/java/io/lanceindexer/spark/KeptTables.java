@@ -19,8 +19,7 @@ final class KeptTables {
       new LinkedHashMap<>(2 * MOST, 0.75f, /* accessOrder= */ true);
 
   /** Being kept counts as one use. Closing cancels running calls, so it waits for the last. */
-  private static final IdentityHashMap<DistributedIndexBuilder, Integer> USES =
-      new IdentityHashMap<>();
+  private static final IdentityHashMap<Object, Integer> USES = new IdentityHashMap<>();
 
   private KeptTables() {}
 
@@ -54,7 +53,7 @@ final class KeptTables {
 
   /** Lends a builder no more, if it is one of these. */
   static synchronized void forget(DistributedIndexBuilder builder) {
-    if (KEPT.values().removeIf(builder::equals)) {
+    if (KEPT.values().removeIf(kept -> kept == builder)) {
       giveBack(builder);
     }
   }
