@@ -76,22 +76,18 @@ async fn intent(
     let mut options = Options::new(request.options)?;
     let identity = json!([verb, options.remaining()]);
     let build = BuildOptions::take(&mut options)?;
-    let retrain = optimizing && options.flag("retrain")?.unwrap_or(false);
-    let settings = if retrain {
-        let mut own = kind.family.options_of(&target, sample).await?;
-        own.extend(options.remaining().clone());
-        let mut own = Options::new(own)?;
-        let settings = kind.family.configure(&target, &mut own)?;
-        own.finish(format_args!("a {} index", kind.name))?;
-        settings
-    } else {
-        options.finish(format_args!("{verb}, which keeps the index's own options"))?;
-        kind.family.adopt(&target, sample).await?
+    let retrain = match optimizing {
+        true => options.choice("retrain", &["true", "false", "auto"])?,
+        false => None,
     };
+    let overrides = options.remaining().clone();
+    if retrain != Some("true") {
+        options.finish(format_args!("{verb}, which keeps the index's own options"))?;
+    }
 
     let joining = match optimizing {
         false => Joining::None,
-        true if retrain || build.segments.is_some() => Joining::All,
+        true if retrain == Some("true") || build.segments.is_some() => Joining::All,
         true => Joining::ByTier,
     };
     let (mut groups, mut kept) = (Vec::new(), Vec::new());
@@ -102,6 +98,17 @@ async fn intent(
             None => groups.extend(into_segments(&target, &stretch.fragments, build.segments)?),
         }
     }
+    // Where no segment stays, none holds the index to its old model.
+    let settings = if retrain == Some("true") || (retrain == Some("auto") && kept.is_empty()) {
+        let mut own = kind.family.options_of(&target, sample).await?;
+        own.extend(overrides);
+        let mut own = Options::new(own)?;
+        let settings = kind.family.configure(&target, &mut own)?;
+        own.finish(format_args!("a {} index", kind.name))?;
+        settings
+    } else {
+        kind.family.adopt(&target, sample).await?
+    };
     let mut retired: Vec<Uuid> = segments.iter().map(|segment| segment.uuid).collect();
     retired.retain(|uuid| !kept.contains(uuid));
     retired.sort();

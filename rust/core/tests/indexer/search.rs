@@ -221,17 +221,46 @@ async fn unindexed_rows_are_searched_unless_told_otherwise() {
             .await;
         assert_eq!(fast.unwrap().num_rows(), 0);
     }
-    let fuzzy = builder
-        .search(search(QUERIES[3]).select(["text"]))
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_fuzzy_query_finds_unindexed_rows_as_it_does_indexed_ones() {
+    let table = with_words(false).await;
+    table.append(rows(400..800)).await;
+    let queries = [
+        (r#"{"match": {"terms": "grean fix", "fuzziness": 1}}"#, true),
+        (
+            r#"{"match": {"terms": "grean fix", "fuzziness": 1, "operator": "and"}}"#,
+            true,
+        ),
+        (r#"{"match": {"terms": "Lasy", "fuzziness": "auto"}}"#, true),
+        (
+            r#"{"match": {"terms": "fix", "fuzziness": 1, "prefix_length": 2}}"#,
+            false,
+        ),
+        (
+            r#"{"match": {"terms": "grean zzz", "fuzziness": 1, "operator": "and"}}"#,
+            false,
+        ),
+    ];
+    let all_found = async || {
+        let mut all = Vec::new();
+        for (json, matches) in queries {
+            let found = in_stages(&table, Search::structured("idx", json).limit(800)).await;
+            let mut ids: Vec<i64> = found.iter().map(|hit| hit.0).collect();
+            ids.sort_unstable();
+            assert_eq!(ids.last() >= Some(&400), matches, "{json}");
+            all.push(ids);
+        }
+        all
+    };
+    let scanned = all_found().await;
+    table
+        .builder()
+        .execute(crate::guard::refresh("idx"))
         .await
         .unwrap();
-    let texts: Vec<_> = fuzzy["text"].as_string::<i32>().iter().flatten().collect();
-    assert_eq!(texts.len(), 10);
-    assert!(
-        texts
-            .iter()
-            .all(|text| text.contains("green") || text.contains("fox"))
-    );
+    assert_eq!(scanned, all_found().await);
 }
 
 #[tokio::test(flavor = "multi_thread")]

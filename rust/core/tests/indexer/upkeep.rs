@@ -134,6 +134,26 @@ async fn optimize_keeps_segments_few_and_leaves_the_large_one_alone() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn auto_retraining_waits_until_every_segment_is_rebuilt() {
+    let table = events::table(false).await;
+    let config = IndexConfig::new("v", "v", "ivf_flat").option("target_partition_size", 100);
+    table.builder().execute(config).await.unwrap();
+    let partitions_after = async |change: Change| {
+        change.apply(&table).await;
+        let optimize = Request::Optimize(Upkeep::new("v").option("retrain", "auto"));
+        table.builder().execute(optimize).await.unwrap();
+        let statistics = table.open().await.index_statistics("v").await.unwrap();
+        let statistics: serde_json::Value = serde_json::from_str(&statistics).unwrap();
+        let segments = statistics["indices"].as_array().unwrap().iter();
+        segments
+            .map(|s| s["num_partitions"].as_u64().unwrap())
+            .collect::<Vec<_>>()
+    };
+    assert_eq!(partitions_after(Append(200, 250)).await, [2, 2]);
+    assert_eq!(partitions_after(Append(250, 400)).await, [4]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn uneven_fragments_in_two_segments_still_compact() {
     let table = Table::new(events::rows(0..3, 0), 50).await;
     for (from, to) in [

@@ -1,5 +1,6 @@
 //! What a family implements to be searched.
 
+mod fuzzy;
 mod nearest;
 mod text;
 mod text_query;

@@ -21,7 +21,7 @@ use lance_table::format::IndexMetadata;
 use serde::{Deserialize, Serialize};
 
 use super::text_query::TextQuery;
-use super::{Hit, Prepared, Scope, Searcher, Searching, hits_of, top};
+use super::{Hit, Prepared, Scope, Searcher, Searching, fuzzy, hits_of, top};
 use crate::error::{Error, Result};
 use crate::family::Opaque;
 use crate::family::fts::documents::Documents;
@@ -73,7 +73,7 @@ impl Searcher for Text {
     ) -> Result<Prepared> {
         let refuse = |why| Error::invalid(format!("index '{}' {why}", on.target.name));
         let query = match query {
-            Query::Text(words) => TextQuery::words(words),
+            Query::Text(words) => TextQuery::words(words, None),
             Query::Structured(json) => TextQuery::parse(json)?,
             _ => {
                 return Err(refuse(
@@ -139,7 +139,7 @@ impl Searcher for Text {
         let Settings { query, local } = on.settings.read()?;
         let segments = match scope {
             Scope::Segments(uuids) => on.segments_among(uuids),
-            Scope::Unindexed(ids) => return scan(on, &query, ids).await,
+            Scope::Unindexed(ids) => return scan(on, query, ids).await,
         };
         let mut sum = Counts::default();
         for counts in statistics {
@@ -166,7 +166,7 @@ async fn is_lances_choice(on: &Searching, path: &str) -> Result<bool> {
     Ok(chosen.is_none_or(|segment| segment.name == on.target.name))
 }
 
-async fn count(on: &Searching, segment: &IndexMetadata, query: &TextQuery) -> Result<Counts> {
+async fn open(on: &Searching, segment: &IndexMetadata) -> Result<InvertedIndex> {
     let (dataset, path) = (&on.target.dataset, Documents::of(&on.target)?.path);
     let index = Box::pin(open_scalar_index(
         dataset,
@@ -175,8 +175,12 @@ async fn count(on: &Searching, segment: &IndexMetadata, query: &TextQuery) -> Re
         &NoOpMetricsCollector,
     ))
     .await?;
-    let index = index.as_any().downcast_ref::<InvertedIndex>();
-    let index = index.ok_or_else(|| Error::internal("a segment is not a full-text index"))?;
+    let index = index.as_any().downcast_ref::<InvertedIndex>().cloned();
+    index.ok_or_else(|| Error::internal("a segment is not a full-text index"))
+}
+
+async fn count(on: &Searching, segment: &IndexMetadata, query: &TextQuery) -> Result<Counts> {
+    let index = open(on, segment).await?;
     let mut terms = BTreeSet::new();
     for text in query.leaves().into_iter().filter_map(TextQuery::terms) {
         let tokens = try_collect_query_tokens(text, &mut index.tokenizer())?;
@@ -222,7 +226,11 @@ async fn search(
     Ok(hits.collect::<Result<Vec<_>>>()?.concat())
 }
 
-async fn scan(on: &Searching, query: &TextQuery, fragments: &[u32]) -> Result<Vec<Hit>> {
+async fn scan(on: &Searching, mut query: TextQuery, fragments: &[u32]) -> Result<Vec<Hit>> {
+    if query.leaves().into_iter().any(TextQuery::is_fuzzy) {
+        let index = open(on, representative(&on.target.dataset, &on.segments)).await?;
+        fuzzy::spell_out(&on.target, &index, &mut query, fragments).await?;
+    }
     let query = FullTextSearchQuery::new_query(query.to_lance(&Documents::of(&on.target)?.path)?);
     let mut scanner = on.scanner(Some(fragments))?;
     scanner.project(&[SCORE_COL])?;

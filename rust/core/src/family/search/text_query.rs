@@ -66,11 +66,11 @@ fn weight(name: &str, weight: Option<f32>) -> Result<Option<f32>> {
 }
 
 impl TextQuery {
-    pub fn words(terms: &str) -> Self {
+    pub fn words(terms: &str, boost: Option<f32>) -> Self {
         Self::Match {
             terms: terms.to_string(),
             operator: None,
-            boost: None,
+            boost,
             fuzziness: None,
             max_expansions: None,
             prefix_length: None,
@@ -97,6 +97,21 @@ impl TextQuery {
                 positive, negative, ..
             } => [positive.leaves(), negative.leaves()].concat(),
         }
+    }
+
+    pub fn leaves_mut(&mut self) -> Vec<&mut Self> {
+        let children: Vec<&mut Self> = match self {
+            Self::Match { .. } | Self::Phrase { .. } => return vec![self],
+            Self::Boolean {
+                must,
+                should,
+                must_not,
+            } => must.iter_mut().chain(should).chain(must_not).collect(),
+            Self::Boost {
+                positive, negative, ..
+            } => vec![positive, negative],
+        };
+        children.into_iter().flat_map(Self::leaves_mut).collect()
     }
 
     pub fn terms(&self) -> Option<&str> {

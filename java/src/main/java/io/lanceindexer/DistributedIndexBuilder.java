@@ -106,8 +106,8 @@ public final class DistributedIndexBuilder implements AutoCloseable {
   }
 
   /**
-   * Removes the files of builds abandoned at least {@code olderThan} ago. Running builds and
-   * committed indexes are safe at any age.
+   * Removes the files of builds abandoned at least {@code olderThan} ago. Committed indexes, and
+   * builds with a running task, are safe at any age.
    */
   public Cleaned clean(Duration olderThan, boolean dryRun) {
     return new Cleaned(Json.parse(Native.clean(handle.id(), olderThan.toMillis(), dryRun)));

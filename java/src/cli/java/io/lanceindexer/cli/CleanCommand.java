@@ -9,7 +9,7 @@ import picocli.CommandLine.Parameters;
 
 @Command(
     name = "clean",
-    description = "Removes abandoned builds. Running builds and committed indexes are safe.")
+    description = "Removes abandoned builds. Running tasks and committed indexes are safe.")
 final class CleanCommand extends TableCommand {
   @Parameters(paramLabel = "TABLE", description = TABLE)
   String table = "";

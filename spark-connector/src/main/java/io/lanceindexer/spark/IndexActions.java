@@ -145,8 +145,8 @@ public final class IndexActions {
   }
 
   /**
-   * Removes the files of builds abandoned at least {@code olderThan} ago. Running builds and
-   * committed indexes are safe at any age.
+   * Removes the files of builds abandoned at least {@code olderThan} ago. Committed indexes, and
+   * builds with a running task, are safe at any age.
    */
   public Cleaned clean(Duration olderThan, boolean dryRun) {
     return onDriver(table -> table.clean(olderThan, dryRun));

@@ -32,6 +32,6 @@ public final class KeptIndex implements Serializable {
 
   /** What brings the index up to date. */
   Request request(boolean exists) {
-    return exists ? Upkeep.optimize(name()) : config;
+    return exists ? Upkeep.optimize(name()).option("retrain", "auto") : config;
   }
 }
