@@ -10,6 +10,7 @@ import pyarrow as pa
 import pytest
 from lance.query import BooleanQuery, MatchQuery, Occur, PhraseQuery
 
+from bench import generated
 from harness import tables
 from harness.answers import assert_covered, scores
 from harness.cli import BAD_INPUT
@@ -132,3 +133,16 @@ def test_bad_input_is_named(cli, events):
         refused = cli("search", events, *arguments, expect=BAD_INPUT)
         assert cause in refused.stderr
         assert refused.stdout == ""
+
+
+def test_a_repeated_word_loses_none_of_the_best_rows(cli, tmp_path):
+    fragment_rows = 12_500
+    rows = pa.Table.from_batches(generated.topics(at, at + fragment_rows) for at in range(0, 250_000, fragment_rows))
+    path = lance.write_dataset(rows, tmp_path / "topics.lance", max_rows_per_file=fragment_rows).uri
+    cli.create(path, "idx", "text", "fts", num_segments=4)
+    words = " ".join(rows["text"][87_939].as_py().split()[:3])
+    assert len(set(words.split())) == 2
+    right = scores(lance.dataset(path), words)
+    match = {"match": {"terms": words}}
+    for query in (match, {"boolean": {"must": [match]}}):
+        assert_best_of(found(cli, path, "idx", "--query", json.dumps(query)), right)

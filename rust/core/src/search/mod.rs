@@ -108,7 +108,12 @@ impl DistributedIndexBuilder {
     /// The rows come best first, with the selected columns and then `_score` or `_distance`. Equal
     /// ones come in the order of their row ids.
     pub async fn search(&self, search: Search) -> Result<RecordBatch> {
-        let plan = self.plan_search(search).await?;
+        // A vector task costs a query plan, and one plan already searches segments side by side.
+        let is_vector = matches!(search.query, Query::Vector(_));
+        let planner = self
+            .clone()
+            .workers(if is_vector { 1 } else { self.workers });
+        let plan = planner.plan_search(search).await?;
         let tasks = || (0..plan.task_count()).collect::<Vec<_>>();
         let gathering = if plan.needs_statistics() {
             tasks()

@@ -5,17 +5,17 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use datafusion::execution::TaskContext;
-use datafusion::physical_plan::collect;
+use datafusion::physical_plan::{ExecutionPlan, execute_stream};
 use futures::TryStreamExt;
 use lance::index::DatasetIndexExt;
 use lance::index::scalar::open_scalar_index;
 use lance::io::exec::PreFilterSource;
-use lance::io::exec::fts::CompoundQueryExec;
+use lance::io::exec::fts::{CompoundQueryExec, MatchQueryExec};
 use lance_index::IndexCriteria;
 use lance_index::metrics::NoOpMetricsCollector;
 use lance_index::pbold::InvertedIndexDetails;
 use lance_index::scalar::FullTextSearchQuery;
-use lance_index::scalar::inverted::query::{FtsSearchParams, try_collect_query_tokens};
+use lance_index::scalar::inverted::query::{FtsQuery, FtsSearchParams, try_collect_query_tokens};
 use lance_index::scalar::inverted::{DocumentGranularity, InvertedIndex, MemBM25Scorer, SCORE_COL};
 use lance_table::format::IndexMetadata;
 use serde::{Deserialize, Serialize};
@@ -32,6 +32,8 @@ use crate::search::Query;
 
 const GLOBAL: &str = "dfs_query_then_fetch";
 const LOCAL: &str = "query_then_fetch";
+/// Rows asked for past the limit, to see where a tie ends.
+const SPARE_ROWS: usize = 6;
 
 pub(crate) struct Text;
 
@@ -203,27 +205,68 @@ async fn search(
     scorer: Option<Arc<MemBM25Scorer>>,
 ) -> Result<Vec<Hit>> {
     let dataset = &on.target.dataset;
-    let filter = match on.filter {
-        None => PreFilterSource::None,
-        Some(_) => {
-            let passing = on.scanner(Some(&fragments::covered(dataset, segments)))?;
-            PreFilterSource::FilteredRowIds(passing.create_plan().await?)
-        }
+    let query = query.to_lance(&Documents::of(&on.target)?.path)?;
+    let params = |limit| FtsSearchParams::new().with_limit(limit);
+    let FtsQuery::Match(query) = query else {
+        // With a limit, this operator passes over some of the best rows when a word is repeated.
+        let (filter, segments) = (prefilter(on, segments).await?, segments.to_vec());
+        let search = CompoundQueryExec::new_with_segments(
+            dataset.clone(),
+            query,
+            params(None),
+            filter,
+            segments,
+        );
+        let search = scorer
+            .into_iter()
+            .fold(search, CompoundQueryExec::with_base_scorer);
+        return best_of(Arc::new(search), on.limit).await;
     };
-    let mut search = CompoundQueryExec::new_with_segments(
-        dataset.clone(),
-        query.to_lance(&Documents::of(&on.target)?.path)?,
-        FtsSearchParams::new().with_limit(Some(on.limit)),
-        filter,
-        segments.to_vec(),
-    );
-    if let Some(scorer) = scorer {
-        search = search.with_base_scorer(scorer);
+    // This one breaks ties at its limit as they come, so it is asked for more until none is cut.
+    let mut asked = on.limit + SPARE_ROWS;
+    loop {
+        let search = MatchQueryExec::new_with_segments(
+            dataset.clone(),
+            query.clone(),
+            params(Some(asked)),
+            prefilter(on, segments).await?,
+            segments.to_vec(),
+        )?;
+        let search = scorer
+            .iter()
+            .cloned()
+            .fold(search, MatchQueryExec::with_base_scorer);
+        let mut hits = best_of(Arc::new(search), asked).await?;
+        if hits.len() < asked || hits[asked - 1].score() < hits[on.limit - 1].score() {
+            hits.truncate(on.limit);
+            return Ok(hits);
+        }
+        asked *= 8;
     }
-    let found = collect(Arc::new(search), Arc::new(TaskContext::default())).await;
-    let found = found.map_err(lance::Error::from)?;
-    let hits = found.iter().map(|batch| hits_of(batch, SCORE_COL, ""));
-    Ok(hits.collect::<Result<Vec<_>>>()?.concat())
+}
+
+async fn prefilter(on: &Searching, segments: &[IndexMetadata]) -> Result<PreFilterSource> {
+    if on.filter.is_none() {
+        return Ok(PreFilterSource::None);
+    }
+    let passing = on.scanner(Some(&fragments::covered(&on.target.dataset, segments)))?;
+    Ok(PreFilterSource::FilteredRowIds(
+        passing.create_plan().await?,
+    ))
+}
+
+/// Runs a plan that scores rows, and keeps its best.
+async fn best_of(plan: Arc<dyn ExecutionPlan>, limit: usize) -> Result<Vec<Hit>> {
+    let found = execute_stream(plan, Arc::new(TaskContext::default()));
+    let mut found = found
+        .map_err(lance::Error::from)?
+        .map_err(lance::Error::from);
+    let mut best = Vec::new();
+    while let Some(batch) = found.try_next().await? {
+        best.extend(hits_of(&batch, SCORE_COL, "")?);
+        best = top(best, limit, |score| -score);
+    }
+    Ok(best)
 }
 
 async fn scan(on: &Searching, mut query: TextQuery, fragments: &[u32]) -> Result<Vec<Hit>> {
@@ -235,11 +278,9 @@ async fn scan(on: &Searching, mut query: TextQuery, fragments: &[u32]) -> Result
     let mut scanner = on.scanner(Some(fragments))?;
     scanner.project(&[SCORE_COL])?;
     // Given a limit, Lance would break ties at the cut as they happen to come.
-    let mut found = scanner.full_text_search(query)?.try_into_stream().await?;
-    let mut best = Vec::new();
-    while let Some(batch) = found.try_next().await? {
-        best.extend(hits_of(&batch, SCORE_COL, "")?);
-        best = top(best, on.limit, |score| -score);
-    }
-    Ok(best)
+    best_of(
+        scanner.full_text_search(query)?.create_plan().await?,
+        on.limit,
+    )
+    .await
 }
