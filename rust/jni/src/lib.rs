@@ -25,7 +25,3 @@ mod runtime;
 mod search;
 mod streams;
 mod values;
-
-// glibc keeps an arena for each thread, and returns little of what large builds free.
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
