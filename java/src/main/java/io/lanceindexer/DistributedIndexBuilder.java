@@ -2,8 +2,9 @@ package io.lanceindexer;
 
 import com.grack.nanojson.JsonWriter;
 import io.lanceindexer.internal.Driver;
+import io.lanceindexer.internal.Exchange;
 import io.lanceindexer.internal.NativeHandle;
-import io.lanceindexer.internal.Queries;
+import io.lanceindexer.internal.Stages;
 import java.time.Duration;
 import java.util.ArrayList;
 import java.util.Collection;
@@ -25,8 +26,9 @@ import org.apache.arrow.vector.types.pojo.Schema;
  * }
  * }</pre>
  *
- * <p>{@link #execute} runs every stage on a thread pool. The stages are also methods of their own,
- * for an engine to run on many machines, each with its own builder. Any task may run twice.
+ * <p>{@link #execute} runs every stage on a thread pool. The stages of a build are also methods of
+ * their own, for an engine to run on many machines, each with its own builder. Any task may run
+ * twice.
  *
  * <p>Threads may share a builder. An interrupt or {@link #close} stops a running call with a {@link
  * CancelledException}, but a commit or a drop that has begun runs to its end. Only the methods that
@@ -34,7 +36,7 @@ import org.apache.arrow.vector.types.pojo.Schema;
  */
 public final class DistributedIndexBuilder implements AutoCloseable {
   static {
-    Queries.provide(table -> new TableQueries(table.handle, /* portable= */ true));
+    Stages.provide(DistributedIndexBuilder::stages);
   }
 
   private final TableSettings settings;
@@ -76,7 +78,12 @@ public final class DistributedIndexBuilder implements AutoCloseable {
     return threadPool(listener).execute(request);
   }
 
-  /** As {@link #execute(Request, ProgressListener)}, but stops before the commit. */
+  /** As {@link #execute(Request)}, but stops before the commit. */
+  public SavedBuild prepare(Request request) {
+    return prepare(request, ProgressListener.NONE);
+  }
+
+  /** As {@link #prepare(Request)}, reporting progress. */
   public SavedBuild prepare(Request request, ProgressListener listener) {
     return threadPool(listener).prepare(request);
   }
@@ -133,17 +140,6 @@ public final class DistributedIndexBuilder implements AutoCloseable {
     return new BlockIterator(new NativeHandle(() -> Native.split(handle.id(), plan.bytes, split)));
   }
 
-  /** Splits without copying the blocks through the JVM, and keeps those of {@code partitions}. */
-  void splitInto(Plan plan, int split, Exchange exchange, int[] partitions) {
-    Native.splitInto(handle.id(), plan.bytes, split, exchange.handle.id(), partitions);
-  }
-
-  /** An exchange that holds up to {@code memoryBudget} bytes, and spills the rest. */
-  public Exchange newExchange(long memoryBudget) {
-    String folder = settings.spillFolder().orElse(System.getProperty("java.io.tmpdir"));
-    return new Exchange(new NativeHandle(() -> Native.newExchange(memoryBudget, folder)));
-  }
-
   /**
    * Reads a split's rows for an engine to sort, by {@code key} with nulls first and then by {@code
    * _rowaddr}. A key is a signed int64 or unsigned bytes, and sorts as Lance sorts its value.
@@ -165,17 +161,10 @@ public final class DistributedIndexBuilder implements AutoCloseable {
 
   /** Builds a partition from the blocks that the splits cut for it, in any order. */
   public PartitionResult buildDistributedIndex(Plan plan, int partition, Iterator<Block> blocks) {
-    try (Exchange exchange = newExchange(settings.taskMemoryBudget() / 2)) {
+    try (Exchange exchange = stages().newExchange(settings.taskMemoryBudget() / 2)) {
       blocks.forEachRemaining(exchange::put);
-      return buildDistributedIndex(plan, partition, exchange);
+      return exchange.build(plan, partition);
     }
-  }
-
-  /** Builds a partition from its blocks in an exchange. They stay there, so it can run again. */
-  public PartitionResult buildDistributedIndex(Plan plan, int partition, Exchange exchange) {
-    return new PartitionResult(
-        Native.buildFromExchange(handle.id(), plan.bytes, partition, exchange.handle.id()),
-        partition);
   }
 
   /**
@@ -212,24 +201,8 @@ public final class DistributedIndexBuilder implements AutoCloseable {
         () -> new Committed(Json.parse(Native.commit(handle.id(), plan.bytes, results))));
   }
 
-  /** Plans the verification of an index. */
-  public VerifyPlan planVerify(String name) {
-    return VerifyPlan.fromBytes(Native.planVerify(handle.id(), name));
-  }
-
-  /** Runs one check of a verification. */
-  public CheckResult runCheck(VerifyPlan plan, int check) {
-    return new CheckResult(Native.runCheck(handle.id(), plan.bytes, check));
-  }
-
-  /** Draws the verdict from the results of every check. */
-  public Verdict concludeVerify(VerifyPlan plan, Collection<CheckResult> checks) {
-    return new Verdict(
-        Json.parse(Native.concludeVerify(handle.id(), plan.bytes, Encoded.bytesOf(checks))));
-  }
-
   /**
-   * Runs every stage of a search in this process, in up to {@code workers} tasks at once.
+   * Searches an index in this process, in up to {@code workers} tasks at once.
    *
    * <p>The rows come best first, with the selected columns and then {@code _score} or {@code
    * _distance}. Equal ones come in the order of their row ids.
@@ -244,36 +217,19 @@ public final class DistributedIndexBuilder implements AutoCloseable {
     return rows.lines().collect(Collectors.toUnmodifiableList());
   }
 
-  /** Checks a search, pins the latest version, and shares its segments among the workers. */
-  public SearchPlan planSearch(Search search) {
-    return new SearchPlan(NativeQueries.planSearch(handle.id(), search.toJson()));
-  }
-
-  /** Gathers one task's statistics, for a plan that needs them. */
-  public Statistics gatherStatistics(SearchPlan plan, int task) {
-    return new Statistics(NativeQueries.gatherStatistics(handle.id(), plan.bytes, task));
-  }
-
-  /** Finds one task's best rows. It takes the statistics of every task, if the plan needs them. */
-  public Hits searchTask(SearchPlan plan, int task, Collection<Statistics> statistics) {
-    return new Hits(
-        NativeQueries.searchTask(handle.id(), plan.bytes, task, Encoded.bytesOf(statistics)));
-  }
-
-  /** Picks the best rows of all tasks and reads only those, as {@link #search} gives them. */
-  public ArrowReader fetchHits(SearchPlan plan, Collection<Hits> hits, BufferAllocator allocator) {
-    return queries().fetchHits(plan, hits, allocator);
-  }
-
   /**
    * Finds the neighbours of many vectors in this process, visiting each segment once.
    *
-   * <p>The plan comes from {@link Search#neighbours}. The rows start with {@code _query}, the
+   * <p>The search comes from {@link Search#neighbours}. The rows start with {@code _query}, the
    * vector's place in {@code vectors}, and ascend by that. With no vectors there is only a schema.
    */
-  public ArrowReader joinNeighbours(
-      SearchPlan plan, double[][] vectors, BufferAllocator allocator) {
-    return queries().joinNeighbours(plan, vectors, allocator);
+  public ArrowReader joinNeighbours(Search search, double[][] vectors, BufferAllocator allocator) {
+    TableQueries queries = queries();
+    return queries.joinNeighbours(queries.planSearch(search), vectors, allocator);
+  }
+
+  private Stages stages() {
+    return new TableStages(handle, settings);
   }
 
   private TableQueries queries() {

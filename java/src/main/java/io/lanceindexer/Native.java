@@ -76,8 +76,6 @@ final class Native {
 
   static native int readVerifyPlan(byte[] bytes);
 
-  static native void readCheckResult(byte[] bytes);
-
   /** Gives the plan, then each segment. */
   static native byte[][] readSavedBuild(byte[] bytes);
 

@@ -30,10 +30,6 @@ final class NativeQueries {
 
   static native String readSearchPlan(byte[] bytes);
 
-  static native void readStatistics(byte[] bytes);
-
-  static native void readHits(byte[] bytes);
-
   // read.rs
 
   static native byte[] pin(long table);

@@ -7,9 +7,9 @@ import com.grack.nanojson.JsonWriter;
 import io.lanceindexer.internal.NativeHandle;
 import io.lanceindexer.internal.Queries;
 import io.lanceindexer.internal.ReadPlan;
+import io.lanceindexer.internal.SearchPlan;
 import java.nio.DoubleBuffer;
 import java.util.Arrays;
-import java.util.Collection;
 import java.util.List;
 import java.util.OptionalLong;
 import org.apache.arrow.memory.BufferAllocator;
@@ -34,11 +34,30 @@ final class TableQueries extends Queries {
   }
 
   @Override
-  public ArrowReader fetchHits(SearchPlan plan, Collection<Hits> hits, BufferAllocator allocator) {
-    byte[][] found = Encoded.bytesOf(hits);
+  public SearchPlan planSearch(Search search) {
+    byte[] plan = NativeQueries.planSearch(table.id(), search.toJson());
+    JsonObject outline = Json.parse(NativeQueries.readSearchPlan(plan));
+    return new SearchPlan(
+        plan, outline.getInt("task_count"), outline.getBoolean("needs_statistics"));
+  }
+
+  @Override
+  public byte[] gatherStatistics(SearchPlan plan, int task) {
+    return NativeQueries.gatherStatistics(table.id(), plan.bytes(), task);
+  }
+
+  @Override
+  public byte[] searchTask(SearchPlan plan, int task, List<byte[]> statistics) {
+    return NativeQueries.searchTask(
+        table.id(), plan.bytes(), task, statistics.toArray(byte[][]::new));
+  }
+
+  @Override
+  public ArrowReader fetchHits(SearchPlan plan, List<byte[]> hits, BufferAllocator allocator) {
+    byte[][] found = hits.toArray(byte[][]::new);
     return ArrowStreams.read(
         allocator,
-        stream -> NativeQueries.fetchHits(table.id(), plan.bytes, found, portable, stream));
+        stream -> NativeQueries.fetchHits(table.id(), plan.bytes(), found, portable, stream));
   }
 
   @Override
@@ -51,7 +70,7 @@ final class TableQueries extends Queries {
         allocator,
         stream ->
             NativeQueries.joinNeighbours(
-                table.id(), plan.bytes, values, lengths, portable, stream));
+                table.id(), plan.bytes(), values, lengths, portable, stream));
   }
 
   @Override

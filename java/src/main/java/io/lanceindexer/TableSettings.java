@@ -13,7 +13,7 @@ import org.jspecify.annotations.Nullable;
  *
  * <p>The serialized form holds the storage options, and so any credentials among them.
  */
-public final class TableSettings implements Serializable, Cloneable {
+public final class TableSettings implements Serializable {
   private static final long serialVersionUID = 1L;
   private static final long MIN_MEMORY = 1L << 20;
   private static final Pattern NOT_RELATIVE = Pattern.compile("[A-Za-z][\\w+.-]*:/|\\s*$");
@@ -141,10 +141,13 @@ public final class TableSettings implements Serializable, Cloneable {
   }
 
   private TableSettings copy() {
-    try {
-      return (TableSettings) clone();
-    } catch (CloneNotSupportedException e) {
-      throw new AssertionError(e);
-    }
+    TableSettings copy = new TableSettings(uri);
+    copy.storageOptions = storageOptions;
+    copy.workers = workers;
+    copy.memoryBudget = memoryBudget;
+    copy.taskMemoryBudget = taskMemoryBudget;
+    copy.spillFolder = spillFolder;
+    copy.indexCacheSize = indexCacheSize;
+    return copy;
   }
 }

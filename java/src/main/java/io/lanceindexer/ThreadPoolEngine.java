@@ -1,6 +1,9 @@
 package io.lanceindexer;
 
 import io.lanceindexer.internal.Engine;
+import io.lanceindexer.internal.Exchange;
+import io.lanceindexer.internal.Stages;
+import java.io.Serializable;
 import java.util.ArrayList;
 import java.util.List;
 import java.util.Objects;
@@ -9,11 +12,8 @@ import java.util.concurrent.ExecutionException;
 import java.util.concurrent.ExecutorCompletionService;
 import java.util.concurrent.ExecutorService;
 import java.util.concurrent.Executors;
-import java.util.concurrent.Future;
 import java.util.concurrent.TimeUnit;
-import java.util.function.IntFunction;
-import java.util.stream.Collectors;
-import java.util.stream.IntStream;
+import java.util.function.Function;
 
 /** Runs each stage on threads of this process, which end with the stage. */
 final class ThreadPoolEngine implements Engine {
@@ -26,7 +26,7 @@ final class ThreadPoolEngine implements Engine {
   }
 
   @Override
-  public List<PartitionResult> build(Plan plan, Remaining remaining, TaskCounter counter)
+  public List<PartitionResult> shuffle(Plan plan, Remaining remaining, TaskCounter counter)
       throws InterruptedException {
     if (plan.engineSorts()) {
       throw new InvalidInputException(
@@ -35,55 +35,42 @@ final class ThreadPoolEngine implements Engine {
               + ": sort=engine needs an engine that sorts, such as Spark or Flink. Leave the"
               + " option out to sort natively");
     }
-    List<Integer> partitions = remaining.partitions();
-    if (plan.splitCount() == 0) {
-      return run(Stage.BUILD, partitions, counter, p -> table.buildDistributedIndex(plan, p));
-    }
-    int[] needed = partitions.stream().mapToInt(Integer::intValue).toArray();
-    try (Exchange exchange = table.newExchange(settings.memoryBudget() / 2)) {
-      run(
-          Stage.SPLIT,
+    int[] needed = remaining.partitions().stream().mapToInt(Integer::intValue).toArray();
+    try (Exchange exchange = Stages.of(table).newExchange(settings.memoryBudget() / 2)) {
+      onThreads(
           remaining.splits(),
-          counter,
           split -> {
-            table.splitInto(plan, split, exchange, needed);
+            exchange.putSplit(plan, split, needed);
             return split;
-          });
-      return run(
-          Stage.BUILD, partitions, counter, p -> table.buildDistributedIndex(plan, p, exchange));
+          },
+          () -> counter.finished(Stage.SPLIT));
+      return onThreads(
+          remaining.partitions(),
+          partition -> exchange.build(plan, partition),
+          () -> counter.finished(Stage.BUILD));
     }
   }
 
   @Override
-  public List<SegmentResult> merge(
-      Plan plan, List<Integer> segments, List<PartitionResult> partitions, TaskCounter counter)
-      throws InterruptedException {
-    return run(
-        Stage.MERGE, segments, counter, segment -> table.mergeMetadata(plan, segment, partitions));
-  }
-
-  @Override
-  public List<CheckResult> check(VerifyPlan plan, TaskCounter counter) throws InterruptedException {
-    List<Integer> checks =
-        IntStream.range(0, plan.checkCount()).boxed().collect(Collectors.toList());
-    return run(Stage.VERIFY, checks, counter, check -> table.runCheck(plan, check));
+  public <I extends Serializable> List<byte[]> run(
+      String name, List<I> inputs, Task<I> task, Runnable onFinished) throws InterruptedException {
+    return onThreads(inputs, input -> task.run(table, input), onFinished);
   }
 
   /** Runs the tasks. The first failure cancels the others, and none outlives this call. */
-  private <T> List<T> run(
-      Stage stage, List<Integer> numbers, TaskCounter counter, IntFunction<T> task)
+  @SuppressWarnings("FutureReturnValueIgnored") // The completion service hands each one back.
+  private <I, T> List<T> onThreads(List<I> inputs, Function<I, T> task, Runnable onFinished)
       throws InterruptedException {
     ExecutorService pool =
         Executors.newFixedThreadPool(
             settings.workers(), worker -> new Thread(worker, "lance-indexer-worker"));
     try {
       CompletionService<T> finished = new ExecutorCompletionService<>(pool);
-      List<Future<T>> submitted = new ArrayList<>();
-      numbers.forEach(number -> submitted.add(finished.submit(() -> task.apply(number))));
+      inputs.forEach(input -> finished.submit(() -> task.apply(input)));
       List<T> results = new ArrayList<>();
-      while (results.size() < submitted.size()) {
+      while (results.size() < inputs.size()) {
         results.add(finished.take().get());
-        counter.finished(stage);
+        onFinished.run();
       }
       return results;
     } catch (ExecutionException e) {

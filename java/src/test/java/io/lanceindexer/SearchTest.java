@@ -5,7 +5,8 @@ import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
 import io.lanceindexer.internal.Queries;
 import io.lanceindexer.internal.ReadPlan;
-import io.lanceindexer.testing.NoLeaks;
+import io.lanceindexer.internal.SearchPlan;
+import io.lanceindexer.testing.LanceExtension;
 import io.lanceindexer.testing.Pylance;
 import java.io.ByteArrayInputStream;
 import java.io.ByteArrayOutputStream;
@@ -30,7 +31,7 @@ import org.junit.jupiter.api.extension.ExtendWith;
 import org.junit.jupiter.api.io.TempDir;
 
 @Tag("arrow")
-@ExtendWith(NoLeaks.class)
+@ExtendWith(LanceExtension.class)
 class SearchTest {
   private static final Search FOXES = Search.text("words", "fox").select("id", "text").limit(3);
 
@@ -106,38 +107,40 @@ class SearchTest {
 
   @Test
   void stagesOnAnotherBuilderFindWhatOneCallFinds() throws Exception {
-    SearchPlan plan = SearchPlan.fromBytes(table.planSearch(sent(FOXES)).toBytes());
+    Queries queries = Queries.of(table);
+    SearchPlan plan = sent(queries.planSearch(sent(FOXES)));
     assertThat(plan.taskCount()).isEqualTo(4);
     assertThat(plan.needsStatistics()).isTrue();
 
-    List<Statistics> statistics = new ArrayList<>();
-    List<Hits> hits = new ArrayList<>();
+    List<byte[]> statistics = new ArrayList<>();
+    List<byte[]> hits = new ArrayList<>();
     try (DistributedIndexBuilder worker = sent(settings.indexCacheSize(0)).open()) {
       for (int task = 0; task < plan.taskCount(); task++) {
-        statistics.add(Statistics.fromBytes(worker.gatherStatistics(sent(plan), task).toBytes()));
+        statistics.add(Queries.of(worker).gatherStatistics(plan, task));
       }
       for (int task = 0; task < plan.taskCount(); task++) {
-        hits.add(0, Hits.fromBytes(worker.searchTask(plan, task, statistics).toBytes()));
+        hits.add(0, Queries.of(worker).searchTask(plan, task, statistics));
       }
     }
 
     assertThat(rows(table.search(FOXES, allocator), 2))
         .containsExactly("0|fox", "100|fox", "200|fox");
-    assertThat(rows(table.fetchHits(plan, hits, allocator), 3))
+    assertThat(rows(queries.fetchHits(plan, hits, allocator), 3))
         .isEqualTo(rows(table.search(FOXES, allocator), 3));
-    assertThatThrownBy(() -> table.fetchHits(plan, hits.subList(1, 4), allocator))
+    assertThatThrownBy(() -> queries.fetchHits(plan, hits.subList(1, 4), allocator))
         .isInstanceOf(InvalidInputException.class);
-    assertThatThrownBy(() -> Hits.fromBytes(plan.toBytes())).hasMessageContaining("search plan");
+    assertThatThrownBy(() -> queries.fetchHits(plan, List.of(plan.bytes()), allocator))
+        .hasMessageContaining("search plan");
   }
 
   @Test
   void aJoinGivesEachVectorItsNeighbours() throws IOException {
-    SearchPlan plan = table.planSearch(Search.neighbours("near").select("id").limit(2));
+    Search near = Search.neighbours("near").select("id").limit(2);
 
-    assertThat(rows(table.joinNeighbours(plan, new double[][] {{199.5, 0}, {0, 2}}, allocator), 3))
+    assertThat(rows(table.joinNeighbours(near, new double[][] {{199.5, 0}, {0, 2}}, allocator), 3))
         .containsExactly("0|199|0.25", "0|200|0.25", "1|0|4.0", "1|1|5.0");
-    assertThat(rows(table.joinNeighbours(plan, new double[0][], allocator), 3)).isEmpty();
-    assertThatThrownBy(() -> table.joinNeighbours(plan, new double[][] {{1}, {1, 2, 3}}, allocator))
+    assertThat(rows(table.joinNeighbours(near, new double[0][], allocator), 3)).isEmpty();
+    assertThatThrownBy(() -> table.joinNeighbours(near, new double[][] {{1}, {1, 2, 3}}, allocator))
         .isInstanceOf(InvalidInputException.class)
         .hasMessageContaining("dimension 1");
   }

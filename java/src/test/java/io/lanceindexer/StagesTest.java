@@ -4,7 +4,9 @@ import static io.lanceindexer.Tables.BY_ID;
 import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
-import io.lanceindexer.testing.NoLeaks;
+import io.lanceindexer.internal.Exchange;
+import io.lanceindexer.internal.Stages;
+import io.lanceindexer.testing.LanceExtension;
 import java.io.ByteArrayInputStream;
 import java.io.ByteArrayOutputStream;
 import java.io.ObjectInputStream;
@@ -24,7 +26,7 @@ import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.extension.ExtendWith;
 import org.junit.jupiter.api.io.TempDir;
 
-@ExtendWith(NoLeaks.class)
+@ExtendWith(LanceExtension.class)
 class StagesTest {
   @TempDir Path folder;
   private TableSettings settings;
@@ -91,12 +93,7 @@ class StagesTest {
     assertThat(table.commitIndex(plan, segments).changed()).isFalse();
     Tables.assertByIdEqualsScan(settings.uri());
 
-    VerifyPlan checks = VerifyPlan.fromBytes(sent(table.planVerify("by_id")).toBytes());
-    List<CheckResult> found = new ArrayList<>();
-    for (int check = 0; check < checks.checkCount(); check++) {
-      found.add(CheckResult.fromBytes(sent(table.runCheck(checks, check)).toBytes()));
-    }
-    assertThat(table.concludeVerify(checks, found).isRight()).isTrue();
+    assertThat(table.verify("by_id").isRight()).isTrue();
   }
 
   @Test
@@ -112,10 +109,10 @@ class StagesTest {
   void anExchangeWithNoMemorySpillsAndLeavesNoFile(@TempDir Path spill) {
     List<PartitionResult> partitions = new ArrayList<>();
     try (DistributedIndexBuilder worker = settings.spillFolder(spill.toString()).open();
-        Exchange exchange = worker.newExchange(0)) {
+        Exchange exchange = Stages.of(worker).newExchange(0)) {
       blocks().forEach(exchange::put);
       for (int partition = 0; partition < plan.partitionCount(); partition++) {
-        partitions.add(worker.buildDistributedIndex(plan, partition, exchange));
+        partitions.add(exchange.build(plan, partition));
       }
     }
     table.commitIndex(
@@ -155,15 +152,14 @@ class StagesTest {
     byte[] good = plan.toBytes();
     byte[] edited = good.clone();
     edited[good.length / 2] ^= 1;
-    try (Exchange exchange = table.newExchange(1 << 20)) {
+    try (Exchange exchange = Stages.of(table).newExchange(1 << 20)) {
       List<Consumer<byte[]>> readers =
           List.of(
               Plan::fromBytes,
               PartitionResult::fromBytes,
               SegmentResult::fromBytes,
               SavedBuild::fromBytes,
-              VerifyPlan::fromBytes,
-              CheckResult::fromBytes,
+              Stages.of(table)::checkCount,
               bytes -> exchange.put(new Block(0, bytes)));
       for (byte[] bytes : List.of(new byte[0], Arrays.copyOf(good, good.length / 2), edited)) {
         for (Consumer<byte[]> reader : readers) {
@@ -190,15 +186,14 @@ class StagesTest {
   void closingTwiceIsHarmlessAndUseAfterCloseIsRefused() {
     Block block = blocks().get(0);
     BlockIterator cut = table.split(plan, 0);
-    Exchange exchange = table.newExchange(1 << 20);
+    Exchange exchange = Stages.of(table).newExchange(1 << 20);
     for (int time = 0; time < 2; time++) {
       cut.close();
       exchange.close();
     }
     assertThatThrownBy(cut::hasNext).isInstanceOf(IllegalStateException.class);
     assertThatThrownBy(() -> exchange.put(block)).isInstanceOf(IllegalStateException.class);
-    assertThatThrownBy(() -> table.buildDistributedIndex(plan, 0, exchange))
-        .isInstanceOf(IllegalStateException.class);
+    assertThatThrownBy(() -> exchange.build(plan, 0)).isInstanceOf(IllegalStateException.class);
 
     try (BlockIterator orphan = table.split(plan, 0)) {
       table.close();

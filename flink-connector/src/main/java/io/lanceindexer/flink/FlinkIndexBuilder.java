@@ -46,17 +46,17 @@ public final class FlinkIndexBuilder {
    * the segments that other writers change meanwhile. An interrupt cancels the running job.
    */
   public Committed execute(Request request) {
-    return drive(driver -> driver.execute(request));
+    return drive(request.name(), driver -> driver.execute(request));
   }
 
   /** Compares an index, whoever built it, with the table. */
   public Verdict verify(String name) {
-    return drive(driver -> driver.verify(name));
+    return drive(name, driver -> driver.verify(name));
   }
 
-  private <T> T drive(Function<Driver, T> action) {
+  private <T> T drive(String index, Function<Driver, T> action) {
     try (DistributedIndexBuilder table = settings.open()) {
-      FlinkEngine engine = new FlinkEngine(settings, configuration);
+      FlinkEngine engine = new FlinkEngine(settings, configuration, index);
       return action.apply(new Driver(table, engine, ProgressListener.NONE));
     }
   }

@@ -1,7 +1,6 @@
 package io.lanceindexer.internal;
 
 import io.lanceindexer.CancelledException;
-import io.lanceindexer.CheckResult;
 import io.lanceindexer.Committed;
 import io.lanceindexer.DistributedIndexBuilder;
 import io.lanceindexer.LanceIndexerException;
@@ -15,11 +14,18 @@ import io.lanceindexer.SegmentResult;
 import io.lanceindexer.Stage;
 import io.lanceindexer.StalePlanException;
 import io.lanceindexer.Verdict;
-import io.lanceindexer.VerifyPlan;
+import java.io.Serializable;
 import java.util.ArrayList;
+import java.util.Collections;
+import java.util.HashMap;
 import java.util.List;
+import java.util.Locale;
+import java.util.Map;
 import java.util.concurrent.Callable;
+import java.util.function.Consumer;
 import java.util.function.Supplier;
+import java.util.stream.Collectors;
+import java.util.stream.IntStream;
 import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
 
@@ -30,12 +36,14 @@ public final class Driver {
   private static final int MAX_CAUSE_DEPTH = 32;
 
   private final DistributedIndexBuilder table;
+  private final Stages stages;
   private final Engine engine;
   private final StageProgress progress;
 
   /** A driver that plans and commits on {@code table}, and leaves the rest to {@code engine}. */
   public Driver(DistributedIndexBuilder table, Engine engine, ProgressListener listener) {
     this.table = table;
+    this.stages = Stages.of(table);
     this.engine = engine;
     this.progress = new StageProgress(listener);
   }
@@ -66,11 +74,16 @@ public final class Driver {
   public Verdict verify(String name) {
     return planningAgainIfStale(
         () -> {
-          VerifyPlan plan = planning(() -> table.planVerify(name));
-          progress.start(Stage.VERIFY, plan.checkCount(), plan.checkCount());
-          List<CheckResult> checks = run(plan.checkCount(), () -> engine.check(plan, progress));
+          byte[] plan = planning(() -> stages.planVerify(name));
+          int count = stages.checkCount(plan);
+          progress.start(Stage.VERIFY, count, count);
+          List<byte[]> checks =
+              run(
+                  Stage.VERIFY,
+                  below(count),
+                  (worker, check) -> Stages.of(worker).runCheck(plan, check));
           progress.complete(Stage.VERIFY);
-          return table.concludeVerify(plan, checks);
+          return stages.concludeVerify(plan, checks);
         });
   }
 
@@ -84,22 +97,51 @@ public final class Driver {
           left.partitions().size(),
           plan.partitionCount());
     }
+    return new SavedBuild(plan, merge(plan, left, buildPartitions(plan, left)));
+  }
 
+  /** Gives the results of all partitions that a merge still needs, by their numbers. */
+  private Map<Integer, PartitionResult> buildPartitions(Plan plan, Remaining left) {
     progress.start(Stage.SPLIT, left.splits().size(), plan.splitCount());
     progress.startAfterSplits(left.partitions().size(), plan.partitionCount());
-    List<PartitionResult> partitions = new ArrayList<>(left.built());
-    partitions.addAll(run(left.partitions().size(), () -> engine.build(plan, left, progress)));
+    Map<Integer, PartitionResult> built = new HashMap<>();
+    Consumer<PartitionResult> keep = result -> built.put(result.partition(), result);
+    left.built().forEach(keep);
+    if (!left.splits().isEmpty()) {
+      unwrapped(() -> engine.shuffle(plan, left, progress)).forEach(keep);
+    }
     progress.complete(Stage.SPLIT);
-    progress.complete(Stage.BUILD);
 
+    // After a shuffle these are the partitions that got no row. The merge counts the rows.
+    List<Integer> rest = new ArrayList<>(left.partitions());
+    rest.removeIf(built::containsKey);
+    Engine.Task<Integer> build =
+        (worker, partition) ->
+            plan.splitCount() == 0
+                ? worker.buildDistributedIndex(plan, partition).toBytes()
+                : worker
+                    .buildDistributedIndex(plan, partition, Collections.emptyIterator())
+                    .toBytes();
+    run(Stage.BUILD, rest, build).stream().map(PartitionResult::fromBytes).forEach(keep);
+    progress.complete(Stage.BUILD);
+    return built;
+  }
+
+  private List<SegmentResult> merge(
+      Plan plan, Remaining left, Map<Integer, PartitionResult> built) {
     progress.start(Stage.MERGE, left.segments().size(), plan.segmentCount());
+    List<Merge> merges = new ArrayList<>();
+    for (int segment : left.segments()) {
+      merges.add(
+          new Merge(
+              segment,
+              plan.partitionsOf(segment).stream().map(built::get).toArray(PartitionResult[]::new)));
+    }
     List<SegmentResult> segments = new ArrayList<>(left.merged());
-    segments.addAll(
-        run(
-            left.segments().size(),
-            () -> engine.merge(plan, left.segments(), partitions, progress)));
+    run(Stage.MERGE, merges, (worker, merge) -> merge.run(worker, plan))
+        .forEach(result -> segments.add(SegmentResult.fromBytes(result)));
     progress.complete(Stage.MERGE);
-    return new SavedBuild(plan, segments);
+    return segments;
   }
 
   private <T> T planning(Supplier<T> planner) {
@@ -120,10 +162,22 @@ public final class Driver {
     return attempt.get();
   }
 
-  /** Runs a stage that has tasks, and digs a task's exception out of the engine's wrappers. */
-  private static <T> List<T> run(int tasks, Callable<List<T>> stage) {
+  private static List<Integer> below(int count) {
+    return IntStream.range(0, count).boxed().collect(Collectors.toList());
+  }
+
+  private <I extends Serializable> List<byte[]> run(
+      Stage stage, List<I> inputs, Engine.Task<I> task) {
+    String name = stage.name().toLowerCase(Locale.ROOT);
+    return inputs.isEmpty()
+        ? List.of()
+        : unwrapped(() -> engine.run(name, inputs, task, () -> progress.finished(stage)));
+  }
+
+  /** Calls the engine, and digs a task's exception out of its wrappers. */
+  private static <T> T unwrapped(Callable<T> stage) {
     try {
-      return tasks == 0 ? List.of() : stage.call();
+      return stage.call();
     } catch (InterruptedException e) {
       Thread.currentThread().interrupt();
       throw new CancelledException("the thread was interrupted");
@@ -138,6 +192,23 @@ public final class Driver {
       throw e instanceof RuntimeException
           ? (RuntimeException) e
           : new LanceIndexerException("the engine failed: " + e.getMessage(), e);
+    }
+  }
+
+  /** A segment with its own partitions, so that no task carries those of the others. */
+  private static final class Merge implements Serializable {
+    private static final long serialVersionUID = 1L;
+
+    private final int segment;
+    private final PartitionResult[] partitions;
+
+    Merge(int segment, PartitionResult[] partitions) {
+      this.segment = segment;
+      this.partitions = partitions;
+    }
+
+    byte[] run(DistributedIndexBuilder worker, Plan plan) {
+      return worker.mergeMetadata(plan, segment, List.of(partitions)).toBytes();
     }
   }
 }

@@ -1,5 +1,7 @@
 package io.lanceindexer.internal;
 
+import java.util.List;
+import java.util.concurrent.CopyOnWriteArrayList;
 import java.util.function.LongSupplier;
 
 /**
@@ -7,6 +9,8 @@ import java.util.function.LongSupplier;
  * so a call that races with {@link #close} is cancelled or refused and never reads freed memory.
  */
 public final class NativeHandle implements AutoCloseable {
+  private static final List<Runnable> CACHES = new CopyOnWriteArrayList<>();
+
   private final long id;
 
   /** Loads the native library, and owns the entry that {@code open} adds. */
@@ -15,8 +19,14 @@ public final class NativeHandle implements AutoCloseable {
     id = open.getAsLong();
   }
 
-  /** How many handles of this class loader are open. Tests use it to find leaks. */
+  /** Registers a cache that keeps handles open on purpose. {@code forget} closes them. */
+  public static void addCache(Runnable forget) {
+    CACHES.add(forget);
+  }
+
+  /** Empties the caches, and counts the open handles of this class loader, to find leaks. */
   public static int liveCount() {
+    CACHES.forEach(Runnable::run);
     NativeLibrary.load();
     return count();
   }

@@ -1,14 +1,9 @@
 package io.lanceindexer.internal;
 
 import io.lanceindexer.DistributedIndexBuilder;
-import io.lanceindexer.Hits;
 import io.lanceindexer.Search;
-import io.lanceindexer.SearchPlan;
-import java.util.Collection;
 import java.util.List;
-import java.util.Objects;
 import java.util.OptionalLong;
-import java.util.function.Function;
 import org.apache.arrow.memory.BufferAllocator;
 import org.apache.arrow.vector.ipc.ArrowReader;
 import org.apache.arrow.vector.types.pojo.Schema;
@@ -20,26 +15,31 @@ import org.jspecify.annotations.Nullable;
  * read/predicate.rs}.
  */
 public abstract class Queries {
-  private static volatile @Nullable Function<DistributedIndexBuilder, Queries> views;
-
-  /** Called as the builder's class loads, so that its public methods need not include these. */
-  public static void provide(Function<DistributedIndexBuilder, Queries> view) {
-    views = view;
-  }
+  /** For the builder's package, which holds the native methods. */
+  protected Queries() {}
 
   /** A view that shares the builder's caches, and closes with it. */
   public static Queries of(DistributedIndexBuilder table) {
-    return Objects.requireNonNull(views).apply(table);
+    return Stages.of(table).queries();
   }
 
   /** As {@link DistributedIndexBuilder#search}. */
   public abstract ArrowReader search(Search search, BufferAllocator allocator);
 
-  /** As {@link DistributedIndexBuilder#fetchHits}. */
-  public abstract ArrowReader fetchHits(
-      SearchPlan plan, Collection<Hits> hits, BufferAllocator allocator);
+  /** Checks a search, pins the latest version, and shares its segments among the workers. */
+  public abstract SearchPlan planSearch(Search search);
 
-  /** As {@link DistributedIndexBuilder#joinNeighbours}. */
+  /** Gathers one task's share of the statistics that all score with, if the plan needs them. */
+  public abstract byte[] gatherStatistics(SearchPlan plan, int task);
+
+  /** Finds one task's best rows. It takes the statistics of every task, if the plan needs them. */
+  public abstract byte[] searchTask(SearchPlan plan, int task, List<byte[]> statistics);
+
+  /** Picks the best rows of all tasks and reads only those, as {@link #search} gives them. */
+  public abstract ArrowReader fetchHits(
+      SearchPlan plan, List<byte[]> hits, BufferAllocator allocator);
+
+  /** As {@link DistributedIndexBuilder#joinNeighbours}, with one plan for many batches. */
   public abstract ArrowReader joinNeighbours(
       SearchPlan plan, double[][] vectors, BufferAllocator allocator);
 

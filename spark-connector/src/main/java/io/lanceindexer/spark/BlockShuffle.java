@@ -2,9 +2,10 @@ package io.lanceindexer.spark;
 
 import io.lanceindexer.Block;
 import io.lanceindexer.BlockIterator;
-import io.lanceindexer.Exchange;
 import io.lanceindexer.PartitionResult;
 import io.lanceindexer.Plan;
+import io.lanceindexer.internal.Exchange;
+import io.lanceindexer.internal.Stages;
 import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
@@ -130,7 +131,7 @@ final class BlockShuffle implements StageScan.Readers, StageWrite.Writers {
   private final class BlockWriter implements DataWriter<InternalRow> {
     private final OpenTable table = OpenTable.inTask(access);
     private final Exchange exchange =
-        table.own(builder -> builder.newExchange(access.taskMemoryBudget() / 2));
+        table.own(builder -> Stages.of(builder).newExchange(access.taskMemoryBudget() / 2));
     private final Set<Integer> partitions = new TreeSet<>();
 
     @Override
@@ -144,7 +145,7 @@ final class BlockShuffle implements StageScan.Readers, StageWrite.Writers {
     public WriterCommitMessage commit() {
       return new StageWrite.Built(
           partitions.stream()
-              .map(p -> table.call(builder -> builder.buildDistributedIndex(plan, p, exchange)))
+              .map(p -> table.call(builder -> exchange.build(plan, p)))
               .toArray(PartitionResult[]::new));
     }
 

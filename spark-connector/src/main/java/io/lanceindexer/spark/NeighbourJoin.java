@@ -2,8 +2,8 @@ package io.lanceindexer.spark;
 
 import io.lanceindexer.InvalidInputException;
 import io.lanceindexer.Search;
-import io.lanceindexer.SearchPlan;
 import io.lanceindexer.internal.Queries;
+import io.lanceindexer.internal.SearchPlan;
 import java.io.IOException;
 import java.util.ArrayList;
 import java.util.Arrays;
@@ -72,7 +72,7 @@ final class NeighbourJoin implements MapPartitionsFunction<Row, Row> {
           "the join adds the column " + NEIGHBOUR + ", so rename the one that the queries have");
     }
     try (OpenTable table = OpenTable.forQuery(access)) {
-      SearchPlan plan = table.call(builder -> builder.planSearch(search));
+      SearchPlan plan = table.call(builder -> Queries.of(builder).planSearch(search));
       BufferAllocator allocator = table.own(builder -> new RootAllocator());
       ArrowReader none =
           table.own(

@@ -1,6 +1,6 @@
 package io.lanceindexer.spark;
 
-import io.lanceindexer.DistributedIndexBuilder;
+import io.lanceindexer.internal.Engine;
 import java.io.Serializable;
 import org.apache.spark.sql.catalyst.InternalRow;
 import org.apache.spark.sql.catalyst.expressions.GenericInternalRow;
@@ -13,16 +13,10 @@ import org.apache.spark.sql.types.StructType;
 final class ResultReaders<I extends Serializable> implements StageScan.Readers {
   private static final long serialVersionUID = 1L;
 
-  /** The work of one task, on an executor. */
-  @FunctionalInterface
-  interface Work<I> extends Serializable {
-    byte[] run(DistributedIndexBuilder table, I input);
-  }
-
   private final TableAccess access;
-  private final Work<I> work;
+  private final Engine.Task<I> work;
 
-  ResultReaders(TableAccess access, Work<I> work) {
+  ResultReaders(TableAccess access, Engine.Task<I> work) {
     this.access = access;
     this.work = work;
   }

@@ -2,12 +2,10 @@ package io.lanceindexer.spark;
 
 import io.lanceindexer.CancelledException;
 import io.lanceindexer.DistributedIndexBuilder;
-import io.lanceindexer.Hits;
 import io.lanceindexer.LanceIndexerException;
 import io.lanceindexer.Search;
-import io.lanceindexer.SearchPlan;
-import io.lanceindexer.Statistics;
 import io.lanceindexer.internal.Queries;
+import io.lanceindexer.internal.SearchPlan;
 import java.io.IOException;
 import java.io.Serializable;
 import java.util.ArrayList;
@@ -53,19 +51,17 @@ final class SearchRounds {
 
   Dataset<Row> run() {
     try (OpenTable table = OpenTable.forQuery(access)) {
-      SearchPlan plan = table.call(builder -> builder.planSearch(search));
-      List<Statistics> statistics =
+      SearchPlan plan = table.call(builder -> Queries.of(builder).planSearch(search));
+      List<byte[]> statistics =
           round(
               "gather statistics",
               plan.needsStatistics() ? plan.taskCount() : 0,
-              (builder, task) -> builder.gatherStatistics(plan, task).toBytes(),
-              Statistics::fromBytes);
-      List<Hits> hits =
+              (builder, task) -> Queries.of(builder).gatherStatistics(plan, task));
+      List<byte[]> hits =
           round(
               "search",
               plan.taskCount(),
-              (builder, task) -> builder.searchTask(plan, task, statistics).toBytes(),
-              Hits::fromBytes);
+              (builder, task) -> Queries.of(builder).searchTask(plan, task, statistics));
       BufferAllocator allocator = table.own(builder -> new RootAllocator());
       ArrowReader found =
           table.own(builder -> Queries.of(builder).fetchHits(plan, hits, allocator));
@@ -74,7 +70,7 @@ final class SearchRounds {
   }
 
   /** Results travel as bytes, which every serializer that Spark may be set to can carry. */
-  private <R> List<R> round(String name, int tasks, Work work, Function<byte[], R> decode) {
+  private List<byte[]> round(String name, int tasks, Work work) {
     if (tasks == 0) {
       return List.of();
     }
@@ -82,9 +78,7 @@ final class SearchRounds {
     String callersDescription = context.getLocalProperty(JOB_DESCRIPTION);
     context.setJobDescription("Lance index " + search.index() + ": " + name);
     try {
-      return await(start(context, access, tasks, work)).stream()
-          .map(decode)
-          .collect(Collectors.toList());
+      return await(start(context, access, tasks, work));
     } finally {
       context.setJobDescription(callersDescription);
     }

@@ -1,27 +1,18 @@
 package io.lanceindexer.spark;
 
-import io.lanceindexer.CheckResult;
 import io.lanceindexer.DistributedIndexBuilder;
 import io.lanceindexer.PartitionResult;
 import io.lanceindexer.Plan;
 import io.lanceindexer.Remaining;
-import io.lanceindexer.SegmentResult;
-import io.lanceindexer.VerifyPlan;
 import io.lanceindexer.internal.Engine;
 import io.lanceindexer.spark.internal.StageSource;
 import java.io.Serializable;
 import java.util.ArrayList;
-import java.util.Collections;
-import java.util.HashMap;
 import java.util.List;
-import java.util.Map;
-import java.util.Set;
-import java.util.TreeSet;
 import java.util.UUID;
 import java.util.function.Function;
 import java.util.function.Supplier;
 import java.util.stream.Collectors;
-import java.util.stream.IntStream;
 import org.apache.spark.SparkContext;
 import org.apache.spark.sql.Dataset;
 import org.apache.spark.sql.Row;
@@ -49,14 +40,7 @@ final class SparkEngine implements Engine {
   }
 
   @Override
-  public List<PartitionResult> build(Plan plan, Remaining remaining, TaskCounter counter) {
-    if (plan.splitCount() == 0) {
-      return run(
-          "build",
-          remaining.partitions(),
-          (builder, partition) -> builder.buildDistributedIndex(plan, partition).toBytes(),
-          PartitionResult::fromBytes);
-    }
+  public List<PartitionResult> shuffle(Plan plan, Remaining remaining, TaskCounter counter) {
     List<PartitionResult> built = new ArrayList<>();
     if (plan.engineSorts()) {
       StructType keys = SparkSchemas.of(table.keySchema(plan));
@@ -70,62 +54,15 @@ final class SparkEngine implements Engine {
       BlockShuffle blocks = new BlockShuffle(access.get(), plan, remaining.partitions());
       built.addAll(shuffle("split", remaining.splits(), blocks));
     }
-
-    // No task builds a partition that got no row, but the merge wants a result for each.
-    Set<Integer> empty = new TreeSet<>(remaining.partitions());
-    built.forEach(result -> empty.remove(result.partition()));
-    built.addAll(
-        run(
-            "build empty partitions",
-            List.copyOf(empty),
-            (builder, partition) ->
-                builder
-                    .buildDistributedIndex(plan, partition, Collections.emptyIterator())
-                    .toBytes(),
-            PartitionResult::fromBytes));
     return built;
   }
 
   @Override
-  public List<SegmentResult> merge(
-      Plan plan, List<Integer> segments, List<PartitionResult> partitions, TaskCounter counter) {
-    Map<Integer, Merge> mergeOfPartition = new HashMap<>();
-    List<Merge> merges = new ArrayList<>();
-    for (int segment : segments) {
-      Merge merge = new Merge(segment);
-      plan.partitionsOf(segment).forEach(partition -> mergeOfPartition.put(partition, merge));
-      merges.add(merge);
-    }
-    for (PartitionResult result : partitions) {
-      Merge merge = mergeOfPartition.get(result.partition());
-      if (merge != null) {
-        merge.partitions.add(result);
-      }
-    }
-    return run(
-        "merge",
-        merges,
-        (builder, merge) -> builder.mergeMetadata(plan, merge.segment, merge.partitions).toBytes(),
-        SegmentResult::fromBytes);
-  }
-
-  @Override
-  public List<CheckResult> check(VerifyPlan plan, TaskCounter counter) {
-    return run(
-        "verify",
-        IntStream.range(0, plan.checkCount()).boxed().collect(Collectors.toList()),
-        (builder, check) -> builder.runCheck(plan, check).toBytes(),
-        CheckResult::fromBytes);
-  }
-
-  private <I extends Serializable, R> List<R> run(
-      String stage, List<I> inputs, ResultReaders.Work<I> work, Function<byte[], R> decode) {
-    if (inputs.isEmpty()) {
-      return List.of();
-    }
-    StageScan scan = new StageScan(named(stage), inputs, new ResultReaders<>(access.get(), work));
+  public <I extends Serializable> List<byte[]> run(
+      String name, List<I> inputs, Task<I> task, Runnable onFinished) {
+    StageScan scan = new StageScan(named(name), inputs, new ResultReaders<>(access.get(), task));
     return job(scan.name(), scan, Dataset::collectAsList).stream()
-        .map(row -> decode.apply(row.getAs(0)))
+        .map(row -> row.<byte[]>getAs(0))
         .collect(Collectors.toList());
   }
 
@@ -158,17 +95,5 @@ final class SparkEngine implements Engine {
 
   private String named(String stage) {
     return "Lance index " + index + ": " + stage;
-  }
-
-  /** A segment with its own partitions, so that no task carries those of the others. */
-  private static final class Merge implements Serializable {
-    private static final long serialVersionUID = 1L;
-
-    private final int segment;
-    private final List<PartitionResult> partitions = new ArrayList<>();
-
-    Merge(int segment) {
-      this.segment = segment;
-    }
   }
 }

@@ -49,7 +49,7 @@ final class WarmSearcher {
     if (request.getBoolean("join")) {
       Search search = configured(Search.neighbours(index), request);
       double[][] vectors = queries.stream().map(WarmSearcher::numbers).toArray(double[][]::new);
-      time(() -> table.joinNeighbours(table.planSearch(search), vectors, allocator));
+      time(() -> table.joinNeighbours(search, vectors, allocator));
     } else {
       for (Object query : queries) {
         Search plain =

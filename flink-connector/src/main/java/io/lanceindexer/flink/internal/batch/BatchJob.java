@@ -35,10 +35,12 @@ final class BatchJob {
   }
 
   private final TableSettings settings;
+  private final String name;
   private final StreamExecutionEnvironment environment;
 
-  BatchJob(TableSettings settings, Configuration configuration) {
+  BatchJob(TableSettings settings, Configuration configuration, String name) {
     this.settings = settings;
+    this.name = name;
     environment =
         StreamExecutionEnvironment.getExecutionEnvironment(new Configuration(configuration));
     environment.setRuntimeMode(RuntimeExecutionMode.BATCH);
@@ -57,21 +59,17 @@ final class BatchJob {
   }
 
   <T> DataStream<T> produce(
-      String name, List<Integer> tasks, TypeInformation<T> type, Producer<T> producer) {
-    return add(name, tasks, type, new Producing<>(settings, producer));
+      String operator, List<Integer> tasks, TypeInformation<T> type, Producer<T> producer) {
+    return add(operator, tasks, type, new Producing<>(settings, producer));
   }
 
-  <T extends Serializable> List<T> runEach(String name, List<Integer> tasks, Task<T> task)
-      throws Exception {
-    if (tasks.isEmpty()) {
-      return List.of();
-    }
-    add(name, tasks, Types.VOID, new Reporting(settings, task));
-    return run(name);
+  <T extends Serializable> List<T> runEach(List<Integer> tasks, Task<T> task) throws Exception {
+    add("Run", tasks, Types.VOID, new Reporting(settings, task));
+    return run();
   }
 
   private <T> DataStream<T> add(
-      String name, List<Integer> tasks, TypeInformation<T> type, OnTable<T> function) {
+      String operator, List<Integer> tasks, TypeInformation<T> type, OnTable<T> function) {
     int[] numbers = tasks.stream().mapToInt(Integer::intValue).toArray();
     int parallelism = parallelismFor(tasks);
     return environment
@@ -81,16 +79,17 @@ final class BatchJob {
         .setParallelism(1)
         .rebalance()
         .flatMap(function, type)
-        .name(name)
+        .name(operator)
         .setParallelism(parallelism);
   }
 
   /** Runs the job to its end, or cancels it on an interrupt. */
   @SuppressWarnings("FutureReturnValueIgnored") // An interrupted caller does not wait.
-  <T> List<T> run(String name) throws Exception {
-    JobClient job = environment.executeAsync("lance-indexer: " + name);
+  <T> List<T> run() throws Exception {
+    JobClient job = environment.executeAsync(name);
     try {
-      return job.getJobExecutionResult().get().getAccumulatorResult(RESULTS);
+      List<T> results = job.getJobExecutionResult().get().getAccumulatorResult(RESULTS);
+      return results == null ? List.of() : results;
     } catch (InterruptedException e) {
       job.cancel();
       throw e;

@@ -1,14 +1,15 @@
 package io.lanceindexer.flink.internal.batch;
 
 import io.lanceindexer.Block;
-import io.lanceindexer.Exchange;
 import io.lanceindexer.Plan;
 import io.lanceindexer.TableSettings;
+import io.lanceindexer.internal.Exchange;
+import io.lanceindexer.internal.Stages;
 import java.util.TreeSet;
 import org.apache.flink.api.java.tuple.Tuple2;
 import org.apache.flink.streaming.runtime.streamrecord.StreamRecord;
 
-/** Builds partitions from the blocks that the splits cut. An empty block only names a partition. */
+/** Builds partitions from the blocks that the splits cut. */
 @SuppressWarnings("NullAway.Init") // Flink calls open.
 final class RunsBuilder extends PartitionBuilder<Tuple2<Integer, byte[]>> {
   private static final long serialVersionUID = 1L;
@@ -23,22 +24,20 @@ final class RunsBuilder extends PartitionBuilder<Tuple2<Integer, byte[]>> {
   @Override
   public void open() throws Exception {
     super.open();
-    blocks = table.newExchange(settings.taskMemoryBudget() / 2);
+    blocks = Stages.of(table).newExchange(settings.taskMemoryBudget() / 2);
   }
 
   @Override
   public void processElement(StreamRecord<Tuple2<Integer, byte[]>> record) {
     Tuple2<Integer, byte[]> block = record.getValue();
     partitions.add(block.f0);
-    if (block.f1.length > 0) {
-      blocks.put(new Block(block.f0, block.f1));
-    }
+    blocks.put(new Block(block.f0, block.f1));
   }
 
   @Override
   public void endInput() {
     for (int partition : partitions) {
-      BatchJob.report(getRuntimeContext(), table.buildDistributedIndex(plan, partition, blocks));
+      BatchJob.report(getRuntimeContext(), blocks.build(plan, partition));
     }
   }
 

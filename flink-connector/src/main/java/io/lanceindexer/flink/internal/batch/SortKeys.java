@@ -61,7 +61,7 @@ final class SortKeys {
     }
   }
 
-  /** Puts a partition before a packed key. With an empty key it is the partition's marker. */
+  /** Puts a partition before a packed key. */
   static String in(int partition, String key) {
     StringBuilder text = new StringBuilder(PARTITION_CHARS + key.length());
     append(text, partition, PARTITION_CHARS);
@@ -70,10 +70,6 @@ final class SortKeys {
 
   static int partition(String row) {
     return (int) number(row, 0, PARTITION_CHARS);
-  }
-
-  static boolean isMarker(String row) {
-    return row.length() == PARTITION_CHARS;
   }
 
   /** Fills {@code batch} with the keys and addresses of what {@link #in} gave. */

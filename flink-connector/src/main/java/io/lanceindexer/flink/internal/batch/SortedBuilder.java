@@ -38,14 +38,12 @@ final class SortedBuilder extends PartitionBuilder<Tuple1<String>> {
   @Override
   public void processElement(StreamRecord<Tuple1<String>> record) throws Exception {
     String row = record.getValue().f0;
-    if (SortKeys.isMarker(row)) {
+    int partition = SortKeys.partition(row);
+    if (build == null || build.partition != partition) {
       endInput();
-      build = new Build(SortKeys.partition(row));
-    } else if (build != null && build.partition == SortKeys.partition(row)) {
-      build.add(row);
-    } else {
-      throw new IllegalStateException("a row came before the marker of its partition");
+      build = new Build(partition);
     }
+    build.add(row);
   }
 
   @Override

@@ -4,7 +4,6 @@ import io.lanceindexer.Block;
 import io.lanceindexer.BlockIterator;
 import io.lanceindexer.Committed;
 import io.lanceindexer.DistributedIndexBuilder;
-import io.lanceindexer.Exchange;
 import io.lanceindexer.LanceIndexerException;
 import io.lanceindexer.PartitionResult;
 import io.lanceindexer.Plan;
@@ -12,6 +11,8 @@ import io.lanceindexer.SegmentResult;
 import io.lanceindexer.TableSettings;
 import io.lanceindexer.flink.internal.upkeep.Message.Done;
 import io.lanceindexer.flink.internal.upkeep.Message.Work;
+import io.lanceindexer.internal.Exchange;
+import io.lanceindexer.internal.Stages;
 import java.io.Serializable;
 import java.util.ArrayList;
 import java.util.List;
@@ -48,7 +49,7 @@ final class Share implements AutoCloseable {
     this.table = table;
     this.worker = worker;
     this.workers = settings.workers();
-    this.blocks = table.newExchange(settings.taskMemoryBudget() / 2);
+    this.blocks = Stages.of(table).newExchange(settings.taskMemoryBudget() / 2);
   }
 
   void receive(Serializable body) {
@@ -128,7 +129,7 @@ final class Share implements AutoCloseable {
               segment % workers,
               plan.splitCount() == 0
                   ? table.buildDistributedIndex(plan, partition)
-                  : table.buildDistributedIndex(plan, partition, blocks));
+                  : blocks.build(plan, partition));
         }
       }
     }
