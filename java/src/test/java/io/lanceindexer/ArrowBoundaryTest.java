@@ -6,7 +6,7 @@ import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
 import io.lanceindexer.ScriptedReader.Step;
-import io.lanceindexer.testing.NoLeaks;
+import io.lanceindexer.testing.LanceExtension;
 import java.io.IOException;
 import java.io.UncheckedIOException;
 import java.math.BigDecimal;
@@ -35,7 +35,7 @@ import org.junit.jupiter.api.extension.ExtendWith;
 import org.junit.jupiter.api.io.TempDir;
 
 @Tag("arrow")
-@ExtendWith(NoLeaks.class)
+@ExtendWith(LanceExtension.class)
 class ArrowBoundaryTest {
   private static final IndexConfig SORTED =
       IndexConfig.of("sorted", "value", "btree")

@@ -6,7 +6,7 @@ import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
 import io.lanceindexer.internal.CallWatch;
-import io.lanceindexer.testing.NoLeaks;
+import io.lanceindexer.testing.LanceExtension;
 import java.io.BufferedReader;
 import java.io.IOException;
 import java.io.InputStreamReader;
@@ -27,7 +27,7 @@ import org.junit.jupiter.api.extension.ExtendWith;
 import org.junit.jupiter.api.io.TempDir;
 
 /** A store that never answers holds a call in native code for as long as a test needs. */
-@ExtendWith(NoLeaks.class)
+@ExtendWith(LanceExtension.class)
 class CancellationTest {
   private static final int PATIENCE_MILLIS = 20_000;
 

@@ -8,7 +8,7 @@ import io.lanceindexer.IndexConfig;
 import io.lanceindexer.LanceIndexerException;
 import io.lanceindexer.TableSettings;
 import io.lanceindexer.Upkeep;
-import io.lanceindexer.testing.NoLeaks;
+import io.lanceindexer.testing.LanceExtension;
 import io.lanceindexer.testing.Pylance;
 import java.nio.file.Path;
 import org.junit.jupiter.api.BeforeEach;
@@ -18,7 +18,7 @@ import org.junit.jupiter.api.io.TempDir;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.CsvSource;
 
-@ExtendWith({NoLeaks.class, Cluster.class})
+@ExtendWith({LanceExtension.class, Cluster.class})
 class BatchBuildTest {
   @TempDir Path table;
   private FlinkIndexBuilder builder;

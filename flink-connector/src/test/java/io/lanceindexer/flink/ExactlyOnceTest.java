@@ -8,7 +8,7 @@ import static java.util.stream.LongStream.range;
 import static org.assertj.core.api.Assertions.assertThat;
 
 import io.lanceindexer.IndexConfig;
-import io.lanceindexer.testing.NoLeaks;
+import io.lanceindexer.testing.LanceExtension;
 import java.nio.file.Files;
 import java.nio.file.Path;
 import java.util.Set;
@@ -24,7 +24,7 @@ import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.extension.ExtendWith;
 import org.junit.jupiter.api.io.TempDir;
 
-@ExtendWith({NoLeaks.class, Cluster.class})
+@ExtendWith({LanceExtension.class, Cluster.class})
 class ExactlyOnceTest {
   static final String BY_HAND = "execution.checkpointing.interval=365d";
   private static final Set<Long> FAILED_AT = ConcurrentHashMap.newKeySet();

@@ -4,7 +4,7 @@ import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
 import static org.assertj.core.api.Assertions.catchThrowable;
 
-import io.lanceindexer.testing.NoLeaks;
+import io.lanceindexer.testing.LanceExtension;
 import io.lanceindexer.testing.Pylance;
 import java.nio.file.Path;
 import org.apache.flink.table.api.TableEnvironment;
@@ -18,7 +18,7 @@ import org.junit.jupiter.api.io.TempDir;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.CsvSource;
 
-@ExtendWith({NoLeaks.class, Cluster.class})
+@ExtendWith({LanceExtension.class, Cluster.class})
 class SqlTest {
   private static TableEnvironment sql;
 

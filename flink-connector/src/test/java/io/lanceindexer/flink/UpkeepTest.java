@@ -7,7 +7,7 @@ import static java.util.stream.LongStream.range;
 import static org.assertj.core.api.Assertions.assertThat;
 
 import io.lanceindexer.IndexConfig;
-import io.lanceindexer.testing.NoLeaks;
+import io.lanceindexer.testing.LanceExtension;
 import java.nio.file.Files;
 import java.nio.file.Path;
 import java.time.Duration;
@@ -23,7 +23,7 @@ import org.junit.jupiter.api.io.TempDir;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.ValueSource;
 
-@ExtendWith({NoLeaks.class, Cluster.class})
+@ExtendWith({LanceExtension.class, Cluster.class})
 class UpkeepTest {
   private static final int CHECKPOINTS =
       Integer.parseInt(System.getenv().getOrDefault("LANCE_INDEXER_CHECKPOINTS", "6"));

@@ -8,7 +8,7 @@ import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
 import io.lanceindexer.InvalidInputException;
 import io.lanceindexer.flink.Events;
-import io.lanceindexer.testing.NoLeaks;
+import io.lanceindexer.testing.LanceExtension;
 import io.lanceindexer.testing.Pylance;
 import java.math.BigDecimal;
 import java.nio.file.Path;
@@ -33,7 +33,7 @@ import org.junit.jupiter.api.io.TempDir;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.CsvSource;
 
-@ExtendWith(NoLeaks.class)
+@ExtendWith(LanceExtension.class)
 class RowTypesTest {
   private static final String IMPORTS =
       "import datetime as dt, lance, pyarrow as pa, sys; from decimal import Decimal\n";
