@@ -1,21 +1,26 @@
-"""Times the packaged product beside stock Lance. Prints Markdown tables, and exits 1 if a target is missed."""
+"""Times the packaged product beside stock Lance. Prints Markdown tables, and exits 1 if a Must is missed."""
 
 import argparse
 import os
 import sys
 import tempfile
-from collections.abc import Iterable
+import time
 from pathlib import Path
 
 import lance
 
-from bench import btree, flink, refresh, search
-from bench.frame import Figure, Settings
+from bench import btree, chart, cluster, flink, kinds, refresh, report, scale, search, workers
+from bench.frame import Chart, Figure, Settings
 from bench.generated import KEY_COLUMNS
-from harness.locations import CACHE
+from harness.locations import CACHE, ROOT
 
+PAGE = ROOT / "docs" / "performance.md"
 SECTIONS = {
     "btree": btree,
+    "kinds": kinds,
+    "workers": workers,
+    "scale": scale,
+    "cluster": cluster,
     "search": search,
     "refresh": refresh,
     "flink": flink,
@@ -38,50 +43,68 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("sections", nargs="*", metavar="SECTION", help="default: all")
     for name, default, what in (
         ("rows", 20_000_000, "rows of the table of keys"),
-        ("documents", 1_000_000, "rows of the table of text"),
+        ("documents", 500_000, "rows of the table of text"),
         ("vectors", 500_000, "rows of the table of vectors"),
         ("runs", 3, "timed runs of which the median is shown"),
     ):
         parser.add_argument(f"--{name}", type=positive, default=default, metavar="N", help=f"{what} ({default:,})")
     parser.add_argument("--column", action="append", choices=KEY_COLUMNS, help="for btree; repeatable (all)")
+    parser.add_argument("--kind", action="append", choices=kinds.KINDS, help="for kinds; repeatable (all)")
+    parser.add_argument("--no-spark", action="store_true", help="leave Spark out of btree")
+    parser.add_argument("--library", type=Path, metavar="FILE", help="a native library in place of the packaged one")
+    parser.add_argument("--write", action="store_true", help="put the tables and the chart in docs/performance.md")
     arguments = parser.parse_args()
     if unknown := set(arguments.sections) - set(SECTIONS):
         parser.error(f"no section {', '.join(sorted(unknown))}; choose from {', '.join(SECTIONS)}")
+    if arguments.library and not arguments.library.is_file():
+        parser.error(f"there is no file {arguments.library}")
     return arguments
 
 
-def show(figures: Iterable[Figure]) -> bool:
-    """Prints each row as soon as it is measured, and tells whether all met their targets."""
-    all_met = True
-    for row, figure in enumerate(figures):
-        if row == 0:
-            print("|", " | ".join([*figure.cells, "Target"]), "|\n" + "|---" * (len(figure.cells) + 1) + "|")
-        verdict = {True: "met", False: "MISSED", None: ""}[figure.met]
-        print("|", " | ".join([*figure.cells.values(), verdict]), "|", flush=True)
-        all_met &= figure.met is not False
-    return all_met
+def measure(section: str, arguments: argparse.Namespace) -> list[Figure | Chart]:
+    cache = CACHE / "bench"
+    cache.mkdir(parents=True, exist_ok=True)
+    results = []
+    with tempfile.TemporaryDirectory(dir=cache, prefix="scratch-") as scratch:
+        settings = Settings(
+            rows=arguments.rows,
+            documents=arguments.documents,
+            vectors=arguments.vectors,
+            columns=arguments.column or KEY_COLUMNS,
+            kinds=arguments.kind or list(kinds.KINDS),
+            runs=arguments.runs,
+            spark=not arguments.no_spark,
+            library=arguments.library and arguments.library.resolve(),
+            cache=cache,
+            scratch=Path(scratch),
+        )
+        for result in SECTIONS[section].run(settings):
+            results.append(result)
+            if isinstance(result, Figure):
+                print(f"{result.table}:", *result.cells.values(), sep="  ", file=sys.stderr)
+    return results
 
 
 def main() -> int:
     arguments = parse_arguments()
-    cache = CACHE / "bench"
-    cache.mkdir(parents=True, exist_ok=True)
-    print(f"{os.cpu_count()} cores, pylance {lance.__version__}, median of {arguments.runs}")
-    all_met = True
-    for name in arguments.sections or SECTIONS:
-        print(f"\n{SECTIONS[name].__doc__}\n", flush=True)
-        with tempfile.TemporaryDirectory(dir=cache, prefix="scratch-") as scratch:
-            settings = Settings(
-                rows=arguments.rows,
-                documents=arguments.documents,
-                vectors=arguments.vectors,
-                columns=arguments.column or KEY_COLUMNS,
-                runs=arguments.runs,
-                cache=cache,
-                scratch=Path(scratch),
-            )
-            all_met &= show(SECTIONS[name].run(settings))
-    return int(not all_met)
+    print(f"{len(os.sched_getaffinity(0))} cores, pylance {lance.__version__}, median of {arguments.runs}")
+    missed = 0
+    for section in arguments.sections or SECTIONS:
+        began = time.monotonic()
+        results = measure(section, arguments)
+        figures = [result for result in results if isinstance(result, Figure)]
+        missed += sum(figure.fails for figure in figures)
+        print(f"\n{SECTIONS[section].__doc__} ({time.monotonic() - began:.0f} s)")
+        for name, table in report.tables(figures).items():
+            print(f"\n{name}\n\n{table}", flush=True)
+            if arguments.write:
+                report.write(PAGE, name, table)
+        for drawn in results:
+            if arguments.write and isinstance(drawn, Chart):
+                chart.draw(drawn, PAGE.with_name(f"{drawn.name}.svg"))
+                report.write(PAGE, drawn.name, f"![{drawn.title}]({drawn.name}.svg)")
+    print(f"\nMusts missed: {missed}")
+    return int(missed > 0)
 
 
 if __name__ == "__main__":

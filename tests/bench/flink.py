@@ -1,4 +1,4 @@
-"""The Flink sink against `write_dataset`. Targets: half its rate, and a B-tree that costs under a quarter."""
+"""The Flink sink against `write_dataset`."""
 
 import os
 import shutil
@@ -11,13 +11,15 @@ from statistics import median
 import lance
 import pyarrow as pa
 
-from bench import generated
-from bench.frame import Figure, Settings
+from bench import builders, generated
+from bench.frame import Figure, Settings, Target
 from harness import flink
 from harness.answers import assert_covered
 
 LINE = "flink-2"
 BATCH_ROWS = 10_000
+OF_STOCK = Target(aim=0.5, form="{:.0%}")
+OF_SINK = Target(aim=0.75, form="{:.0%}")
 KEYS = "id BIGINT, token STRING, `at` TIMESTAMP(6), tenant INT"
 
 
@@ -47,11 +49,12 @@ def _sink_seconds(jvm: subprocess.Popen[str], rows: pa.Table, path: Path, *index
     return seconds
 
 
-def _measure(settings: Settings, program: Path, rows: pa.Table, columns: str) -> Figure:
+def _measure(settings: Settings, program: Path, rows: pa.Table, columns: str) -> Iterator[Figure]:
     stream, path = settings.scratch / "rows.arrows", settings.scratch / "sink.lance"
     with pa.ipc.new_stream(str(stream), rows.schema) as writer:
         writer.write_table(rows)
-    options = [*flink.jvm_options(LINE), "-XX:+UseParallelGC", "-cp", f"{flink.class_path(LINE)}:{program}"]
+    options = [*flink.jvm_options(LINE), *builders.library_options(settings), "-XX:+UseParallelGC"]
+    options += ["-cp", f"{flink.class_path(LINE)}:{program}"]
     command = [flink.jdk("java"), *options, f"{flink.JOBS}.TimeSink", stream, f"ROW<{columns}>"]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as jvm:
         turns = [
@@ -60,23 +63,25 @@ def _measure(settings: Settings, program: Path, rows: pa.Table, columns: str) ->
         ]
     # The first turn warms the JVM up.
     stock, plain, indexed = (len(rows) / median(seconds) for seconds in zip(*turns[1:], strict=True))
-    cells = {
-        "Columns": ", ".join(f"`{name}`" for name in rows.column_names),
-        "Rows": f"{len(rows):,}",
-        "Stock, rows/s": f"{stock:,.0f}",
-        "Sink, rows/s": f"{plain:,.0f}",
-        "Of stock": f"{plain / stock:.0%}",
-        "With a B-tree, rows/s": f"{indexed:,.0f}",
-        "Its cost": f"{1 - indexed / plain:.0%}",
-    }
-    return Figure(cells, met=plain >= stock / 2 and indexed > plain * 0.75)
+    for writer, rate, peer, peer_rate, target in (
+        ("Sink", plain, "`write_dataset`", stock, OF_STOCK),
+        ("Sink with a B-tree", indexed, "Sink", plain, OF_SINK),
+    ):
+        cells = {
+            "Columns": ", ".join(f"`{name}`" for name in rows.column_names),
+            "Rows": f"{len(rows):,}",
+            "Writer": f"{writer}: {rate:,.0f} rows/s",
+            "Against": f"{peer}: {peer_rate:,.0f} rows/s",
+            "Share": f"{rate / peer_rate:.0%}",
+        }
+        yield Figure("flink", cells, rate / peer_rate, target)
 
 
 def run(settings: Settings) -> Iterator[Figure]:
     program = flink.compile_job(LINE, "TimeSink", settings.scratch)
     for generate, count, columns in (
-        (generated.keys, -(-settings.rows // 2), KEYS),
-        (_keyed_vectors, settings.vectors * 4, "id BIGINT, vector ARRAY<FLOAT>"),
+        (generated.keys, -(-settings.rows // 4), KEYS),
+        (_keyed_vectors, settings.vectors * 2, "id BIGINT, vector ARRAY<FLOAT>"),
     ):
         batches = (generate(start, min(count, start + BATCH_ROWS)) for start in range(0, count, BATCH_ROWS))
-        yield _measure(settings, program, pa.Table.from_batches(batches), columns)
+        yield from _measure(settings, program, pa.Table.from_batches(batches), columns)

@@ -3,8 +3,10 @@
 import os
 import shutil
 import sys
+import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 import lance
 import numpy as np
@@ -15,7 +17,8 @@ from bench.frame import Settings
 
 Generator = Callable[[int, int], pa.RecordBatch]
 
-FRAGMENTS = 20
+FEWEST_FRAGMENTS = 20
+LARGEST_FRAGMENT = 1_000_000
 KEY_COLUMNS = ["id", "token", "at", "tenant"]
 
 
@@ -31,6 +34,11 @@ def keys(start: int, stop: int) -> pa.RecordBatch:
         pa.array(rng.zipf(1.5, count).clip(max=1_000_000).astype("int32"), mask=rng.integers(10, size=count) == 0),
     ]
     return pa.record_batch(columns, names=KEY_COLUMNS)
+
+
+def ids(start: int, stop: int) -> pa.RecordBatch:
+    """Random 64-bit ids alone, for a table that is long and yet small."""
+    return pa.record_batch({"id": np.frombuffer(np.random.default_rng(start).bytes(8 * (stop - start)), "int64")})
 
 
 def documents(start: int, stop: int, shift: int = 0) -> pa.RecordBatch:
@@ -61,15 +69,13 @@ def table(settings: Settings, generate: Generator, rows: int) -> Iterator[str]:
     cached = settings.cache / f"{generate.__name__}-{rows}.lance"
     if not cached.exists():
         print(f"writing {cached}", file=sys.stderr)
-        step = -(-rows // FRAGMENTS)
+        step = min(-(-rows // FEWEST_FRAGMENTS), LARGEST_FRAGMENT)
         batches = (generate(start, min(rows, start + step)) for start in range(0, rows, step))
         partial = settings.scratch / "partial.lance"
         lance.write_dataset(batches, partial, schema=generate(0, 1).schema, max_rows_per_file=step)
         partial.rename(cached)
-    copy = settings.scratch / cached.name
-    shutil.copytree(cached, copy, ignore=shutil.ignore_patterns("data"))
-    shutil.copytree(cached / "data", copy / "data", copy_function=os.link)
-    try:
+    with tempfile.TemporaryDirectory(dir=settings.scratch) as folder:
+        copy = Path(folder, cached.name)
+        shutil.copytree(cached, copy, ignore=shutil.ignore_patterns("data"))
+        shutil.copytree(cached / "data", copy / "data", copy_function=os.link)
         yield str(copy)
-    finally:
-        shutil.rmtree(copy)

@@ -1,4 +1,4 @@
-"""A refresh after the table grew by 1%, against the full build. Target: under 10%."""
+"""A refresh after the table grew by 1%, against the full build."""
 
 from collections.abc import Iterator
 from statistics import median
@@ -6,8 +6,11 @@ from statistics import median
 import lance
 
 from bench import builders, generated
-from bench.builders import WARM_UP_ROWS, Builder
-from bench.frame import Figure, Settings
+from bench.builders import Builder
+from bench.frame import Figure, Settings, Target
+from bench.turns import WARM_UP_ROWS
+
+SHARE = Target(must=0.1, at_most=True, form="{:.0%}")
 
 
 def _build_and_refresh(
@@ -18,17 +21,17 @@ def _build_and_refresh(
         lance.dataset(path).insert(generate(rows, rows + max(1, rows // 100)))
         refresh = pool.refresh(path)
         # The index now has the segments of both timed steps.
-        builders.verify(path)
-    return build, refresh
+        pool.verify(path)
+    return build.seconds, refresh.seconds
 
 
 def run(settings: Settings) -> Iterator[Figure]:
     for kind, column, generate, rows in (
         ("btree", "id", generated.keys, settings.rows),
         ("fts", "text", generated.documents, settings.documents),
-        ("ivf_pq", "vector", generated.vectors, settings.vectors),
+        ("ivf_pq", "vector", generated.vectors, max(settings.vectors // 4, WARM_UP_ROWS)),
     ):
-        with builders.thread_pool() as pool:
+        with builders.thread_pool(settings) as pool:
             _build_and_refresh(settings, pool, kind, column, generate, WARM_UP_ROWS)
             runs = [_build_and_refresh(settings, pool, kind, column, generate, rows) for _ in range(settings.runs)]
         build, refresh = map(median, zip(*runs, strict=True))
@@ -39,4 +42,4 @@ def run(settings: Settings) -> Iterator[Figure]:
             "Refresh": f"{refresh:.3f} s",
             "Share": f"{refresh / build:.1%}",
         }
-        yield Figure(cells, met=refresh < build / 10)
+        yield Figure("refresh", cells, refresh / build, SHARE)

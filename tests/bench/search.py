@@ -1,4 +1,4 @@
-"""Warm top-10 searches of four segments, against pylance. Targets: within 1.5 times, and a join beats a loop."""
+"""Warm top-10 searches of four segments, against pylance."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -8,26 +8,25 @@ import lance
 import numpy as np
 
 from bench import builders, generated, searchers
-from bench.frame import Figure, Settings
+from bench.frame import Figure, Settings, Target
 from bench.searchers import Searcher, Timing
 
 QUERIES = 200
 SEGMENTS = 4
 NPROBES = 20
-SHARE_OF_ROWS = 4
-"""The tables are this many times smaller than those of the builds, since building is not timed here."""
 FEWEST_ROWS = 4000
-SLOWEST_RATIO = 1.5
+LATENCY = Target(must=1.5, at_most=True)
+JOIN = Target(must=1)
 
 
 @contextmanager
 def _indexed(
     settings: Settings, generate: generated.Generator, rows: int, column: str, kind: str
 ) -> Iterator[tuple[lance.LanceDataset, Searcher, Searcher]]:
-    with generated.table(settings, generate, max(rows // SHARE_OF_ROWS, FEWEST_ROWS)) as path:
-        with builders.thread_pool() as pool:
+    with generated.table(settings, generate, max(rows, FEWEST_ROWS)) as path:
+        with builders.thread_pool(settings) as pool:
             pool.create(path, column, kind, num_segments=SEGMENTS)
-        with searchers.thread_pool(path) as ours, searchers.stock_lance(path) as stock:
+        with searchers.thread_pool(settings, path) as ours, searchers.stock_lance(path) as stock:
             yield lance.dataset(path), ours, stock
 
 
@@ -41,19 +40,20 @@ def _milliseconds(runs: list[Timing]) -> float:
     return 1000 * median(seconds for run in runs for seconds in run.seconds)
 
 
-def _figure(search: str, rows: int, ours: str, stock: str, remark: str, met: bool | None = None) -> Figure:
-    return Figure({"Search": search, "Rows": f"{rows:,}", "Thread pool": ours, "pylance": stock, "Result": remark}, met)
+def _cells(search: str, rows: int, ours: str, stock: str, remark: str) -> dict[str, str]:
+    return {"Search": search, "Rows": f"{rows:,}", "Thread pool": ours, "pylance": stock, "Result": remark}
 
 
 def _latency(search: str, rows: int, ours: list[Timing], stock: list[Timing]) -> Figure:
     np.testing.assert_allclose(ours[0].scores, stock[0].scores, rtol=1e-4)
     own, theirs = _milliseconds(ours), _milliseconds(stock)
     ratio = own / theirs
-    return _figure(search, rows, f"{own:.2f} ms", f"{theirs:.2f} ms", f"{ratio:.2f} times", ratio <= SLOWEST_RATIO)
+    cells = _cells(search, rows, f"{own:.2f} ms", f"{theirs:.2f} ms", f"{ratio:.2f}x the time")
+    return Figure("search", cells, ratio, LATENCY)
 
 
 def _full_text(settings: Settings) -> Iterator[Figure]:
-    with _indexed(settings, generated.topics, settings.documents, "text", "fts") as (table, ours, stock):
+    with _indexed(settings, generated.topics, settings.documents // 2, "text", "fts") as (table, ours, stock):
         rows = table.count_rows()
         texts = table.take(np.linspace(0, rows - 1, QUERIES, dtype=int))["text"].to_pylist()
         queries = [" ".join(text.split()[:3]) for text in texts]
@@ -68,11 +68,11 @@ def _full_text(settings: Settings) -> Iterator[Figure]:
     overlap = mean(len(set(right) & set(found)) / len(right) for right, found in pairs if right)
     saving = 1 - _milliseconds(fast) / _milliseconds(default)
     remark = f"saves {saving:.0%}, finds {overlap:.0%} of the default's rows"
-    yield _figure("Full-text, `query_then_fetch`", rows, f"{_milliseconds(fast):.2f} ms", "", remark)
+    yield Figure("search", _cells("Full-text, `query_then_fetch`", rows, f"{_milliseconds(fast):.2f} ms", "", remark))
 
 
 def _vector(settings: Settings) -> Iterator[Figure]:
-    with _indexed(settings, generated.vectors, settings.vectors, "vector", "ivf_pq") as (table, ours, stock):
+    with _indexed(settings, generated.vectors, settings.vectors // 4, "vector", "ivf_pq") as (table, ours, stock):
         rows = table.count_rows()
         queries = generated.vectors(rows, rows + QUERIES)["vector"].to_pylist()
         single, joined, theirs = _in_turns(
@@ -84,8 +84,8 @@ def _vector(settings: Settings) -> Iterator[Figure]:
     yield _latency("Vector", rows, single, theirs)
     np.testing.assert_allclose(joined[0].scores, theirs[0].scores, rtol=1e-4)
     join, loop = (QUERIES / median(sum(run.seconds) for run in runs) for runs in (joined, theirs))
-    remark = f"{join / loop:.2f} times as many"
-    yield _figure("Join", rows, f"{join:,.0f} queries/s", f"{loop:,.0f} queries/s", remark, join > loop)
+    cells = _cells("Join", rows, f"{join:,.0f} queries/s", f"{loop:,.0f} queries/s", f"{join / loop:.2f}x as many")
+    yield Figure("search", cells, join / loop, JOIN)
 
 
 def run(settings: Settings) -> Iterator[Figure]:

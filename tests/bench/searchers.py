@@ -4,8 +4,6 @@ Each reads a line of JSON with `index`, `column`, `queries` (texts or vectors), 
 for each query, and answers with a line that has the fields of a `Timing`.
 """
 
-import json
-import os
 import subprocess
 import sys
 from collections.abc import Iterator
@@ -13,6 +11,7 @@ from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 
 from bench import builders
+from bench.frame import Settings
 
 Query = str | list[float]
 
@@ -33,10 +32,7 @@ class Searcher:
 
     def time(self, column: str, queries: list[Query], join: bool = False, **options: object) -> Timing:
         request = {"index": builders.INDEX, "column": column, "queries": queries, "options": options, "join": join}
-        print(json.dumps(request), file=self._process.stdin, flush=True)
-        if not (answer := self._process.stdout.readline()):
-            raise RuntimeError(f"the search of {column} failed")
-        return Timing(**json.loads(answer))
+        return Timing(**builders.ask(self._process, request))
 
 
 @contextmanager
@@ -45,11 +41,11 @@ def _searcher(command: list[object], **environment: str) -> Iterator[Searcher]:
         yield Searcher(process)
 
 
-def thread_pool(path: str) -> AbstractContextManager[Searcher]:
+def thread_pool(settings: Settings, path: str) -> AbstractContextManager[Searcher]:
     """This project's Java API with its default settings, giving Arrow batches."""
-    return _searcher([*builders.java("WarmSearcher"), path])
+    return _searcher([*builders.java(settings, "WarmSearcher"), path])
 
 
 def stock_lance(path: str) -> AbstractContextManager[Searcher]:
     """pylance with the table kept open, allowed every core."""
-    return _searcher([sys.executable, "-m", "bench.stock_searcher", path], LANCE_CPU_THREADS=str(os.cpu_count()))
+    return _searcher([sys.executable, "-m", "bench.stock_searcher", path], LANCE_CPU_THREADS=str(len(builders.CORES)))

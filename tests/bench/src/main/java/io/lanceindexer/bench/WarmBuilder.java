@@ -2,6 +2,10 @@ package io.lanceindexer.bench;
 
 import static java.nio.charset.StandardCharsets.UTF_8;
 
+import com.grack.nanojson.JsonObject;
+import com.grack.nanojson.JsonParser;
+import com.grack.nanojson.JsonParserException;
+import com.grack.nanojson.JsonWriter;
 import io.lanceindexer.DistributedIndexBuilder;
 import io.lanceindexer.IndexConfig;
 import io.lanceindexer.Request;
@@ -9,36 +13,52 @@ import io.lanceindexer.Upkeep;
 import java.io.BufferedReader;
 import java.io.IOException;
 import java.io.InputStreamReader;
+import java.util.ArrayList;
+import java.util.List;
+import java.util.Map;
 
-/**
- * Runs one thread-pool build for each line of its input, and answers each with a line.
- *
- * <p>A line's fields are separated by tabs. A table and an index name ask for a refresh; a column,
- * a type and any {@code key=value} options after them ask for a new index.
- */
+/** Builds and verifies on a thread pool. {@code builders.py} describes its input and output. */
 final class WarmBuilder {
   private WarmBuilder() {}
 
-  public static void main(String[] args) throws IOException {
+  public static void main(String[] args) throws IOException, JsonParserException {
     BufferedReader input = new BufferedReader(new InputStreamReader(System.in, UTF_8));
     for (String line = input.readLine(); line != null; line = input.readLine()) {
-      String[] fields = line.split("\t", -1);
-      try (DistributedIndexBuilder table = DistributedIndexBuilder.open(fields[0])) {
-        table.execute(request(fields));
-      }
-      System.out.println("done");
+      System.out.println(JsonWriter.string(answer(JsonParser.object().from(line))));
     }
   }
 
-  private static Request request(String[] fields) {
-    if (fields.length == 2) {
-      return Upkeep.refresh(fields[1]);
+  private static Map<String, Object> answer(JsonObject asked) {
+    String path = asked.getString("path");
+    String index = asked.getString("index");
+    switch (asked.getString("action")) {
+      case "create":
+        return build(
+            path,
+            IndexConfig.of(index, asked.getString("column"), asked.getString("kind"))
+                .options(asked.getObject("options")));
+      case "refresh":
+        return build(path, Upkeep.refresh(index));
+      default:
+        return verify(path, index);
     }
-    IndexConfig config = IndexConfig.of(fields[1], fields[2], fields[3]);
-    for (int i = 4; i < fields.length; i++) {
-      String[] option = fields[i].split("=", 2);
-      config = config.option(option[0], option[1]);
+  }
+
+  private static Map<String, Object> build(String path, Request request) {
+    StageClock clock = new StageClock();
+    try (DistributedIndexBuilder table = DistributedIndexBuilder.open(path)) {
+      table.execute(request, clock);
     }
-    return config;
+    return clock.stop();
+  }
+
+  private static Map<String, Object> verify(String path, String index) {
+    try (DistributedIndexBuilder table = DistributedIndexBuilder.open(path)) {
+      List<String> faults = new ArrayList<>(table.verify(index).faults());
+      if (table.list().stream().anyMatch(listed -> listed.unindexedRows() > 0)) {
+        faults.add("it does not cover every row");
+      }
+      return Map.of("faults", faults);
+    }
   }
 }
