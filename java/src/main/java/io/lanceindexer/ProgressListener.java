@@ -12,4 +12,7 @@ public interface ProgressListener {
    * exception thrown here fails the build, unless it is already committed.
    */
   void onProgress(Stage stage, int done, int total);
+
+  /** Tells of a build's plan, after each planning and before the next stage starts. */
+  default void onPlan(Plan plan) {}
 }

@@ -1,6 +1,7 @@
 package io.lanceindexer;
 
 import static org.assertj.core.api.Assertions.assertThat;
+import static org.junit.jupiter.api.Assumptions.assumeTrue;
 
 import io.lanceindexer.testing.Pylance;
 import java.io.File;
@@ -24,6 +25,9 @@ class OwnJvmTest {
   private static final String CLASS_PATH = System.getProperty("java.class.path");
   private static final Path LIBRARY = Path.of(System.getProperty("lanceindexer.library"));
   private static final String NAMED_LIBRARY = "-Dlanceindexer.library=" + LIBRARY;
+  private static final String RESOURCES =
+      LIBRARY.toString().replaceFirst("io/lanceindexer/native/.*", "");
+  private static final String AS_IN_THE_JAR = CLASS_PATH + File.pathSeparator + RESOURCES;
 
   @TempDir Path folder;
   private String uri;
@@ -33,10 +37,13 @@ class OwnJvmTest {
     uri = Tables.events(folder);
   }
 
-  /** Runs a class after a shell command, and gives its output once the JVM has ended by itself. */
+  /**
+   * Runs a class behind the start of a shell command, and gives its output once the JVM has ended
+   * by itself.
+   */
   private String run(String before, String classPath, Class<?> main, String... options)
       throws Exception {
-    List<String> command = new ArrayList<>(List.of("sh", "-c", before + "; exec \"$@\"", "sh"));
+    List<String> command = new ArrayList<>(List.of("sh", "-c", before + " \"$@\"", "sh"));
     command.add(Path.of(System.getProperty("java.home"), "bin", "java").toString());
     command.addAll(List.of("-XX:TieredStopAtLevel=1", "-XX:-UsePerfData", "-cp", classPath));
     command.add("-XX:ErrorFile=" + folder.resolve("crash"));
@@ -66,11 +73,10 @@ class OwnJvmTest {
   @Test
   void classLoadersInTurnEachExtractTheLibraryAndBuildWithoutArrow(@TempDir Path temporary)
       throws Exception {
-    String resources = LIBRARY.toString().replaceFirst("io/lanceindexer/native/.*", "");
     String output =
         run(
-            "true",
-            withoutArrow() + File.pathSeparator + resources,
+            "exec",
+            withoutArrow() + File.pathSeparator + RESOURCES,
             InChildLoaders.class,
             "-Dlanceindexer.tmpdir=" + temporary);
 
@@ -82,35 +88,55 @@ class OwnJvmTest {
   @Test
   void classLoadersShareANamedLibraryAtOnceAndInTurn() throws Exception {
     String output =
-        run("true", withoutArrow(), InChildLoaders.class, NAMED_LIBRARY, "-Dparent=true");
+        run("exec", withoutArrow(), InChildLoaders.class, NAMED_LIBRARY, "-Dparent=true");
     assertThat(output.lines()).containsExactly("built", "built", "unloaded", "built", "unloaded");
   }
 
   /** An allocator can take the loading thread for the main one, and fail once its id is reused. */
   @Test
   void theLibraryOutlivesTheThreadThatLoadedIt() throws Exception {
-    assertThat(run("true", CLASS_PATH, OnThreadsInTurn.class, NAMED_LIBRARY).lines())
+    assertThat(run("exec", CLASS_PATH, OnThreadsInTurn.class, NAMED_LIBRARY).lines())
         .hasSize(OnThreadsInTurn.THREADS)
         .containsOnly("[]");
   }
 
   @Test
-  void aMissingLibraryIsExplainedEachTime() throws Exception {
-    assertThat(run("true", CLASS_PATH, BuildTwice.class).lines())
+  void anotherPlatformIsExplainedEachTime() throws Exception {
+    assertThat(run("exec", AS_IN_THE_JAR, BuildTwice.class, "-Dos.arch=riscv64").lines())
         .hasSize(2)
-        .allMatch(line -> line.contains("Set the system property lanceindexer.library"));
+        .allMatch(line -> line.contains("-riscv64. Set the system property lanceindexer.library"))
+        .allMatch(line -> line.contains("cargo build"));
+  }
+
+  @Test
+  void aTemporaryFolderThatCannotBeWrittenIsExplained() throws Exception {
+    Path missing = folder.resolve("missing");
+    assertThat(run("exec", AS_IN_THE_JAR, Build.class, "-Djava.io.tmpdir=" + missing))
+        .contains("cannot be written to " + missing, "Set the system property lanceindexer.tmpdir");
+  }
+
+  @Test
+  void aTemporaryFolderThatForbidsExecutionIsExplained(@TempDir Path temporary) throws Exception {
+    String mounted =
+        "exec unshare -rm sh -c 'mount -t tmpfs -o noexec none \"$0\" && exec \"$@\"' " + temporary;
+    assumeTrue(
+        new ProcessBuilder("sh", "-c", mounted + " true").start().waitFor() == 0,
+        "this system gives a process no mounts of its own");
+
+    assertThat(run(mounted, AS_IN_THE_JAR, Build.class, "-Djava.io.tmpdir=" + temporary))
+        .contains(temporary + " forbids execution", "Set the system property lanceindexer.tmpdir");
   }
 
   @Test
   void aMissingAddOpensIsNamed() throws Exception {
-    assertThat(run("true", CLASS_PATH, ScanKeys.class, NAMED_LIBRARY))
+    assertThat(run("exec", CLASS_PATH, ScanKeys.class, NAMED_LIBRARY))
         .contains("--add-opens=java.base/java.nio=ALL-UNNAMED");
   }
 
   @Test
   void aFullDiskFailsTheBuildAndLeavesTheTableWhole() throws Exception {
     uri = Tables.events(folder.resolve("large"), 40_000);
-    String output = run("ulimit -f 64", CLASS_PATH, BuildTwice.class, NAMED_LIBRARY);
+    String output = run("ulimit -f 64; exec", CLASS_PATH, BuildTwice.class, NAMED_LIBRARY);
 
     assertThat(output).contains("StorageException").doesNotContain("built");
     assertThat(Tables.indexNames(uri)).isEmpty();
@@ -124,7 +150,7 @@ class OwnJvmTest {
   void rustsLogReachesSlf4j() throws Exception {
     String level = "-Dorg.slf4j.simpleLogger.log.io.lanceindexer.rust=debug";
     String names = "-Dorg.slf4j.simpleLogger.showLogName=true";
-    assertThat(run("true", CLASS_PATH, Build.class, NAMED_LIBRARY, level, names))
+    assertThat(run("exec", CLASS_PATH, Build.class, NAMED_LIBRARY, level, names))
         .contains("DEBUG io.lanceindexer.rust.lance");
   }
 

@@ -91,10 +91,20 @@ class ThreadPoolTest {
     List<String> heard = new ArrayList<>();
     table.execute(
         BY_ID.option("build_partitions", 2),
-        (stage, done, total) -> heard.add(stage + " " + done + "/" + total));
+        new ProgressListener() {
+          @Override
+          public void onProgress(Stage stage, int done, int total) {
+            heard.add(stage + " " + done + "/" + total);
+          }
 
-    assertThat(heard).startsWith("PLAN 0/1", "PLAN 1/1");
-    assertThat(heard.get(2)).startsWith("SPLIT 0/");
+          @Override
+          public void onPlan(Plan plan) {
+            heard.add(plan.rows() + " rows");
+          }
+        });
+
+    assertThat(heard).startsWith("PLAN 0/1", "PLAN 1/1", "2000 rows");
+    assertThat(heard.get(3)).startsWith("SPLIT 0/");
     assertThat(heard)
         .endsWith(
             "BUILD 0/2",

@@ -89,6 +89,7 @@ public final class Driver {
 
   private SavedBuild build(Request request) {
     Plan plan = planning(() -> table.plan(request));
+    progress.planned(plan);
     Remaining left = table.remaining(plan);
     if (!left.built().isEmpty() || !left.merged().isEmpty()) {
       LOG.info(

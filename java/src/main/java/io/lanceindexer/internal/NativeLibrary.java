@@ -1,6 +1,7 @@
 package io.lanceindexer.internal;
 
 import io.lanceindexer.LanceIndexerException;
+import java.io.File;
 import java.io.IOException;
 import java.io.InputStream;
 import java.nio.file.Files;
@@ -35,16 +36,14 @@ public final class NativeLibrary {
         link();
         start(NativeLog.level());
         loaded = true;
+      } catch (LanceIndexerException e) {
+        failure = e.getMessage();
       } catch (IOException | UnsatisfiedLinkError e) {
-        failure = e.toString();
+        failure = needsABuild(e.toString());
       }
     }
     if (failure != null) {
-      throw new LanceIndexerException(
-          String.format(
-              "cannot load the native library for %s: %s. Set the system property %s to a build"
-                  + " of %s for this platform, or %s to a folder that allows execution",
-              platform(), failure, FILE_PROPERTY, FILE_NAME, FOLDER_PROPERTY));
+      throw new LanceIndexerException("cannot load the native library: " + failure);
     }
   }
 
@@ -54,7 +53,7 @@ public final class NativeLibrary {
       String resource = "/io/lanceindexer/native/" + platform() + "/" + FILE_NAME;
       try (InputStream library = NativeLibrary.class.getResourceAsStream(resource)) {
         if (library == null) {
-          throw new IOException("the class path has no " + resource);
+          throw new LanceIndexerException(needsABuild("the jar has none for " + platform()));
         }
         linkCopy(library);
       }
@@ -75,17 +74,40 @@ public final class NativeLibrary {
   }
 
   /** Links a private copy. A mapped file needs no name, so none is left behind after a crash. */
-  private static void linkCopy(InputStream library) throws IOException {
-    String parent = System.getProperty(FOLDER_PROPERTY, System.getProperty("java.io.tmpdir"));
-    Path folder = Files.createTempDirectory(Path.of(parent).toAbsolutePath(), "lance-indexer-");
-    Path copy = folder.resolve(FILE_NAME);
+  private static void linkCopy(InputStream library) {
+    String chosen = System.getProperty(FOLDER_PROPERTY, System.getProperty("java.io.tmpdir"));
+    Path parent = Path.of(chosen).toAbsolutePath();
     try {
-      Files.copy(library, copy);
-      System.load(copy.toString());
-    } finally {
-      Files.deleteIfExists(copy);
-      Files.delete(folder);
+      File folder = Files.createTempDirectory(parent, "lance-indexer-").toFile();
+      File copy = new File(folder, FILE_NAME);
+      try {
+        Files.copy(library, copy.toPath());
+        if (copy.setExecutable(true) && !copy.canExecute()) {
+          throw needsAFolder(parent + " forbids execution (noexec)");
+        }
+        System.load(copy.toString());
+      } finally {
+        // This may fail: NFS keeps a mapped file in its folder, under another name.
+        copy.delete();
+        folder.delete();
+      }
+    } catch (IOException e) {
+      throw needsAFolder("it cannot be written to " + parent + " (" + e + ")");
     }
+  }
+
+  private static LanceIndexerException needsAFolder(String cause) {
+    return new LanceIndexerException(
+        String.format(
+            "%s. Set the system property %s to a folder that has room and allows execution",
+            cause, FOLDER_PROPERTY));
+  }
+
+  private static String needsABuild(String cause) {
+    return String.format(
+        "%s. Set the system property %s to a %s for this machine, which `cargo build --release"
+            + " --workspace` makes from the source of this version of lance-indexer",
+        cause, FILE_PROPERTY, FILE_NAME);
   }
 
   private static String platform() {

@@ -1,5 +1,6 @@
 package io.lanceindexer.internal;
 
+import io.lanceindexer.Plan;
 import io.lanceindexer.ProgressListener;
 import io.lanceindexer.Stage;
 import java.util.EnumMap;
@@ -17,6 +18,10 @@ final class StageProgress implements Engine.TaskCounter {
 
   StageProgress(ProgressListener listener) {
     this.listener = listener;
+  }
+
+  synchronized void planned(Plan plan) {
+    listener.onPlan(plan);
   }
 
   /** Announces a stage that has {@code left} of its {@code total} tasks to run. */

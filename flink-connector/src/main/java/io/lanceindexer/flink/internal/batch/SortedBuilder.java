@@ -56,10 +56,15 @@ final class SortedBuilder extends PartitionBuilder<Tuple1<String>> {
 
   @Override
   public void close() throws Exception {
-    if (build != null) {
-      build.result.cancel(true);
+    try {
+      if (build != null) {
+        // The thread needs the job's classes until it has freed its memory.
+        build.thread.interrupt();
+        build.thread.join();
+      }
+    } finally {
+      super.close();
     }
-    super.close();
   }
 
   /** A running build, and the rows on their way to it. An empty batch ends them. */
@@ -67,12 +72,14 @@ final class SortedBuilder extends PartitionBuilder<Tuple1<String>> {
     private final int partition;
     private final BlockingQueue<List<String>> batches = new ArrayBlockingQueue<>(2);
     private final FutureTask<PartitionResult> result = new FutureTask<>(this::run);
+    private final Thread thread;
     private List<String> batch = new ArrayList<>();
     private int chars;
 
     Build(int partition) {
       this.partition = partition;
-      new Thread(result, "lance-indexer-build-" + partition).start();
+      thread = new Thread(result, "lance-indexer-build-" + partition);
+      thread.start();
     }
 
     private PartitionResult run() throws IOException {

@@ -37,10 +37,12 @@ public final class RowBatch implements AutoCloseable {
     bytes += columns.write(rows++, row);
   }
 
+  /** Whether it has no row. */
   public boolean isEmpty() {
     return rows == 0;
   }
 
+  /** Whether it is time to move the rows on. */
   public boolean isFull() {
     return rows >= FULL_ROWS || bytes >= FULL_BYTES;
   }

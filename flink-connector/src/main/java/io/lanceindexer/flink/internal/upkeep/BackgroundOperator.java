@@ -117,8 +117,7 @@ abstract class BackgroundOperator<T> extends AbstractStreamOperator<Tuple2<Integ
   @Override
   public void endInput() throws InterruptedException {
     if (checkpointed) {
-      // The last rows wait for the final checkpoint, which waits for this. The committer catches
-      // up.
+      // The last rows wait for the final checkpoint, which waits for this: see catchUp.
       thread.shutdownNow();
       return;
     }

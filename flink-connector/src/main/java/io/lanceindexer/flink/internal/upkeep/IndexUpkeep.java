@@ -50,6 +50,7 @@ public final class IndexUpkeep implements Serializable {
     this.interval = interval;
   }
 
+  /** What each index is created from. */
   public List<IndexConfig> configs() {
     return indexes.stream().map(index -> index.config).collect(Collectors.toList());
   }

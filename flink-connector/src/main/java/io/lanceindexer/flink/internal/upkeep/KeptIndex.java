@@ -17,11 +17,13 @@ public final class KeptIndex implements Serializable {
   /** The rows that the table must have before the index is created, while the input lasts. */
   final long minRows;
 
+  /** An index that is created from {@code config}. */
   public KeptIndex(IndexConfig config, long minRows) {
     this.config = config;
     this.minRows = minRows;
   }
 
+  /** The index's name. */
   public String name() {
     return config.name();
   }

@@ -1,0 +1,96 @@
+package io.lanceindexer.flink;
+
+import static io.lanceindexer.flink.Cluster.await;
+import static io.lanceindexer.flink.Cluster.checkpoint;
+import static java.util.stream.LongStream.range;
+import static org.assertj.core.api.Assertions.assertThat;
+
+import io.lanceindexer.IndexConfig;
+import io.lanceindexer.testing.LanceExtension;
+import io.lanceindexer.testing.Pylance;
+import java.net.URI;
+import java.nio.file.Files;
+import java.nio.file.Path;
+import org.apache.flink.core.execution.JobClient;
+import org.apache.flink.core.execution.SavepointFormatType;
+import org.apache.flink.streaming.api.environment.StreamExecutionEnvironment;
+import org.junit.jupiter.api.Test;
+import org.junit.jupiter.api.condition.EnabledIfEnvironmentVariable;
+import org.junit.jupiter.api.extension.ExtendWith;
+import org.junit.jupiter.api.io.TempDir;
+
+/**
+ * {@code savepoint-v1.zip} is what {@link #freeze} wrote on Flink 1.20. It must never change: a new
+ * form of the state gets a file of its own.
+ */
+@ExtendWith({LanceExtension.class, Cluster.class})
+class FrozenSavepointTest {
+  private static final String FREEZE_TO = "LANCE_INDEXER_FREEZE_TO";
+
+  @TempDir Path folder;
+
+  private Path table() {
+    return folder.resolve("events.lance");
+  }
+
+  private JobClient start(StreamExecutionEnvironment environment) throws Exception {
+    Events.sink(table())
+        .uid("events")
+        .index(IndexConfig.of("by_id", "id", "btree"))
+        .upkeepRows(1)
+        .attach(Events.rows(Feed.ids(environment, 0)));
+    return environment.executeAsync();
+  }
+
+  private void commitAndIndex(JobClient job, long rows) throws Exception {
+    Feed.release(rows);
+    checkpoint(job);
+    await(rows + " rows", () -> Events.count(table()) >= rows);
+    await("the index", () -> Events.isCovered(table(), "by_id"));
+  }
+
+  @Test
+  void aRestoreCommitsTheSavedRowsOnceAndIndexesThem() throws Exception {
+    Path frozen = Path.of(getClass().getResource("savepoint-v1.zip").toURI());
+    Pylance.run("import shutil; shutil.unpack_archive(*sys.argv[1:])", frozen, folder);
+    Events.assertIds(table(), range(0, 10));
+    String restore = "execution.state-recovery.path=" + folder.resolve("savepoint");
+
+    JobClient job = start(Cluster.environment(3, ExactlyOnceTest.BY_HAND, restore));
+    await("the saved rows", () -> Events.count(table()) >= 20);
+    Feed.release(20);
+    // With no checkpoint yet, the restart hands the saved rows to the committer again.
+    Feed.fail();
+    commitAndIndex(job, 30);
+
+    Events.assertIds(table(), range(0, 30));
+    Events.assertIndexEqualsScan(table(), "id >= 0", "id = 15");
+  }
+
+  /** Savepoints of jobs that set no UID hold this one. */
+  @Test
+  void theDefaultUidStays() {
+    var rows = Events.rows(Cluster.environment(1).fromSequence(0, 1));
+    assertThat(Events.sink(table()).attach(rows).getTransformation().getUid())
+        .isEqualTo("lance-indexer:" + table());
+  }
+
+  /** Zips a table of ten indexed rows, and a savepoint with ten more that are not committed. */
+  @Test
+  @EnabledIfEnvironmentVariable(named = FREEZE_TO, matches = ".+\\.zip")
+  void freeze() throws Exception {
+    JobClient job = start(Cluster.environment(2, ExactlyOnceTest.BY_HAND));
+    commitAndIndex(job, 10);
+    Feed.release(20);
+    String savepoint = job.triggerSavepoint(folder.toString(), SavepointFormatType.CANONICAL).get();
+    job.cancel().get();
+    await("the end", () -> job.getJobStatus().get().isTerminalState());
+
+    Events.assertIds(table(), range(0, 10));
+    Files.move(Path.of(URI.create(savepoint)), folder.resolve("savepoint"));
+    Pylance.run(
+        "import shutil; shutil.make_archive(sys.argv[1][:-4], 'zip', sys.argv[2])",
+        System.getenv(FREEZE_TO),
+        folder);
+  }
+}
