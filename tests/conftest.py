@@ -9,6 +9,9 @@ from harness.cli import Cli, isolated_environment  # noqa: E402
 from harness.proxy import proxy_for  # noqa: E402
 from harness.s3 import seaweedfs  # noqa: E402
 
+# These take minutes, so they run only when named, as `./dev test packages` does.
+collect_ignore = ["packages"]
+
 
 def pytest_configure():
     # Stock Lance runs in this process, and must not find a real cloud account either.

@@ -65,3 +65,10 @@ def finish(process: subprocess.Popen[str], expect: int | tuple[int, ...] = 0) ->
     allowed = expect if isinstance(expect, tuple) else (expect,)
     assert process.returncode in allowed, f"{process.args[1:]} exited {process.returncode}:\n{stdout}\n{stderr}"
     return subprocess.CompletedProcess(process.args, process.returncode, stdout, stderr)
+
+
+def run(*command: object, cwd: object, environment: Mapping[str, object] | None = None) -> str:
+    """Runs any program in an isolated environment, requires success, and returns its standard output."""
+    variables = isolated_environment({name: str(value) for name, value in (environment or {}).items()})
+    pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    return finish(subprocess.Popen([*map(str, command)], cwd=cwd, env=variables, encoding="utf-8", **pipes)).stdout

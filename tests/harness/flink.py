@@ -5,7 +5,7 @@ import re
 import shutil
 import subprocess
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -66,10 +66,17 @@ class Session:
 
 
 @contextmanager
-def session_cluster(line: str, folder: Path) -> Iterator[Session]:
-    """A job manager and a task manager on loopback. Jobs take checkpoints, and restart once."""
+def session_cluster(line: str, folder: Path, more_jars: Sequence[Path] = ()) -> Iterator[Session]:
+    """A job manager and a task manager on loopback. Jobs take checkpoints, and restart once.
+
+    Its lib/ has `more_jars` beside the distribution's own.
+    """
     home = distribution(line)
     conf = shutil.copytree(home / "conf", folder / "conf")
+    lib = folder / "lib"
+    lib.mkdir()
+    for jar in [*(home / "lib").iterdir(), *more_jars]:
+        (lib / jar.name).symlink_to(jar)
     rpc, rest = free_ports(2)
     hosts = ["jobmanager.bind-host", "jobmanager.rpc.address", "taskmanager.bind-host", "taskmanager.host"]
     options = {
@@ -87,7 +94,8 @@ def session_cluster(line: str, folder: Path) -> Iterator[Session]:
         "env.java.opts.all": " ".join([*jvm_options(line), "-XX:TieredStopAtLevel=1"]),
     }
     (conf / "config.yaml").write_text("".join(f"{key}: {value}\n" for key, value in options.items()))
-    places = {"FLINK_HOME": home, "FLINK_CONF_DIR": conf, "FLINK_LOG_DIR": folder, "FLINK_PID_DIR": folder}
+    places = {"FLINK_HOME": home, "FLINK_CONF_DIR": conf, "FLINK_LIB_DIR": lib}
+    places |= {"FLINK_LOG_DIR": folder, "FLINK_PID_DIR": folder}
     # The scripts start several short JVMs to read the configuration.
     quickly = {"JAVA_TOOL_OPTIONS": "-XX:TieredStopAtLevel=1"}
     session = Session(line, folder, isolated_environment({k: str(v) for k, v in places.items()} | quickly))
