@@ -20,8 +20,14 @@ public final class NativeLibrary {
 
   private static volatile boolean loaded;
   private static @Nullable String failure;
+  private static volatile int cores = Runtime.getRuntime().availableProcessors();
 
   private NativeLibrary() {}
+
+  /** Sizes the native thread pools for the cores that an engine gave, unless they exist. */
+  public static void limitCores(int given) {
+    cores = Math.max(1, Math.min(given, Runtime.getRuntime().availableProcessors()));
+  }
 
   /** Loads the library, or throws the reason why the first attempt failed. */
   public static void load() {
@@ -34,7 +40,7 @@ public final class NativeLibrary {
     if (!loaded && failure == null) {
       try {
         link();
-        start(NativeLog.level());
+        start(NativeLog.level(), cores);
         loaded = true;
       } catch (LanceIndexerException e) {
         failure = e.getMessage();
@@ -118,5 +124,5 @@ public final class NativeLibrary {
         + architecture.replace("amd64", "x86_64").replace("arm64", "aarch64");
   }
 
-  private static native void start(int logLevel);
+  private static native void start(int logLevel, int cores);
 }
