@@ -8,9 +8,10 @@ import json
 import threading
 import time
 
+import lance
 import pytest
 
-from harness import tables
+from harness import manual, tables
 from harness.answers import assert_covered, assert_equals_scan
 from harness.locations import SPARK_LINES
 from harness.proxy import INDEX_WRITE, Fault
@@ -101,6 +102,22 @@ def read_and_search(spark, table, stock):
     assert spark(f"[row.neighbour.id for row in {joined}.collect()]") == nearest
 
 
+def run_the_manuals_examples(spark, folder):
+    lance.write_dataset(manual.rows(), folder / "events.lance").create_scalar_index("id", "BTREE", name="by_id")
+    lance.dataset(folder / "events.lance").insert(manual.rows(10))
+    docs = lance.write_dataset(manual.rows(), folder / "docs.lance")
+    docs.create_index("embedding", "IVF_FLAT", name="near", num_partitions=1)
+    script = "\n".join(
+        [
+            "queries = spark.sql('SELECT 1 AS query_id, array(0.5, -1, 2) AS embedding')",
+            *(manual.located(example, folder) for example in manual.blocks("docs/spark.md", "python")),
+            "assert (len(hits.collect()), len(pairs.collect())) == (20, 5)",
+        ]
+    )
+    spark(f"exec({script!r}, dict(spark=spark))")
+    assert_covered(lance.dataset(folder / "events.lance"), "by_id")
+
+
 def refresh_while_keys_rotate(spark, proxy, table):
     def rotate():
         spark(f"spark.conf.set('fs.s3a.access.key', {NEXT_KEY.id!r})")
@@ -132,6 +149,7 @@ def test_builds_survive_speculation_a_lost_executor_and_rotated_keys(line, sorts
         assert_equals_scan(s3.open(uri), "by_amount", "amount")
 
         read_and_search(spark, table, s3.open(uri))
+        run_the_manuals_examples(spark, tmp_path)
 
         s3.open(uri).insert(tables.events(2000, 2500))
         refresh_while_keys_rotate(spark, proxy, table)

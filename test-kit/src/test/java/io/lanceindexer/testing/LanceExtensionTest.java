@@ -14,6 +14,7 @@ import org.junit.jupiter.api.extension.ExtendWith;
 import org.junit.platform.launcher.core.LauncherDiscoveryRequestBuilder;
 import org.junit.platform.launcher.core.LauncherFactory;
 import org.junit.platform.launcher.listeners.SummaryGeneratingListener;
+import org.junit.platform.launcher.listeners.TestExecutionSummary;
 
 class LanceExtensionTest {
   @ExtendWith(LanceExtension.class)
@@ -53,19 +54,21 @@ class LanceExtensionTest {
     }
   }
 
-  @Test
-  void onlyTheTestThatLeaksFailsAndEveryTableIsDeleted() {
-    SummaryGeneratingListener outcome = new SummaryGeneratingListener();
-
+  static TestExecutionSummary run(Class<?> tests) {
+    SummaryGeneratingListener listener = new SummaryGeneratingListener();
     LauncherFactory.create()
         .execute(
-            LauncherDiscoveryRequestBuilder.request()
-                .selectors(selectClass(Specimen.class))
-                .build(),
-            outcome);
+            LauncherDiscoveryRequestBuilder.request().selectors(selectClass(tests)).build(),
+            listener);
+    return listener.getSummary();
+  }
 
-    assertThat(outcome.getSummary().getTestsSucceededCount()).isEqualTo(1);
-    assertThat(outcome.getSummary().getFailures())
+  @Test
+  void onlyTheTestThatLeaksFailsAndEveryTableIsDeleted() {
+    TestExecutionSummary outcome = run(Specimen.class);
+
+    assertThat(outcome.getTestsSucceededCount()).isEqualTo(1);
+    assertThat(outcome.getFailures())
         .singleElement()
         .satisfies(
             failure -> {

@@ -1,0 +1,101 @@
+package io.lanceindexer.flink;
+
+import io.lanceindexer.testing.Example;
+import io.lanceindexer.testing.JavaExamples;
+import io.lanceindexer.testing.LanceExtension;
+import io.lanceindexer.testing.Manual;
+import java.nio.file.Path;
+import java.util.List;
+import java.util.stream.LongStream;
+import org.apache.flink.api.common.typeinfo.TypeInformation;
+import org.apache.flink.streaming.api.datastream.DataStream;
+import org.apache.flink.streaming.api.environment.StreamExecutionEnvironment;
+import org.apache.flink.table.api.TableEnvironment;
+import org.apache.flink.table.api.TableResult;
+import org.apache.flink.table.api.bridge.java.StreamTableEnvironment;
+import org.apache.flink.table.data.GenericArrayData;
+import org.apache.flink.table.data.GenericRowData;
+import org.apache.flink.table.data.RowData;
+import org.apache.flink.table.data.StringData;
+import org.apache.flink.table.runtime.typeutils.InternalTypeInfo;
+import org.apache.flink.table.types.logical.RowType;
+import org.junit.jupiter.api.Test;
+import org.junit.jupiter.api.extension.ExtendWith;
+import org.junit.jupiter.api.io.TempDir;
+
+@ExtendWith({LanceExtension.class, Cluster.class})
+class ManualTest {
+  private static final int ROWS = 50;
+  private static final RowType TYPE =
+      Events.rowType("id BIGINT, body STRING, embedding ARRAY<FLOAT>");
+
+  @TempDir Path folder;
+
+  private static DataStream<RowData> source(StreamExecutionEnvironment environment) {
+    TypeInformation<RowData> type = InternalTypeInfo.of(TYPE);
+    return environment
+        .fromSequence(0, ROWS - 1)
+        .map(
+            id ->
+                GenericRowData.of(
+                    id, StringData.fromString("red fox"), new GenericArrayData(new float[768])),
+            type);
+  }
+
+  private static void assertWroteTheSource(Example example) {
+    Events.assertIds(Path.of(example.tables().get(0).uri()), LongStream.range(0, ROWS));
+  }
+
+  @Test
+  void theSqlExamplesWriteAndIndexTheirSource() throws Exception {
+    for (Example example : Manual.examples("sql", folder, "README.md#Flink", "docs/flink.md")) {
+      StreamExecutionEnvironment environment = Cluster.environment(1, "restart-strategy.type=none");
+      StreamTableEnvironment sql = StreamTableEnvironment.create(environment);
+      sql.createTemporaryView("source", source(environment));
+      for (String statement : example.statements()) {
+        execute(sql, statement);
+      }
+      assertWroteTheSource(example);
+      example.assertIndexesAreRight();
+    }
+  }
+
+  /** SET is the SQL client's statement, and a table environment does not take it. */
+  private static void execute(TableEnvironment sql, String statement) throws Exception {
+    if (statement.startsWith("SET ")) {
+      sql.getConfig().set(statement.split("'")[1], statement.split("'")[3]);
+      return;
+    }
+    TableResult result = sql.executeSql(statement);
+    if (result.getJobClient().isPresent()) {
+      Cluster.finish(result.getJobClient().get());
+    }
+  }
+
+  @Test
+  void theJavaExamplesCompileAndRun() throws Exception {
+    List<Example> examples = Manual.examples("java", folder, "docs/flink.md");
+    JavaExamples compiled =
+        new JavaExamples(
+            examples,
+            folder,
+            "RowType rowType, DataStream<RowData> rows",
+            "io.lanceindexer.flink.*",
+            DataStream.class.getName(),
+            RowData.class.getName(),
+            RowType.class.getName());
+
+    for (Example example : examples) {
+      StreamExecutionEnvironment environment = Cluster.environment(1, "restart-strategy.type=none");
+      if (example.code().contains("LanceSink")) {
+        compiled.run(example, TYPE, source(environment));
+        Cluster.finish(environment.executeAsync());
+        assertWroteTheSource(example);
+      } else {
+        example.writeTables();
+        compiled.run(example, TYPE, source(environment));
+      }
+      example.assertIndexesAreRight();
+    }
+  }
+}
