@@ -1,16 +1,18 @@
-"""Bad input, odd paths, and the packaged folder itself."""
+"""Bad input, odd paths, a terminal, a shell, and the manual's commands."""
 
+import contextlib
+import json
+import os
+import re
 import shlex
-import shutil
-import subprocess
 from pathlib import Path
 
 import lance
 import pytest
 
-from harness import tables
+from harness import manual, tables
 from harness.answers import assert_equals_scan
-from harness.cli import BAD_INPUT, create_arguments, isolated_environment
+from harness.cli import BAD_INPUT, Cli, create_arguments, finish, run
 from harness.locations import DIST
 
 BTREE = "create table.lance new --column amount --type btree"
@@ -74,15 +76,65 @@ def test_a_build_on_a_relative_path_is_committed_from_another_folder(cli, tmp_pa
     assert_equals_scan(lance.dataset(path), name, "amount")
 
 
-def test_the_folder_can_be_moved_and_the_command_linked(events, tmp_path):
-    moved = tmp_path / "moved dist"
-    for part in ("bin", "lib"):
-        shutil.copytree(DIST / part, moved / part)
-    link = tmp_path / "lance-indexer"
-    link.symlink_to(moved / "bin" / "lance-indexer")
+def test_s3_and_s3a_name_one_table_with_a_space_in_its_key(s3):
+    uri = s3.new_uri().replace(".lance", "/my events.lance")
+    lance.write_dataset(tables.events(0, 300), uri, storage_options=s3.storage_options())
+    cli = Cli(s3.environment())
 
-    command = [link, *create_arguments(events, "idx", "amount", "btree")]
-    subprocess.run(command, env=isolated_environment(), check=True)
+    cli.create(uri.replace("s3://", "s3a://") + "/", "idx", "amount", "btree")
 
-    assert_equals_scan(lance.dataset(events), "idx", "amount")
-    shutil.rmtree(moved)
+    assert "idx" in cli("list", uri).stdout
+    assert_equals_scan(s3.open(uri), "idx", "amount")
+
+
+def test_a_terminal_gets_progress_and_standard_output_stays_json(events):
+    screen, terminal = os.openpty()
+    with os.fdopen(screen, "rb", buffering=0) as shown:
+        create = create_arguments(events, "idx", "amount", "btree", build_partitions=2)
+        process = Cli({"TERM": "xterm"}).start(*create, "--json", stderr=terminal)
+        os.close(terminal)
+        drawn = b""
+        # Linux ends a terminal that nobody holds with an error.
+        with contextlib.suppress(OSError):
+            while chunk := shown.read(4096):
+                drawn += chunk
+
+    assert json.loads(finish(process).stdout)["rows"] == 2000
+    assert re.search(rb"build  \[#+\.+\] 1/2  [\d,.]+ rows/", drawn)
+    assert drawn.endswith(b"\r\x1b[K\r")
+
+
+def test_bash_completes_commands_and_options(cli, tmp_path):
+    (tmp_path / "completion").write_text(cli("completion").stdout)
+    script = """
+        source completion
+        read -ra registered < <(complete -p lance-indexer)
+        for COMP_LINE in "lance-indexer ver" "lance-indexer create events.lance by_id --col"; do
+            read -ra COMP_WORDS <<<"$COMP_LINE"
+            COMP_CWORD=$((${#COMP_WORDS[@]} - 1))
+            "${registered[-2]}"
+            echo "${COMPREPLY[@]}"
+        done
+    """
+    assert run("bash", "-c", script, cwd=tmp_path).split() == ["verify", "--column"]
+
+
+def test_the_manuals_commands_run(tmp_path):
+    (tmp_path / "dist").symlink_to(DIST)
+    path = {"PATH": f"{DIST / 'bin'}{os.pathsep}{os.environ['PATH']}"}
+
+    def run_page(page):
+        examples = (example for example in manual.blocks(page, "sh") if "./dev " not in example)
+        return run("sh", "-ec", manual.located("".join(examples), "."), cwd=tmp_path, environment=path)
+
+    table = tmp_path / "events.lance"
+    lance.write_dataset(manual.rows(), table)
+    run_page("README.md")
+    assert_equals_scan(lance.dataset(table), "by_id", "id")
+
+    lance.dataset(table).drop_index("by_id")
+    assert run_page("docs/command-line.md").count('"_score"') == 3
+
+    lance.dataset(table).create_index("embedding", "IVF_FLAT", name="near", num_partitions=1)
+    found = run_page("docs/search.md")
+    assert (found.count('"_score"'), found.count('"_distance"')) == (10, 3)

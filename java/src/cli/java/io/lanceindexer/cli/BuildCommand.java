@@ -1,7 +1,5 @@
 package io.lanceindexer.cli;
 
-import com.grack.nanojson.JsonWriter;
-import io.lanceindexer.Committed;
 import io.lanceindexer.DistributedIndexBuilder;
 import io.lanceindexer.Request;
 import io.lanceindexer.SavedBuild;
@@ -13,16 +11,9 @@ import java.util.stream.Collectors;
 import org.jspecify.annotations.Nullable;
 import picocli.CommandLine.Mixin;
 import picocli.CommandLine.Option;
-import picocli.CommandLine.Parameters;
 
 /** A command that runs a request on the thread pool, and commits or saves the build. */
-abstract class BuildCommand extends TableCommand {
-  @Parameters(index = "0", paramLabel = "TABLE", description = TABLE)
-  String table = "";
-
-  @Parameters(index = "1", paramLabel = "NAME", description = NAME)
-  String name = "";
-
+abstract class BuildCommand extends IndexCommand {
   @Option(
       names = "--with",
       paramLabel = "KEY=VALUE",
@@ -46,35 +37,21 @@ abstract class BuildCommand extends TableCommand {
   public final Integer call() {
     Request request =
         request(options.stream().map(text -> pair("--with", text)).collect(Collectors.toList()));
-    try (DistributedIndexBuilder builder = workers.applyTo(settings(table)).open()) {
-      return saveTo == null ? execute(builder, request) : save(builder, request, saveTo);
+    if (saveTo != null) {
+      BuildFile.checkWritable(saveTo);
     }
-  }
-
-  private int execute(DistributedIndexBuilder builder, Request request) {
-    Committed committed;
-    try (ProgressBar progress = progressBar()) {
-      committed = builder.execute(request, progress);
+    StageClock clock = new StageClock(System::nanoTime);
+    Outcome outcome;
+    try (DistributedIndexBuilder builder = workers.applyTo(settings(table)).open();
+        ProgressBar progress = ProgressBar.onTerminal(err(), clock)) {
+      if (saveTo == null) {
+        outcome = Outcome.of(builder.execute(request, progress));
+      } else {
+        SavedBuild build = builder.prepare(request, progress);
+        BuildFile.write(saveTo, build);
+        outcome = Outcome.of(build, saveTo);
+      }
     }
-    return print(committed);
-  }
-
-  private int save(DistributedIndexBuilder builder, Request request, Path file) {
-    BuildFile.checkWritable(file);
-    SavedBuild build;
-    try (ProgressBar progress = progressBar()) {
-      build = builder.prepare(request, progress);
-    }
-    BuildFile.write(file, build);
-    long rows = build.plan().rows();
-    return print(
-        JsonWriter.string()
-            .object()
-            .value("name", name)
-            .value("file", file.toString())
-            .value("rows", rows)
-            .end()
-            .done(),
-        "Built " + name + " on " + Units.count(rows, "row") + ", to be committed from " + file);
+    return print(outcome.withTimes(clock));
   }
 }

@@ -15,7 +15,7 @@ final class CommitCommand extends TableCommand {
   public Integer call() {
     SavedBuild build = BuildFile.read(file);
     try (DistributedIndexBuilder builder = settings(build.plan().tableUri()).open()) {
-      return print(builder.commitIndex(build.plan(), build.segments()));
+      return print(Outcome.of(builder.commitIndex(build.plan(), build.segments())));
     }
   }
 }

@@ -4,16 +4,9 @@ import com.grack.nanojson.JsonWriter;
 import io.lanceindexer.DistributedIndexBuilder;
 import java.util.Map;
 import picocli.CommandLine.Command;
-import picocli.CommandLine.Parameters;
 
 @Command(name = "drop", description = "Drops an index.")
-final class DropCommand extends TableCommand {
-  @Parameters(index = "0", paramLabel = "TABLE", description = TABLE)
-  String table = "";
-
-  @Parameters(index = "1", paramLabel = "NAME", description = NAME)
-  String name = "";
-
+final class DropCommand extends IndexCommand {
   @Override
   public Integer call() {
     try (DistributedIndexBuilder builder = settings(table).open()) {

@@ -16,6 +16,7 @@ import java.util.concurrent.CountDownLatch;
 import java.util.concurrent.TimeUnit;
 import picocli.CommandLine;
 import picocli.CommandLine.Command;
+import picocli.CommandLine.HelpCommand;
 import picocli.CommandLine.IVersionProvider;
 import picocli.CommandLine.ParameterException;
 import picocli.CommandLine.ParseResult;
@@ -30,6 +31,8 @@ import picocli.CommandLine.UnmatchedArgumentException;
     versionProvider = Main.Version.class,
     scope = ScopeType.INHERIT,
     sortOptions = false,
+    abbreviateSynopsis = true,
+    resourceBundle = "io.lanceindexer.cli.help",
     exitCodeListHeading = "%nExit codes:%n",
     exitCodeList = {
       "0:done",
@@ -46,7 +49,9 @@ import picocli.CommandLine.UnmatchedArgumentException;
       SearchCommand.class,
       ListCommand.class,
       DropCommand.class,
-      CleanCommand.class
+      CleanCommand.class,
+      CompletionCommand.class,
+      HelpCommand.class
     })
 public final class Main {
   static final int DONE = 0;
@@ -101,6 +106,10 @@ public final class Main {
   private static int reportUsage(ParameterException problem, String[] arguments) {
     CommandLine command = problem.getCommandLine();
     PrintWriter err = command.getErr();
+    if (arguments.length == 0) {
+      command.usage(err);
+      return BAD_INPUT;
+    }
     err.println("lance-indexer: " + withoutValues(problem));
     UnmatchedArgumentException.printSuggestions(problem, err);
     err.println("See " + command.getCommandSpec().qualifiedName() + " --help");

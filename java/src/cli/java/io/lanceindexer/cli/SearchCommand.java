@@ -14,18 +14,11 @@ import java.util.stream.Stream;
 import org.jspecify.annotations.Nullable;
 import picocli.CommandLine.Command;
 import picocli.CommandLine.Option;
-import picocli.CommandLine.Parameters;
 
 @Command(name = "search", description = "Prints the best rows for a query, as JSON lines.")
-final class SearchCommand extends TableCommand {
+final class SearchCommand extends IndexCommand {
   private static final String NOT_A_VECTOR =
       "--vector takes a JSON array of numbers, such as [0.5, -1]";
-
-  @Parameters(index = "0", paramLabel = "TABLE", description = TABLE)
-  String table = "";
-
-  @Parameters(index = "1", paramLabel = "NAME", description = NAME)
-  String name = "";
 
   @Option(
       names = "--text",

@@ -1,6 +1,5 @@
 package io.lanceindexer.cli;
 
-import io.lanceindexer.Committed;
 import io.lanceindexer.InvalidInputException;
 import io.lanceindexer.TableSettings;
 import java.io.PrintWriter;
@@ -15,8 +14,7 @@ import picocli.CommandLine.Spec;
 
 /** What every command has: a way to reach its table, and a result as text or JSON. */
 abstract class TableCommand implements Callable<Integer> {
-  static final String TABLE = "The table's path, or a URI such as s3://bucket/events.lance.";
-  static final String NAME = "The index's name.";
+  static final String TABLE = "A path, or a URI such as s3://bucket/events.lance.";
 
   @Spec
   @SuppressWarnings("NullAway.Init")
@@ -51,8 +49,8 @@ abstract class TableCommand implements Callable<Integer> {
     return spec.commandLine().getOut();
   }
 
-  final ProgressBar progressBar() {
-    return ProgressBar.onTerminal(spec.commandLine().getErr());
+  final PrintWriter err() {
+    return spec.commandLine().getErr();
   }
 
   final int print(String asJson, String asText) {
@@ -60,18 +58,7 @@ abstract class TableCommand implements Callable<Integer> {
     return Main.DONE;
   }
 
-  final int print(Committed committed) {
-    String index = committed.name() + " (" + committed.indexType() + " on " + committed.column();
-    String text =
-        committed.changed()
-            ? String.format(
-                "Committed %s) in version %s: %s, %s, %s",
-                index,
-                committed.version(),
-                Units.count(committed.rows(), "row"),
-                Units.count(committed.segments().size(), "new segment"),
-                Units.size(committed.sizeBytes()))
-            : "Nothing to do for " + index + ") in version " + committed.version();
-    return print(committed.toJson(), text);
+  final int print(Outcome outcome) {
+    return print(outcome.json(), outcome.text());
   }
 }

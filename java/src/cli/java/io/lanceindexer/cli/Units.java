@@ -8,7 +8,7 @@ import java.util.regex.Pattern;
 import picocli.CommandLine.ITypeConverter;
 import picocli.CommandLine.TypeConversionException;
 
-/** Sizes, ages and counts, as people write them. */
+/** Sizes, times and counts, as people write them. */
 final class Units {
   private static final String SIZE_PREFIXES = "KMGT";
   private static final Pattern SIZE =
@@ -51,6 +51,24 @@ final class Units {
             "%.1f %ciB",
             bytes / Math.pow(1024, power),
             SIZE_PREFIXES.charAt(power - 1));
+  }
+
+  static String time(double seconds) {
+    if (seconds < 59.95) {
+      return String.format(Locale.ROOT, seconds < 9.995 ? "%.2f s" : "%.1f s", seconds);
+    }
+    long whole = Math.round(seconds);
+    return whole < 3600
+        ? whole / 60 + " min " + whole % 60 + " s"
+        : whole / 3600 + " h " + whole / 60 % 60 + " min";
+  }
+
+  static String rate(double perSecond, String plural) {
+    if (perSecond < 1) {
+      return String.format(Locale.ROOT, "%.1f %s/min", perSecond * 60, plural);
+    }
+    return String.format(
+        Locale.ROOT, perSecond < 100 ? "%.1f %s/s" : "%,.0f %s/s", perSecond, plural);
   }
 
   static String count(long count, String noun) {

@@ -4,7 +4,6 @@ import static org.assertj.core.api.Assertions.assertThat;
 
 import com.grack.nanojson.JsonObject;
 import com.grack.nanojson.JsonParser;
-import io.lanceindexer.Stage;
 import io.lanceindexer.Tables;
 import io.lanceindexer.testing.LanceExtension;
 import java.io.PrintWriter;
@@ -12,6 +11,7 @@ import java.io.StringWriter;
 import java.nio.file.Files;
 import java.nio.file.Path;
 import java.time.Duration;
+import java.util.List;
 import java.util.stream.Stream;
 import org.junit.jupiter.api.BeforeEach;
 import org.junit.jupiter.api.Test;
@@ -126,14 +126,61 @@ class CommandLineTest {
     assertThat(Units.parseDuration("7d")).isEqualTo(Duration.ofDays(7));
     assertThat(Stream.of(0L, 1023L, 1536L, 5L << 30).map(Units::size))
         .containsExactly("0 B", "1023 B", "1.5 KiB", "5.0 GiB");
+    assertThat(Stream.of(0.004, 9.999, 59.99, 754.0, 7384.0).map(Units::time))
+        .containsExactly("0.00 s", "10.0 s", "1 min 0 s", "12 min 34 s", "2 h 3 min");
   }
 
   @Test
-  void theProgressBarFillsOneLineAndErasesIt() {
-    StringWriter terminal = new StringWriter();
-    try (ProgressBar bar = new ProgressBar(new PrintWriter(terminal))) {
-      bar.onProgress(Stage.BUILD, 1, 3);
+  void everyCommandPrintsOneLineOfJson() throws Exception {
+    JsonObject saved = JsonParser.object().from(run(0, CREATE + " --no-commit FILE --json"));
+    assertThat(saved.getObject("seconds"))
+        .containsOnlyKeys("plan", "split", "build", "merge", "total");
+    assertThat(JsonParser.object().from(run(0, "commit FILE --json")).getInt("rows"))
+        .isEqualTo(2000);
+    for (String line :
+        List.of(
+            "create TABLE words --column text --type fts",
+            "search TABLE words --text word1 --limit 1",
+            "refresh TABLE by_id",
+            "optimize TABLE by_id",
+            "verify TABLE by_id",
+            "clean TABLE",
+            "drop TABLE by_id")) {
+      String printed = run(0, line + " --json");
+      assertThat(printed).hasLineCount(1);
+      assertThat(JsonParser.object().from(printed)).as(line).isNotEmpty();
     }
-    assertThat(terminal).hasToString("build  [##########....................] 1/3\033[K\r\033[K\r");
+  }
+
+  @Test
+  void aBuildEndsBySayingWhereTheTimeWent() {
+    assertThat(run(0, CREATE))
+        .containsPattern(
+            "\nTook .+ rows/s\\): plan .+, split .+, build .+, merge .+, commit .+\n$");
+    assertThat(run(0, "verify TABLE by_id")).containsPattern("\nTook [^(]+: plan .+, verify .+\n$");
+  }
+
+  @Test
+  void everySpellingOfAPathNamesTheSameTable() throws Exception {
+    Path moved = Files.createDirectory(folder.resolve("my data")).resolve("a b.lance");
+    Files.move(Path.of(table), moved);
+    Path relative = Path.of("").toAbsolutePath().relativize(moved);
+    table = relative + "/";
+    run(0, CREATE + " --no-commit FILE");
+    run(0, "commit FILE");
+
+    for (Object spelling :
+        List.of(
+            moved,
+            moved + "//",
+            "./" + relative,
+            folder + "/my data/../my data/a b.lance",
+            moved.toUri(),
+            "file://" + moved,
+            "file://localhost" + moved + "/",
+            "file:" + moved)) {
+      table = spelling.toString();
+      assertThat(run(0, "list TABLE")).as(table).contains("by_id");
+    }
   }
 }
