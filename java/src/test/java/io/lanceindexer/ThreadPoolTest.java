@@ -1,6 +1,7 @@
 package io.lanceindexer;
 
 import static io.lanceindexer.Tables.BY_ID;
+import static io.lanceindexer.testing.IndexAssertions.assertEqualsOneNode;
 import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
@@ -55,6 +56,7 @@ class ThreadPoolTest {
   void buildsAKindWhosePartitionsReadFragments() {
     table.execute(IndexConfig.of("words", "text", "fts"));
 
+    assertEqualsOneNode(TableSettings.of(uri), List.of(Search.text("words", "word3 other7")));
     String script =
         "table = lance.dataset(sys.argv[1])\n"
             + "print(table.to_table(columns=['_score'], full_text_query='word3').num_rows,"

@@ -1,16 +1,19 @@
 package io.lanceindexer.flink;
 
+import static io.lanceindexer.testing.IndexAssertions.assertEqualsOneNode;
 import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
 import io.lanceindexer.Committed;
 import io.lanceindexer.IndexConfig;
 import io.lanceindexer.LanceIndexerException;
+import io.lanceindexer.Search;
 import io.lanceindexer.TableSettings;
 import io.lanceindexer.Upkeep;
 import io.lanceindexer.testing.LanceExtension;
 import io.lanceindexer.testing.Pylance;
 import java.nio.file.Path;
+import java.util.List;
 import org.junit.jupiter.api.BeforeEach;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.extension.ExtendWith;
@@ -77,6 +80,8 @@ class BatchBuildTest {
         "print(t.to_table(full_text_query='newcomer', fast_search=True)['x'].to_pylist())";
     assertThat(Events.python(table, hits)).isEqualTo("[1.0]");
     assertThat(builder.verify("i").faults()).isEmpty();
+    assertEqualsOneNode(
+        TableSettings.of(table.toString()), List.of(Search.text("i", "w7 newcomer")));
   }
 
   @Test

@@ -1,5 +1,6 @@
 package io.lanceindexer.spark;
 
+import static io.lanceindexer.testing.IndexAssertions.assertEqualsOneNode;
 import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
@@ -7,6 +8,8 @@ import io.lanceindexer.Committed;
 import io.lanceindexer.IndexInfo;
 import io.lanceindexer.InvalidInputException;
 import io.lanceindexer.NotFoundException;
+import io.lanceindexer.Search;
+import io.lanceindexer.TableSettings;
 import java.nio.file.Path;
 import java.util.List;
 import java.util.concurrent.CompletableFuture;
@@ -39,6 +42,7 @@ class ActionsTest extends SparkTestBase {
 
     assertThat(table.refresh("words").execute().rows()).isEqualTo(2000);
     python("assert_covered(table(), 'words', 2)", "assert_finds_words(table(), 'text', WORDS[:3])");
+    assertEqualsOneNode(TableSettings.of(path), List.of(Search.text("words", "bank kelt")));
     assertThat(table.refresh("words").execute().changed()).isFalse();
 
     table.optimize("words").execute();

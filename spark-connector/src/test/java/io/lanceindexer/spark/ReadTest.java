@@ -6,7 +6,6 @@ import static org.assertj.core.api.Assertions.assertThatThrownBy;
 import io.lanceindexer.DistributedIndexBuilder;
 import io.lanceindexer.Search;
 import io.lanceindexer.TableSettings;
-import io.lanceindexer.internal.NativeHandle;
 import java.util.ArrayList;
 import java.util.Arrays;
 import java.util.List;
@@ -167,11 +166,15 @@ class ReadTest extends SparkTestBase {
     DistributedIndexBuilder inUse = KeptTables.borrow(settings);
     assertThat(KeptTables.borrow(settings)).isSameAs(inUse);
     KeptTables.giveBack(inUse);
+    List<DistributedIndexBuilder> others = new ArrayList<>();
     for (int i = 0; i < 2 * KeptTables.MOST; i++) {
-      TableSettings other = settings.storageOptions(Map.of("aws_access_key_id", "" + i));
-      KeptTables.giveBack(KeptTables.borrow(other));
+      others.add(KeptTables.borrow(settings.storageOptions(Map.of("aws_access_key_id", "" + i))));
+      KeptTables.giveBack(others.get(i));
     }
-    assertThat(NativeHandle.liveCount()).isEqualTo(KeptTables.MOST + 1);
+    for (int i = 0; i < KeptTables.MOST; i++) {
+      assertThatThrownBy(others.get(i)::list).isInstanceOf(IllegalStateException.class);
+      assertThat(others.get(KeptTables.MOST + i).list()).isEmpty();
+    }
     assertThat(inUse.list()).isEmpty();
     KeptTables.giveBack(inUse);
     assertThatThrownBy(inUse::list).isInstanceOf(IllegalStateException.class);

@@ -2,7 +2,7 @@ package io.lanceindexer.spark;
 
 import static org.assertj.core.api.Assertions.assertThat;
 
-import io.lanceindexer.internal.NativeHandle;
+import io.lanceindexer.testing.LanceExtension;
 import io.lanceindexer.testing.Pylance;
 import java.nio.file.Path;
 import java.util.List;
@@ -14,10 +14,12 @@ import org.apache.spark.sql.SparkSession;
 import org.junit.jupiter.api.AfterEach;
 import org.junit.jupiter.api.BeforeEach;
 import org.junit.jupiter.api.Timeout;
+import org.junit.jupiter.api.extension.ExtendWith;
 import org.junit.jupiter.api.io.TempDir;
 
 /** One Spark session for all tests, and a table for each that stock Lance writes and judges. */
 @Timeout(120)
+@ExtendWith(LanceExtension.class)
 abstract class SparkTestBase {
   static final SparkSession SPARK =
       SparkSession.builder()
@@ -40,10 +42,9 @@ abstract class SparkTestBase {
 
   /** The tasks of a failed job end a moment after it. */
   @AfterEach
-  void leavesNoNativeHandle() {
+  void awaitTasks() {
     await(() -> TaskProbe.running() == 0);
     KeptTables.forgetAll();
-    assertThat(NativeHandle.liveCount()).isZero();
   }
 
   static void await(BooleanSupplier condition) {

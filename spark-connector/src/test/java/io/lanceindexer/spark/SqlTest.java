@@ -1,9 +1,14 @@
 package io.lanceindexer.spark;
 
+import static io.lanceindexer.testing.IndexAssertions.assertRecallAtLeast;
 import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
 import io.lanceindexer.InvalidInputException;
+import io.lanceindexer.Search;
+import io.lanceindexer.TableSettings;
+import java.util.Collections;
+import java.util.List;
 import java.util.UUID;
 import org.apache.spark.sql.AnalysisException;
 import org.apache.spark.sql.SparkSession;
@@ -95,6 +100,8 @@ class SqlTest extends SparkTestBase {
     assertThat(python("print(table().stats.index_stats('near')['indices'][0]['num_partitions'])"))
         .isEqualTo("4");
     assertThat(python("print(recall(table(), 'vector', 'dot'))")).isEqualTo("1.0");
+    Search everywhere = Search.vector("near", Collections.nCopies(16, 0.5)).option("nprobes", 4);
+    assertRecallAtLeast(TableSettings.of(path), 1, List.of(everywhere));
   }
 
   @Test
