@@ -31,6 +31,11 @@ def test_the_folder_works_from_a_path_with_a_space_and_through_a_link(events, tm
     assert "info.picocli:picocli" in (moved / "licenses" / "THIRD-PARTY-JAVA.txt").read_text()
 
 
+def test_the_library_has_no_local_symbols(tmp_path):
+    (library,) = (DIST / "lib").glob("liblance_indexer_jni.*")
+    assert run("nm", library, cwd=tmp_path).count(" t ") == 0
+
+
 @pytest.mark.parametrize("module", ["java", *SPARK_LINES, *FLINK_LINES])
 def test_a_bundle_has_the_library_and_its_notices_and_nothing_of_an_engine(module):
     with ZipFile(connector_jar(module)) as jar:

@@ -14,8 +14,6 @@ GATEWAYS = dict(zip(FLINK_LINES, ["1.20.3", "2.3.0"], strict=True))
 
 @pytest.mark.parametrize("line", FLINK_LINES)
 def test_an_insert_creates_a_table_and_its_index(line, tmp_path, monkeypatch):
-    if line == "flink-1.20":
-        monkeypatch.setenv("JAVA_HOME", str(oldest_jdk()))
     table, script, opt = tmp_path / "events.lance", tmp_path / "script.sql", tmp_path / "opt"
     opt.mkdir()
     gateway = maven.download("org.apache.flink", "flink-sql-gateway", GATEWAYS[line])
@@ -29,6 +27,8 @@ def test_an_insert_creates_a_table_and_its_index(line, tmp_path, monkeypatch):
             'index.by_id.type' = 'btree', 'index.by_id.column' = 'id');
         INSERT INTO events SELECT id FROM numbers;
     """)
+    if line == "flink-1.20":
+        monkeypatch.setenv("JAVA_HOME", str(oldest_jdk()))
 
     with session_cluster(line, tmp_path, [connector_jar(line)]) as cluster:
         client = [distribution(line) / "bin" / "sql-client.sh", "--history", tmp_path / "history", "--file", script]

@@ -12,7 +12,7 @@ import pytest
 from harness import maven
 from harness.answers import assert_equals_scan
 from harness.cli import run
-from harness.locations import oldest_jdk
+from harness.locations import CACHE, ROOT, oldest_jdk, required
 
 
 def test_a_project_passes_a_test_with_the_kit_and_builds_an_index_on_java_11(events, tmp_path):
@@ -51,3 +51,20 @@ def test_an_artifact_has_only_its_own_classes_with_their_sources_and_javadoc(mod
     assert pom.findtext("{*}licenses/{*}license/{*}name") == "Apache-2.0"
     groups = {group.text for group in pom.iterfind(".//{*}dependency/{*}groupId")}
     assert not groups & {"org.apache.spark", "org.apache.flink"}
+
+
+def test_a_clone_packs_the_libraries_of_several_platforms(tmp_path):
+    libraries = {"linux-aarch64/liblance_indexer_jni.so": b"one", "macos-x86_64/liblance_indexer_jni.dylib": b"two"}
+    for name, content in libraries.items():
+        (tmp_path / "gathered" / name).parent.mkdir(parents=True)
+        (tmp_path / "gathered" / name).write_bytes(content)
+    run("git", "clone", "--quiet", ROOT.as_uri(), "clone", cwd=tmp_path)
+
+    properties = ["-PnativeLibraries=../gathered", f"-Prepository={tmp_path / 'my repository'}"]
+    run(required(CACHE / "gradle" / "bin" / "gradle"), ":java:publish", *properties, cwd=tmp_path / "clone")
+
+    for ending in (f"-{maven.RELEASE}.jar", "-bundle.jar"):
+        (published,) = (tmp_path / "my repository").rglob(f"*{ending}")
+        with ZipFile(published) as jar:
+            names = [name for name in jar.namelist() if name.endswith((".so", ".dylib"))]
+            assert {name.removeprefix("io/lanceindexer/native/"): jar.read(name) for name in names} == libraries

@@ -24,6 +24,8 @@ def launch(line, launcher, jars, *arguments, cwd, **environment):
     home = distribution(line)
     settings = [word for name, value in SETTINGS.items() for word in ("--conf", f"{name}={value}")]
     environment |= {"SPARK_HOME": home, "SPARK_LOCAL_IP": LOOPBACK, "PYSPARK_PYTHON": sys.executable}
+    # Where pip would have put the package.
+    environment["PYTHONPATH"] = home.parent
     command = [home / "bin" / launcher, "--master", "local[2]", "--jars", ",".join(map(str, jars)), *settings]
     return run(*command, *arguments, cwd=cwd, environment=environment)
 
@@ -79,7 +81,8 @@ def test_spark_submit_with_the_jars_that_the_pom_names(line, events, tmp_path):
 def test_lance_spark_writes_and_reads_the_table_in_the_same_session(order, tmp_path):
     jars = [connector_jar("spark-3.5"), maven.download("com.lancedb", "lance-spark-bundle-3.5_2.12", "0.0.14")]
     table = tmp_path / "theirs.lance"
-    write = f"spark.range(2000).write.format('lance').option('path', '{table}').save()"
+    write = "spark.conf.set('spark.sql.catalog.lance', 'com.lancedb.lance.spark.LanceCatalog')\n"
+    write += f"spark.range(2000).write.format('lance').option('path', '{table}').save()"
     read = f"print('they read', spark.read.format('lance').option('path', '{table}').load().where('id < 9').count())"
     program = write_program(table, tmp_path, write, read)
 
