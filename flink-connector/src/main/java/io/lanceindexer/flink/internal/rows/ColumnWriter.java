@@ -46,6 +46,11 @@ final class ColumnWriter {
     return nullBytes;
   }
 
+  InvalidInputException misfit(RuntimeException cause) {
+    return new InvalidInputException(
+        "a value of column " + path + " is not of the declared type: " + cause.getMessage());
+  }
+
   private static long nullBytes(FieldVector vector) {
     if (vector instanceof FixedSizeListVector) {
       return (long) ((FixedSizeListVector) vector).getListSize() * Double.BYTES;

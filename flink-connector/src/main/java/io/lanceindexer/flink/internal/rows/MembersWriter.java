@@ -35,7 +35,12 @@ final class MembersWriter {
     }
     long bytes = 0;
     for (int i = 0; i < columns.length; i++) {
-      bytes += columns[i].write(index, getters[i].getFieldOrNull(row));
+      try {
+        bytes += columns[i].write(index, getters[i].getFieldOrNull(row));
+      } catch (ClassCastException | UnsupportedOperationException e) {
+        // Arrow throws the second for a decimal of another scale, or with too many digits.
+        throw columns[i].misfit(e);
+      }
     }
     return bytes;
   }

@@ -17,6 +17,7 @@ import org.apache.flink.api.common.typeinfo.TypeInformation;
 import org.apache.flink.api.common.typeinfo.Types;
 import org.apache.flink.api.java.tuple.Tuple2;
 import org.apache.flink.streaming.api.datastream.DataStream;
+import org.apache.flink.streaming.api.datastream.SingleOutputStreamOperator;
 import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
 
@@ -63,13 +64,17 @@ public final class IndexUpkeep implements Serializable {
     TypeInformation<Tuple2<Integer, byte[]>> type =
         Types.TUPLE(Types.INT, Types.PRIMITIVE_ARRAY(Types.BYTE));
     Outcomes outcomes = new Outcomes();
-    DataStream<Tuple2<Integer, byte[]>> messages =
+    SingleOutputStreamOperator<Tuple2<Integer, byte[]>> messages =
         commits
             .global()
             .transform("Index plan", type, new Planner<T>(this, outcomes, checkpointed))
             .uid("index-plan")
             .forceNonParallel();
     for (Step step : Step.values()) {
+      if (checkpointed) {
+        // Otherwise the last message of each step waits for Flink's flush timer.
+        messages.setBufferTimeout(0);
+      }
       String name = step.name().toLowerCase(Locale.ROOT);
       messages =
           ByWorker.route(messages)

@@ -275,13 +275,14 @@ class RowTypesTest {
   }
 
   @Test
-  void valuesThatDoNotFitAreNamed() {
+  void valuesThatDoNotFitAreNamed(@TempDir Path other) {
     RowType type = rowType("id INT NOT NULL, v ARRAY<FLOAT>, t TIMESTAMP(9)");
     Map<RowData, String> reasons =
         Map.of(
             GenericRowData.of(null, null, null), "column id takes no nulls",
             GenericRowData.of(1, floats(3), null), "vector v has dimension 2, but a row has 3",
             GenericRowData.of(1, null, time("2300-01-01T00:00")), "column t cannot hold",
+            GenericRowData.of(1L, null, null), "column id is not of the declared type",
             GenericRowData.of(1), "a row has 1 fields",
             GenericRowData.ofKind(RowKind.DELETE, 1, null, null), "a row is of kind DELETE");
     reasons.forEach(
@@ -289,6 +290,11 @@ class RowTypesTest {
             assertThatThrownBy(() -> Parts.write(table, type, Map.of("v", 2), List.of(row)))
                 .isInstanceOf(InvalidInputException.class)
                 .hasMessageContaining(reason));
+
+    List<RowData> cents = List.of(GenericRowData.of(decimal("1.25", 5)));
+    assertThatThrownBy(() -> Parts.write(other, rowType("d DECIMAL(5, 1)"), Map.of(), cents))
+        .isInstanceOf(InvalidInputException.class)
+        .hasMessageContaining("column d is not of the declared type");
 
     RowData tooLong = GenericRowData.of(1, floats(3), null);
     assertThatThrownBy(() -> Parts.write(table, type, Map.of(), List.of(tooLong)))
