@@ -84,7 +84,7 @@ final class BlockShuffle implements StageScan.Readers, StageWrite.Writers {
 
   @Override
   public PartitionReader<InternalRow> createReader(InputPartition task) {
-    return new SplitReader((Integer) StageScan.inputOf(task));
+    return new SplitReader(TaskInput.numberOf(task));
   }
 
   @Override

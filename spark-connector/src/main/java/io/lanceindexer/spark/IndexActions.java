@@ -20,7 +20,7 @@ import java.util.Map;
 import java.util.function.Function;
 import java.util.function.Supplier;
 import java.util.function.UnaryOperator;
-import org.apache.spark.SparkConf;
+import org.apache.spark.SparkContext;
 import org.apache.spark.sql.Dataset;
 import org.apache.spark.sql.Row;
 import org.apache.spark.sql.SparkSession;
@@ -60,19 +60,10 @@ public final class IndexActions {
   /** The table at a URI, or at a path that the driver and every executor share. */
   public static IndexActions on(SparkSession spark, String table) {
     TableSettings defaults = TableSettings.of(table).taskMemoryBudget(TASK_MEMORY_BUDGET);
-    return new IndexActions(spark, () -> defaults.workers(slots(spark)));
-  }
-
-  /** The tasks that can run at once, counting executors that dynamic allocation has yet to add. */
-  private static int slots(SparkSession spark) {
-    SparkConf conf = spark.sparkContext().getConf();
-    double cores = spark.sparkContext().defaultParallelism();
-    int mostExecutors = conf.getInt("spark.dynamicAllocation.maxExecutors", Integer.MAX_VALUE);
-    if (conf.getBoolean("spark.dynamicAllocation.enabled", false)
-        && mostExecutors < Integer.MAX_VALUE) {
-      cores = Math.max(cores, (double) mostExecutors * conf.getInt("spark.executor.cores", 1));
-    }
-    return (int) Math.max(1, cores / conf.getDouble("spark.task.cpus", 1));
+    SparkContext context = spark.sparkContext();
+    return new IndexActions(
+        spark,
+        () -> defaults.workers(Cores.slots(context.getConf(), context.defaultParallelism())));
   }
 
   /** Takes the options of the session's {@code LanceIndexerCatalog} of this name. */

@@ -2,6 +2,7 @@ package io.lanceindexer.spark;
 
 import io.lanceindexer.DistributedIndexBuilder;
 import io.lanceindexer.TableSettings;
+import io.lanceindexer.internal.NativeHandle;
 import java.util.IdentityHashMap;
 import java.util.LinkedHashMap;
 import java.util.List;
@@ -20,6 +21,10 @@ final class KeptTables {
 
   /** Being kept counts as one use. Closing cancels running calls, so it waits for the last. */
   private static final IdentityHashMap<Object, Integer> USES = new IdentityHashMap<>();
+
+  static {
+    NativeHandle.addCache(KeptTables::forgetAll);
+  }
 
   private KeptTables() {}
 
@@ -58,7 +63,7 @@ final class KeptTables {
     }
   }
 
-  static synchronized void forgetAll() {
+  private static synchronized void forgetAll() {
     List.copyOf(KEPT.values()).forEach(KeptTables::forget);
   }
 }

@@ -1,12 +1,7 @@
 package io.lanceindexer.spark;
 
 import io.lanceindexer.Plan;
-import java.io.IOException;
 import java.util.List;
-import org.apache.arrow.memory.BufferAllocator;
-import org.apache.arrow.memory.RootAllocator;
-import org.apache.arrow.vector.VectorSchemaRoot;
-import org.apache.arrow.vector.ipc.ArrowReader;
 import org.apache.spark.sql.catalyst.InternalRow;
 import org.apache.spark.sql.connector.distributions.Distribution;
 import org.apache.spark.sql.connector.distributions.Distributions;
@@ -18,8 +13,6 @@ import org.apache.spark.sql.connector.read.InputPartition;
 import org.apache.spark.sql.connector.read.PartitionReader;
 import org.apache.spark.sql.connector.write.DataWriter;
 import org.apache.spark.sql.types.StructType;
-import org.apache.spark.sql.vectorized.ArrowColumnVector;
-import org.apache.spark.sql.vectorized.ColumnVector;
 import org.apache.spark.sql.vectorized.ColumnarBatch;
 
 /**
@@ -81,40 +74,13 @@ final class KeySort implements StageScan.Readers, StageWrite.Writers {
 
   @Override
   public PartitionReader<ColumnarBatch> createColumnarReader(InputPartition task) {
-    return new KeyReader((Integer) StageScan.inputOf(task));
+    return new BatchReader(
+        OpenTable.inTask(access),
+        (builder, allocator) -> builder.scanKeys(plan, TaskInput.numberOf(task), allocator));
   }
 
   @Override
   public DataWriter<InternalRow> createWriter(int task, long attempt) {
     return new SortedWriter(access, plan, partitions.get(task));
-  }
-
-  private final class KeyReader implements PartitionReader<ColumnarBatch> {
-    private final OpenTable table = OpenTable.inTask(access);
-    private final BufferAllocator allocator = table.own(builder -> new RootAllocator());
-    private final ArrowReader keys;
-    private final VectorSchemaRoot batch;
-
-    KeyReader(int split) {
-      keys = table.own(builder -> builder.scanKeys(plan, split, allocator));
-      batch = table.call(builder -> keys.getVectorSchemaRoot());
-    }
-
-    @Override
-    public boolean next() throws IOException {
-      return table.call(builder -> keys.loadNextBatch());
-    }
-
-    @Override
-    public ColumnarBatch get() {
-      ColumnVector[] columns =
-          batch.getFieldVectors().stream().map(ArrowColumnVector::new).toArray(ColumnVector[]::new);
-      return new ColumnarBatch(columns, batch.getRowCount());
-    }
-
-    @Override
-    public void close() {
-      table.close();
-    }
   }
 }

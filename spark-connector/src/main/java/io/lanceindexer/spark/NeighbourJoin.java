@@ -12,7 +12,6 @@ import java.util.List;
 import java.util.NoSuchElementException;
 import java.util.function.Function;
 import org.apache.arrow.memory.BufferAllocator;
-import org.apache.arrow.memory.RootAllocator;
 import org.apache.arrow.vector.FieldVector;
 import org.apache.arrow.vector.VectorSchemaRoot;
 import org.apache.arrow.vector.ipc.ArrowReader;
@@ -73,7 +72,7 @@ final class NeighbourJoin implements MapPartitionsFunction<Row, Row> {
     }
     try (OpenTable table = OpenTable.forQuery(access)) {
       SearchPlan plan = table.call(builder -> Queries.of(builder).planSearch(search));
-      BufferAllocator allocator = table.own(builder -> new RootAllocator());
+      BufferAllocator allocator = table.newAllocator();
       ArrowReader none =
           table.own(
               builder -> Queries.of(builder).joinNeighbours(plan, new double[0][], allocator));
@@ -94,14 +93,14 @@ final class NeighbourJoin implements MapPartitionsFunction<Row, Row> {
   @Override
   public Iterator<Row> call(Iterator<Row> queries) {
     OpenTable table = OpenTable.forQuery(access);
-    BufferAllocator allocator = table.own(builder -> new RootAllocator());
+    BufferAllocator allocator = table.newAllocator();
     return table.own(builder -> new Joined(table, allocator, queries));
   }
 
   /** Spark shows this in plans. */
   @Override
   public String toString() {
-    return "Lance index " + index + ": join neighbours";
+    return Jobs.name(index, "join neighbours");
   }
 
   private static double[] vectorOf(Row query) {

@@ -4,6 +4,7 @@ import io.lanceindexer.DistributedIndexBuilder;
 import io.lanceindexer.LanceIndexerException;
 import io.lanceindexer.TableSettings;
 import io.lanceindexer.internal.CallWatch;
+import io.lanceindexer.internal.NativeLibrary;
 import java.io.File;
 import java.io.IOException;
 import java.io.UncheckedIOException;
@@ -11,12 +12,14 @@ import java.time.Duration;
 import java.util.ArrayDeque;
 import java.util.Deque;
 import java.util.Map;
-import java.util.function.BooleanSupplier;
 import java.util.function.Supplier;
+import org.apache.arrow.memory.BufferAllocator;
+import org.apache.arrow.memory.RootAllocator;
 import org.apache.arrow.util.AutoCloseables;
 import org.apache.spark.SparkEnv;
 import org.apache.spark.TaskContext;
 import org.apache.spark.util.TaskCompletionListener;
+import org.jspecify.annotations.Nullable;
 import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
 
@@ -38,60 +41,41 @@ final class OpenTable implements AutoCloseable {
   private final DistributedIndexBuilder builder;
   private final Supplier<TableAccess> access;
   private final Duration reloadEvery;
-  private final BooleanSupplier killed;
+  private final @Nullable TaskContext task = TaskContext.get();
   private final Deque<AutoCloseable> owned = new ArrayDeque<>();
   private Map<String, String> storageOptions;
   private long loadedAt = System.nanoTime();
 
   private OpenTable(
-      TableSettings settings,
-      Supplier<TableAccess> access,
-      Duration reloadEvery,
-      BooleanSupplier killed) {
-    this(settings, access, reloadEvery, killed, /* kept= */ false);
-  }
-
-  private OpenTable(
-      TableSettings settings,
-      Supplier<TableAccess> access,
-      Duration reloadEvery,
-      BooleanSupplier killed,
-      boolean kept) {
+      TableSettings settings, Supplier<TableAccess> access, Duration reloadEvery, boolean kept) {
+    if (task != null) {
+      Cores.ofExecutor(SparkEnv.get().conf()).ifPresent(NativeLibrary::limitCores);
+    }
     this.builder = kept ? KeptTables.borrow(settings) : settings.open();
     this.storageOptions = settings.storageOptions();
     this.access = access;
     this.reloadEvery = reloadEvery;
-    this.killed = killed;
     owned.push(kept ? () -> KeptTables.giveBack(builder) : builder);
+    if (task != null) {
+      task.addTaskCompletionListener((TaskCompletionListener) ended -> close());
+    }
   }
 
   static OpenTable onDriver(Supplier<TableAccess> access) {
-    return new OpenTable(access.get().settings(), access, DRIVER_RELOAD, () -> false);
+    return new OpenTable(access.get().settings(), access, DRIVER_RELOAD, /* kept= */ false);
   }
 
-  /**
-   * Opens the table for the running task, until that ends at the latest. Spark kills most tasks by
-   * setting a flag, with no interrupt.
-   */
+  /** Opens the table for the running task, until that ends at the latest. */
   static OpenTable inTask(TableAccess access) {
-    TaskContext task = TaskContext.get();
     File[] disks = SparkEnv.get().blockManager().diskBlockManager().localDirs();
-    File spill = disks[task.partitionId() % disks.length];
+    File spill = disks[TaskContext.getPartitionId() % disks.length];
     TableSettings settings = access.settings().spillFolder(spill.getPath());
-    OpenTable table = new OpenTable(settings, () -> access, TASK_RELOAD, task::isInterrupted);
-    task.addTaskCompletionListener((TaskCompletionListener) ended -> table.close());
-    return table;
+    return new OpenTable(settings, () -> access, TASK_RELOAD, /* kept= */ false);
   }
 
   /** Borrows one of the {@link KeptTables}, on the driver or until the running task ends. */
   static OpenTable forQuery(TableAccess access) {
-    TaskContext task = TaskContext.get();
-    BooleanSupplier killed = () -> task != null && task.isInterrupted();
-    OpenTable table = new OpenTable(access.settings(), () -> access, TASK_RELOAD, killed, true);
-    if (task != null) {
-      task.addTaskCompletionListener((TaskCompletionListener) ended -> table.close());
-    }
-    return table;
+    return new OpenTable(access.settings(), () -> access, TASK_RELOAD, /* kept= */ true);
   }
 
   <T> T call(Call<T> call) {
@@ -110,6 +94,11 @@ final class OpenTable implements AutoCloseable {
     return opened;
   }
 
+  /** An allocator that closes with this table, after whatever is opened later. */
+  BufferAllocator newAllocator() {
+    return own(unused -> new RootAllocator());
+  }
+
   private boolean reloadAndAskIfKilled() {
     if (System.nanoTime() - loadedAt >= reloadEvery.toNanos()) {
       try {
@@ -126,7 +115,8 @@ final class OpenTable implements AutoCloseable {
       }
       loadedAt = System.nanoTime();
     }
-    return killed.getAsBoolean();
+    // Spark kills most tasks by setting this flag, with no interrupt.
+    return task != null && task.isInterrupted();
   }
 
   @Override

@@ -3,7 +3,6 @@ package io.lanceindexer.spark;
 import io.lanceindexer.internal.Engine;
 import java.io.Serializable;
 import org.apache.spark.sql.catalyst.InternalRow;
-import org.apache.spark.sql.catalyst.expressions.GenericInternalRow;
 import org.apache.spark.sql.connector.read.InputPartition;
 import org.apache.spark.sql.connector.read.PartitionReader;
 import org.apache.spark.sql.types.DataTypes;
@@ -29,26 +28,9 @@ final class ResultReaders<I extends Serializable> implements StageScan.Readers {
   @Override
   public PartitionReader<InternalRow> createReader(InputPartition task) {
     @SuppressWarnings("unchecked")
-    I input = (I) StageScan.inputOf(task);
-    Object[] result = new Object[1];
+    I input = (I) TaskInput.of(task);
     try (OpenTable table = OpenTable.inTask(access)) {
-      result[0] = table.call(builder -> work.run(builder, input));
+      return IteratorReader.ofRow(new Object[] {table.call(builder -> work.run(builder, input))});
     }
-    return new PartitionReader<>() {
-      private int reads;
-
-      @Override
-      public boolean next() {
-        return reads++ == 0;
-      }
-
-      @Override
-      public InternalRow get() {
-        return new GenericInternalRow(result);
-      }
-
-      @Override
-      public void close() {}
-    };
   }
 }

@@ -56,9 +56,7 @@ final class RowScan implements SupportsReportStatistics, Statistics, Batch {
 
   @Override
   public InputPartition[] planInputPartitions() {
-    return IntStream.range(0, taskCount())
-        .mapToObj(RowReaders::task)
-        .toArray(InputPartition[]::new);
+    return TaskInput.each(IntStream.range(0, taskCount()).boxed());
   }
 
   /** Spark's sum of no counts is null, so a count always has a task. */

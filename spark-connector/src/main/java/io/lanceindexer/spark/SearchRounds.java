@@ -16,7 +16,6 @@ import java.util.function.Function;
 import java.util.stream.Collectors;
 import java.util.stream.IntStream;
 import org.apache.arrow.memory.BufferAllocator;
-import org.apache.arrow.memory.RootAllocator;
 import org.apache.arrow.vector.VectorSchemaRoot;
 import org.apache.arrow.vector.ipc.ArrowReader;
 import org.apache.commons.lang3.exception.ExceptionUtils;
@@ -32,8 +31,6 @@ import org.apache.spark.sql.types.StructType;
  * fetch of the winners on the driver. The jobs are plain RDDs, which start sooner than queries.
  */
 final class SearchRounds {
-  private static final String JOB_DESCRIPTION = "spark.job.description";
-
   @FunctionalInterface
   private interface Work extends Serializable {
     byte[] run(DistributedIndexBuilder table, int task);
@@ -62,7 +59,7 @@ final class SearchRounds {
               "search",
               plan.taskCount(),
               (builder, task) -> Queries.of(builder).searchTask(plan, task, statistics));
-      BufferAllocator allocator = table.own(builder -> new RootAllocator());
+      BufferAllocator allocator = table.newAllocator();
       ArrowReader found =
           table.own(builder -> Queries.of(builder).fetchHits(plan, hits, allocator));
       return table.call(builder -> copy(found));
@@ -75,13 +72,8 @@ final class SearchRounds {
       return List.of();
     }
     JavaSparkContext context = JavaSparkContext.fromSparkContext(spark.sparkContext());
-    String callersDescription = context.getLocalProperty(JOB_DESCRIPTION);
-    context.setJobDescription("Lance index " + search.index() + ": " + name);
-    try {
-      return await(start(context, access, tasks, work));
-    } finally {
-      context.setJobDescription(callersDescription);
-    }
+    return new Jobs(context.sc(), search.index())
+        .run(name, () -> await(start(context, access, tasks, work)));
   }
 
   private static Future<List<byte[]>> start(
@@ -101,7 +93,6 @@ final class SearchRounds {
     try {
       return job.get();
     } catch (InterruptedException e) {
-      job.cancel(true);
       Thread.currentThread().interrupt();
       throw new CancelledException("the thread was interrupted");
     } catch (ExecutionException e) {

@@ -14,7 +14,6 @@ import java.util.concurrent.CompletionException;
 import java.util.concurrent.SynchronousQueue;
 import java.util.concurrent.TimeUnit;
 import org.apache.arrow.memory.BufferAllocator;
-import org.apache.arrow.memory.RootAllocator;
 import org.apache.arrow.vector.BigIntVector;
 import org.apache.arrow.vector.FieldVector;
 import org.apache.arrow.vector.VarBinaryVector;
@@ -55,7 +54,7 @@ final class SortedWriter implements DataWriter<InternalRow> {
   SortedWriter(TableAccess access, Plan plan, int partition) {
     table = OpenTable.inTask(access);
     Schema schema = table.call(builder -> builder.keySchema(plan));
-    BufferAllocator allocator = table.own(builder -> new RootAllocator());
+    BufferAllocator allocator = table.newAllocator();
     filling = table.own(builder -> VectorSchemaRoot.create(schema, allocator));
     keys = filling.getVector(KEY);
     addresses = (BigIntVector) filling.getVector(ADDRESS);

@@ -9,11 +9,9 @@ import io.lanceindexer.spark.internal.StageSource;
 import java.io.Serializable;
 import java.util.ArrayList;
 import java.util.List;
-import java.util.UUID;
 import java.util.function.Function;
 import java.util.function.Supplier;
 import java.util.stream.Collectors;
-import org.apache.spark.SparkContext;
 import org.apache.spark.sql.Dataset;
 import org.apache.spark.sql.Row;
 import org.apache.spark.sql.SparkSession;
@@ -21,12 +19,10 @@ import org.apache.spark.sql.types.StructType;
 
 /** Runs each stage as a Spark job. Spark's own UI shows the progress, so no task is counted. */
 final class SparkEngine implements Engine {
-  private static final String JOB_DESCRIPTION = "spark.job.description";
-
   private final SparkSession spark;
   private final DistributedIndexBuilder table;
   private final Supplier<TableAccess> access;
-  private final String index;
+  private final Jobs jobs;
 
   SparkEngine(
       SparkSession spark,
@@ -36,7 +32,7 @@ final class SparkEngine implements Engine {
     this.spark = spark;
     this.table = table;
     this.access = access;
-    this.index = index;
+    this.jobs = new Jobs(spark.sparkContext(), index);
   }
 
   @Override
@@ -60,40 +56,21 @@ final class SparkEngine implements Engine {
   @Override
   public <I extends Serializable> List<byte[]> run(
       String name, List<I> inputs, Task<I> task, Runnable onFinished) {
-    StageScan scan = new StageScan(named(name), inputs, new ResultReaders<>(access.get(), task));
-    return job(scan.name(), scan, Dataset::collectAsList).stream()
+    StageScan scan =
+        new StageScan(jobs.name(name), inputs, new ResultReaders<>(access.get(), task));
+    return job(name, scan, Dataset::collectAsList).stream()
         .map(row -> row.<byte[]>getAs(0))
         .collect(Collectors.toList());
   }
 
   private <S extends StageScan.Readers & StageWrite.Writers> List<PartitionResult> shuffle(
       String stage, List<Integer> splits, S path) {
-    StageScan scan = new StageScan(named(stage), splits, path);
-    StageWrite write = new StageWrite(named("build"), path.schema(), path);
-    return job(named(stage + " and build"), scan, rows -> StageSource.write(rows, write)).results();
+    StageScan scan = new StageScan(jobs.name(stage), splits, path);
+    StageWrite write = new StageWrite(jobs.name("build"), path.schema(), path);
+    return job(stage + " and build", scan, rows -> StageSource.write(rows, write)).results();
   }
 
-  /** Spark leaves a job running when the thread that waits for it is interrupted. This does not. */
-  private <T> T job(String description, StageScan scan, Function<Dataset<Row>, T> query) {
-    SparkContext context = spark.sparkContext();
-    String callersDescription = context.getLocalProperty(JOB_DESCRIPTION);
-    String tag = "lance-indexer-" + UUID.randomUUID();
-    context.setJobDescription(description);
-    context.addJobTag(tag);
-    try {
-      return StageSource.read(spark, scan, query);
-    } catch (Exception e) {
-      if (!context.isStopped()) {
-        context.cancelJobsWithTag(tag);
-      }
-      throw e;
-    } finally {
-      context.removeJobTag(tag);
-      context.setJobDescription(callersDescription);
-    }
-  }
-
-  private String named(String stage) {
-    return "Lance index " + index + ": " + stage;
+  private <T> T job(String stage, StageScan scan, Function<Dataset<Row>, T> query) {
+    return jobs.run(stage, () -> StageSource.read(spark, scan, query));
   }
 }

@@ -25,17 +25,6 @@ final class StageScan implements SupportsRead, ScanBuilder, Scan, Batch {
     StructType schema();
   }
 
-  /** What sets one task apart from the others. */
-  private static final class Task implements InputPartition {
-    private static final long serialVersionUID = 1L;
-
-    private final Serializable input;
-
-    Task(Serializable input) {
-      this.input = input;
-    }
-  }
-
   private final String name;
   private final List<? extends Serializable> inputs;
   private final Readers readers;
@@ -44,10 +33,6 @@ final class StageScan implements SupportsRead, ScanBuilder, Scan, Batch {
     this.name = name;
     this.inputs = inputs;
     this.readers = readers;
-  }
-
-  static Serializable inputOf(InputPartition task) {
-    return ((Task) task).input;
   }
 
   @Override
@@ -93,7 +78,7 @@ final class StageScan implements SupportsRead, ScanBuilder, Scan, Batch {
 
   @Override
   public InputPartition[] planInputPartitions() {
-    return inputs.stream().map(Task::new).toArray(InputPartition[]::new);
+    return TaskInput.each(inputs.stream());
   }
 
   @Override

@@ -7,6 +7,7 @@ import java.lang.annotation.Retention;
 import java.lang.annotation.RetentionPolicy;
 import java.util.List;
 import org.apache.spark.TaskContext;
+import org.apache.spark.sql.SparkSession;
 import org.apache.spark.util.TaskCompletionListener;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.params.ParameterizedTest;
@@ -118,6 +119,19 @@ class SortPathsTest extends SparkTestBase {
     Committed built = create(sort, 4).option("num_segments", 2).execute();
     assertThat(built.segments()).hasSize(2);
     assertThat(TaskProbe.stagesOf("merge").get(0)).hasSize(2);
+    assertAnswersAsScan("i", "x");
+  }
+
+  @OnBothPaths
+  void buildsInASessionThatIsSetUpAsForHive(String sort) {
+    write("pa.table({'x': [5, None, 4, 7]})", 2);
+    SparkSession session = SPARK.newSession();
+    session.conf().set("spark.sql.ansi.enabled", false);
+    session.conf().set("spark.sql.storeAssignmentPolicy", "LEGACY");
+    session.conf().set("spark.sql.adaptive.enabled", false);
+    session.conf().set("spark.sql.codegen.wholeStage", false);
+    table = IndexActions.on(session, path);
+    create(sort, 2).execute();
     assertAnswersAsScan("i", "x");
   }
 

@@ -44,7 +44,6 @@ abstract class SparkTestBase {
   @AfterEach
   void awaitTasks() {
     await(() -> TaskProbe.running() == 0);
-    KeptTables.forgetAll();
   }
 
   static void await(BooleanSupplier condition) {

@@ -1,0 +1,22 @@
+package io.lanceindexer.spark;
+
+import static org.assertj.core.api.Assertions.assertThat;
+
+import io.lanceindexer.testing.TrainedInRounds;
+import org.junit.jupiter.api.Test;
+
+class TrainingTest extends SparkTestBase {
+  @Test
+  void eachRoundOfTrainingIsAJobOfSeveralTasks() {
+    TrainedInRounds.writeTable(path);
+
+    table
+        .taskMemoryBudget(TrainedInRounds.TASK_MEMORY)
+        .create("near", "vector", TrainedInRounds.TYPE)
+        .options(TrainedInRounds.OPTIONS)
+        .execute();
+
+    assertThat(TaskProbe.stagesOf("train")).hasSize(2).allMatch(tasks -> tasks.size() > 1);
+    TrainedInRounds.assertTrained(path);
+  }
+}
