@@ -2,7 +2,7 @@ package io.lanceindexer;
 
 import java.io.Serializable;
 
-/** About 1 MiB at most of sorted rows, on their way from a split to a partition. */
+/** About 1 MiB at most of rows, on their way from a split to a partition. */
 public final class Block implements Serializable {
   private static final long serialVersionUID = 1L;
 

@@ -125,7 +125,10 @@ public final class DistributedIndexBuilder implements AutoCloseable {
     return ArrowStreams.readSchema(Native.schema(handle.id()));
   }
 
-  /** Checks a request and plans it. An earlier run's plan is kept where it still holds. */
+  /**
+   * Checks a request and plans it, training in this process. An earlier run's plan is kept where it
+   * still holds.
+   */
   public Plan plan(Request request) {
     return new Plan(Native.plan(handle.id(), request.toJson()));
   }
@@ -135,7 +138,7 @@ public final class DistributedIndexBuilder implements AutoCloseable {
     return new Remaining(Json.parse(Native.remaining(handle.id(), plan.bytes)));
   }
 
-  /** Sorts a split's rows into blocks, each of which must reach the build of its partition. */
+  /** Cuts a split's rows into blocks, each of which must reach the build of its partition. */
   public BlockIterator split(Plan plan, int split) {
     return new BlockIterator(new NativeHandle(() -> Native.split(handle.id(), plan.bytes, split)));
   }

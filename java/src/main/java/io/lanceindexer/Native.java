@@ -18,6 +18,16 @@ final class Native {
 
   static native byte[] plan(long table, String request);
 
+  static native byte[] draft(long table, String request, boolean engineSorts);
+
+  static native int readDraft(byte[] draft);
+
+  static native byte[] runDraftTask(long table, byte[] draft, int task);
+
+  static native byte[] advanceDraft(long table, byte[] draft, byte[][] results);
+
+  static native byte[] planOfDraft(byte[] draft);
+
   static native String remaining(long table, byte[] plan);
 
   static native byte[] buildFromFragments(long table, byte[] plan, int partition);

@@ -4,7 +4,7 @@ package io.lanceindexer;
 public enum Stage {
   /** Pins a version of the table, and trains what the tasks share. */
   PLAN,
-  /** Sorts groups of fragments into blocks. Only some index types have this stage. */
+  /** Cuts groups of fragments into blocks. Only some index types have this stage. */
   SPLIT,
   /** Builds partitions. */
   BUILD,

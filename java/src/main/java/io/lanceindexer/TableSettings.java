@@ -72,8 +72,8 @@ public final class TableSettings implements Serializable {
   }
 
   /**
-   * Sets the native memory of a thread-pool build, 1 GiB by default. Half holds blocks between
-   * stages, and the workers share the rest.
+   * Sets the native memory of a thread-pool build, 1 GiB by default. The workers share half, a
+   * quarter holds blocks between stages, and the rest is left for Lance's buffers.
    */
   public TableSettings memoryBudget(long bytes) {
     TableSettings copy = copy();

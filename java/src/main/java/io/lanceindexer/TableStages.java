@@ -17,6 +17,31 @@ final class TableStages extends Stages {
   }
 
   @Override
+  public byte[] draft(Request request, boolean engineSorts) {
+    return Native.draft(table.id(), request.toJson(), engineSorts);
+  }
+
+  @Override
+  public int draftTaskCount(byte[] draft) {
+    return Native.readDraft(draft);
+  }
+
+  @Override
+  public byte[] runDraftTask(byte[] draft, int task) {
+    return Native.runDraftTask(table.id(), draft, task);
+  }
+
+  @Override
+  public byte[] advanceDraft(byte[] draft, List<byte[]> results) {
+    return Native.advanceDraft(table.id(), draft, results.toArray(byte[][]::new));
+  }
+
+  @Override
+  public Plan planOfDraft(byte[] draft) {
+    return new Plan(Native.planOfDraft(draft));
+  }
+
+  @Override
   public Exchange newExchange(long memoryBudget) {
     String folder = settings.spillFolder().orElse(System.getProperty("java.io.tmpdir"));
     return new NativeExchange(table, memoryBudget, folder);

@@ -26,17 +26,15 @@ final class ThreadPoolEngine implements Engine {
   }
 
   @Override
+  public boolean sorts() {
+    return false;
+  }
+
+  @Override
   public List<PartitionResult> shuffle(Plan plan, Remaining remaining, TaskCounter counter)
       throws InterruptedException {
-    if (plan.engineSorts()) {
-      throw new InvalidInputException(
-          "index "
-              + plan.indexName()
-              + ": sort=engine needs an engine that sorts, such as Spark or Flink. Leave the"
-              + " option out to sort natively");
-    }
     int[] needed = remaining.partitions().stream().mapToInt(Integer::intValue).toArray();
-    try (Exchange exchange = Stages.of(table).newExchange(settings.memoryBudget() / 2)) {
+    try (Exchange exchange = Stages.of(table).newExchange(settings.memoryBudget() / 4)) {
       onThreads(
           remaining.splits(),
           split -> {

@@ -197,7 +197,8 @@ class ThreadPoolTest {
         .hasMessageContaining("zone_size");
     assertThatThrownBy(() -> table.execute(BY_ID.option("sort", "engine")))
         .isInstanceOf(InvalidInputException.class)
-        .hasMessageContaining("sort=engine");
+        .hasMessageContaining("needs an engine that sorts");
+    assertThat(Path.of(uri, "_index_builds")).doesNotExist();
     assertThatThrownBy(() -> table.execute(Upkeep.refresh("absent")))
         .isInstanceOf(NotFoundException.class)
         .hasMessageContaining("absent");

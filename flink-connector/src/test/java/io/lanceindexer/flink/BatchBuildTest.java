@@ -12,6 +12,7 @@ import io.lanceindexer.TableSettings;
 import io.lanceindexer.Upkeep;
 import io.lanceindexer.testing.LanceExtension;
 import io.lanceindexer.testing.Pylance;
+import io.lanceindexer.testing.TrainedInRounds;
 import java.nio.file.Path;
 import java.util.List;
 import org.junit.jupiter.api.BeforeEach;
@@ -65,6 +66,30 @@ class BatchBuildTest {
         column + " <= " + values[0],
         column + " > " + values[1],
         column + " != " + values[0]);
+  }
+
+  @Test
+  void partitionsThatGetNoRowAreBuiltToo() {
+    Events.python(table, "t.delete('_rowid > 0')", "t.update({'x': '1.0'})");
+
+    builder.execute(
+        IndexConfig.of("i", "x", "btree").option("sort", "engine").option("build_partitions", 3));
+
+    Events.assertIndexEqualsScan(table, "x = 1");
+  }
+
+  @Test
+  void eachRoundOfTrainingIsAJob(@TempDir Path vectors) throws Exception {
+    TrainedInRounds.writeTable(vectors);
+    TableSettings settings = TableSettings.of(vectors.toString()).workers(2);
+    String training = "Lance index near: train";
+    long earlier = Cluster.jobsNamed(training);
+
+    FlinkIndexBuilder.of(settings.taskMemoryBudget(TrainedInRounds.TASK_MEMORY))
+        .execute(TrainedInRounds.CONFIG);
+
+    assertThat(Cluster.jobsNamed(training) - earlier).isEqualTo(2);
+    TrainedInRounds.assertTrained(vectors);
   }
 
   @Test

@@ -94,6 +94,10 @@ final class Cluster implements BeforeAllCallback, AfterEachCallback {
     job.getJobExecutionResult().get(PATIENCE.toSeconds(), TimeUnit.SECONDS);
   }
 
+  static long jobsNamed(String name) throws Exception {
+    return cluster.listJobs().get().stream().filter(job -> job.getJobName().equals(name)).count();
+  }
+
   /** The metrics of all subtasks whose identifier ends in {@code suffix}. */
   static Iterable<Metric> metrics(JobID job, String suffix) {
     return metrics.findMetrics(job, suffix + "$").values();

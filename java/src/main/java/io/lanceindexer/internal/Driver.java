@@ -88,7 +88,7 @@ public final class Driver {
   }
 
   private SavedBuild build(Request request) {
-    Plan plan = planning(() -> table.plan(request));
+    Plan plan = planning(() -> plan(request));
     progress.planned(plan);
     Remaining left = table.remaining(plan);
     if (!left.built().isEmpty() || !left.merged().isEmpty()) {
@@ -99,6 +99,22 @@ public final class Driver {
           plan.partitionCount());
     }
     return new SavedBuild(plan, merge(plan, left, buildPartitions(plan, left)));
+  }
+
+  private Plan plan(Request request) {
+    byte[] draft = stages.draft(request, engine.sorts());
+    for (int tasks = stages.draftTaskCount(draft);
+        tasks > 0;
+        tasks = stages.draftTaskCount(draft)) {
+      draft = stages.advanceDraft(draft, train(draft, below(tasks)));
+    }
+    return stages.planOfDraft(draft);
+  }
+
+  /** These tasks go uncounted, because nobody knows beforehand how many rounds there are. */
+  private List<byte[]> train(byte[] draft, List<Integer> tasks) {
+    Engine.Task<Integer> train = (worker, task) -> Stages.of(worker).runDraftTask(draft, task);
+    return unwrapped(() -> engine.run("train", tasks, train, () -> {}));
   }
 
   /** Gives the results of all partitions that a merge still needs, by their numbers. */

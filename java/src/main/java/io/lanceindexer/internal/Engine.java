@@ -30,6 +30,11 @@ public interface Engine {
     void finished(Stage stage);
   }
 
+  /** Whether {@link #shuffle} takes a plan that leaves the sorting to the engine. */
+  default boolean sorts() {
+    return true;
+  }
+
   /** Runs {@code task} once for each input. {@code name} is for the engine's user interface. */
   <I extends Serializable> List<byte[]> run(
       String name, List<I> inputs, Task<I> task, Runnable onFinished) throws Exception;

@@ -1,6 +1,8 @@
 package io.lanceindexer.internal;
 
 import io.lanceindexer.DistributedIndexBuilder;
+import io.lanceindexer.Plan;
+import io.lanceindexer.Request;
 import io.lanceindexer.Verdict;
 import java.util.List;
 import java.util.Objects;
@@ -26,6 +28,25 @@ public abstract class Stages {
   public static Stages of(DistributedIndexBuilder table) {
     return Objects.requireNonNull(views).apply(table);
   }
+
+  /**
+   * Starts a plan. A draft has rounds of tasks if what the plan learns is worth sharing out.
+   *
+   * @param engineSorts whether a plan may leave the sorting to the engine
+   */
+  public abstract byte[] draft(Request request, boolean engineSorts);
+
+  /** How many tasks a draft's round has, numbered from 0. With none, it holds the plan. */
+  public abstract int draftTaskCount(byte[] draft);
+
+  /** Runs one task of a draft's round. */
+  public abstract byte[] runDraftTask(byte[] draft, int task);
+
+  /** Gives the draft that follows from the results of every task of a round. */
+  public abstract byte[] advanceDraft(byte[] draft, List<byte[]> results);
+
+  /** The plan in a draft that has no tasks. */
+  public abstract Plan planOfDraft(byte[] draft);
 
   /** An exchange that holds up to {@code memoryBudget} bytes, and spills the rest. */
   public abstract Exchange newExchange(long memoryBudget);

@@ -95,7 +95,7 @@ public final class IndexUpkeep implements Serializable {
       return;
     }
     int threads = Math.min(table.workers(), Runtime.getRuntime().availableProcessors());
-    TableSettings local = table.workers(threads).memoryBudget(2 * table.taskMemoryBudget());
+    TableSettings local = table.workers(threads).memoryBudget(4 * table.taskMemoryBudget());
     try (DistributedIndexBuilder builder = local.open()) {
       for (KeptIndex index : indexes) {
         catchUp(builder, index);
