@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import signal
 import sys
 import tempfile
 import time
@@ -87,6 +88,8 @@ def measure(section: str, arguments: argparse.Namespace) -> list[Figure | Chart]
 
 def main() -> int:
     arguments = parse_arguments()
+    # As an exception, so that gigabytes of scratch tables are removed.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     print(f"{len(os.sched_getaffinity(0))} cores, pylance {lance.__version__}, median of {arguments.runs}")
     missed = 0
     for section in arguments.sections or SECTIONS:
