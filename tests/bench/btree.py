@@ -24,7 +24,7 @@ SERIAL_SHARE = Target(must=0.1, aim=0.02, at_most=True, form="{:.0%}")
 OF_STOCK_INDEX = Target(must=1.1, aim=1, at_most=True)
 SERIAL_STAGES = ("plan", "merge", "commit")
 LOOKUPS = 100
-SPARK_WARM_UPS = 5
+SPARK_WARM_UPS = 10
 """Spark's planner and scheduler run once for each build, so it takes several for the JIT to compile them."""
 
 
@@ -114,7 +114,7 @@ def run(settings: Settings) -> Iterator[Figure | Chart]:
         if settings.spark:
             spark = processes.enter_context(builders.spark(settings, f"local[{len(builders.CORES)}]"))
             for _ in range(SPARK_WARM_UPS):
-                turns.warm_up(settings, spark, jobs[0], max(settings.rows // 10, turns.WARM_UP_ROWS))
+                turns.warm_up(settings, spark, jobs[0], max(settings.rows // 20, turns.WARM_UP_ROWS))
         for job in jobs:
             runs, of_index = _column(settings, verifier, spark, job)
             yield from _speed_ups(job, runs)
