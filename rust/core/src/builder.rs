@@ -2,13 +2,13 @@
 
 use std::collections::HashMap;
 use std::fmt;
-use std::num::NonZero;
 use std::sync::Arc;
 
 use arrow::datatypes::SchemaRef;
 use lance::Dataset;
 
 use crate::column::Column;
+use crate::cores::Cores;
 use crate::error::Result;
 use crate::family::{Kind, Target};
 use crate::storage::Storage;
@@ -27,19 +27,22 @@ const DEFAULT_TASK_MEMORY: usize = 256 << 20;
 pub struct DistributedIndexBuilder {
     table: Arc<Table>,
     pub(crate) workers: usize,
+    pub(crate) cores: Cores,
     pub(crate) task_memory_budget: usize,
 }
 
 impl DistributedIndexBuilder {
     /// A builder for the table at a path or URI. Nothing is read yet.
     pub fn new(table_uri: impl Into<String>) -> Self {
+        let cores = Cores::up_to(usize::MAX);
         Self {
             table: Arc::new(Table::new(
                 table_uri.into(),
                 Storage::new(HashMap::new()),
                 DEFAULT_INDEX_CACHE,
             )),
-            workers: std::thread::available_parallelism().map_or(1, NonZero::get),
+            workers: cores.count,
+            cores,
             task_memory_budget: DEFAULT_TASK_MEMORY,
         }
     }
@@ -61,6 +64,7 @@ impl DistributedIndexBuilder {
     /// Sets how many tasks can run at once, which sizes plans. The default is this node's cores.
     pub fn workers(mut self, workers: usize) -> Self {
         self.workers = workers.max(1);
+        self.cores = Cores::up_to(self.workers);
         self
     }
 
@@ -76,6 +80,7 @@ impl DistributedIndexBuilder {
     }
 
     /// Blanks out the credentials among the storage options, past and present, for a log line.
+    #[doc(hidden)]
     pub fn redact(&self, text: &str) -> String {
         self.table.storage.scrub(text)
     }
@@ -103,6 +108,7 @@ impl DistributedIndexBuilder {
             name: name.to_string(),
             kind: kind.name,
             memory_budget: self.task_memory_budget,
+            cores: self.cores.clone(),
         }
     }
 }

@@ -1,6 +1,7 @@
 //! Finds the field that a user means by a column path.
 
-use arrow::datatypes::DataType;
+use arrow::array::{ArrayRef, AsArray, RecordBatch};
+use arrow::datatypes::{DataType, FieldRef, Fields};
 use datafusion::functions::core::expr_ext::FieldAccessor;
 use datafusion::logical_expr::{Expr, ident};
 use lance_core::datatypes::{Field, Schema, format_field_path, parse_field_path};
@@ -64,6 +65,19 @@ impl Column {
             stored_under,
             repeated: above.iter().any(|field| !field.logical_type.is_struct()),
         })
+    }
+
+    /// The column among rows that were read with it.
+    pub fn values_in<'a>(&self, rows: &'a RecordBatch) -> Result<(&'a FieldRef, &'a ArrayRef)> {
+        let find = |fields: &'a Fields, arrays: &'a [ArrayRef], name: &str| {
+            fields.find(name).map(|(at, field)| (field, &arrays[at]))
+        };
+        let mut found = find(rows.schema_ref().fields(), rows.columns(), &self.names[0]);
+        for name in &self.names[1..] {
+            let above = found.and_then(|(_, above)| above.as_struct_opt());
+            found = above.and_then(|above| find(above.fields(), above.columns(), name));
+        }
+        found.ok_or_else(|| Error::internal(format!("Lance did not read column {}", self.path)))
     }
 
     /// The column in a filter, with no SQL text to parse.

@@ -39,6 +39,7 @@ pub struct Error {
 
 impl Error {
     /// An error of the given kind.
+    #[doc(hidden)]
     pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
         Self {
             kind,
@@ -69,6 +70,7 @@ impl Error {
     }
 }
 
+#[doc(hidden)]
 impl From<lance::Error> for Error {
     fn from(error: lance::Error) -> Self {
         use lance::Error as Lance;
@@ -105,6 +107,7 @@ fn without_source_locations(message: &str) -> String {
 
 macro_rules! convert {
     ($($source:ty => $kind:ident),* $(,)?) => {$(
+        #[doc(hidden)]
         impl From<$source> for Error {
             fn from(error: $source) -> Self {
                 Self::new(ErrorKind::$kind, error.to_string())

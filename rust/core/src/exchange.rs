@@ -11,6 +11,7 @@ use uuid::Uuid;
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::error::{Error, Result};
+use crate::family::Task;
 
 /// The last byte is the format's version.
 const MAGIC: &[u8; 8] = b"LIXBLK\0\x01";
@@ -19,7 +20,7 @@ const SEAL_BYTES: usize = 16;
 const HEADER_BYTES: usize = SEAL_BYTES + 32;
 
 /// Where a block belongs.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, Default)]
 pub(crate) struct Label {
     pub segment_id: Uuid,
     pub partition: u32,
@@ -27,6 +28,29 @@ pub(crate) struct Label {
     pub run: u32,
     /// Its place within the run.
     pub sequence: u32,
+}
+
+impl Label {
+    /// Of a split's first block, were that for its segment's first partition.
+    pub fn first(task: &Task<'_>, split: usize) -> Self {
+        Self {
+            segment_id: task.segment_id,
+            partition: task.first_partition as u32,
+            split: split as u32,
+            ..Self::default()
+        }
+    }
+
+    /// The label for a partition that many places further on.
+    pub fn for_partition(mut self, within_segment: usize) -> Self {
+        self.partition += within_segment as u32;
+        self
+    }
+}
+
+/// How large to cut the blocks of a segment with that many runs. A build holds a block of each.
+pub(crate) fn block_bytes(memory_budget: usize, runs: usize) -> usize {
+    (memory_budget / 16 / runs.max(1)).clamp(8 << 10, 256 << 10)
 }
 
 /// A piece of a sorted run, on its way to one partition.
@@ -37,7 +61,7 @@ pub struct Block {
 }
 
 impl Block {
-    /// `fill` appends the payload, which is about `size` bytes.
+    /// `fill` appends the payload, of at most about `size` bytes.
     pub(crate) fn new(label: Label, size: usize, fill: impl FnOnce(&mut Vec<u8>)) -> Self {
         let mut bytes = Vec::with_capacity(HEADER_BYTES + size);
         bytes.put_slice(MAGIC);
@@ -47,6 +71,7 @@ impl Block {
             bytes.put_u32_le(number);
         }
         fill(&mut bytes);
+        bytes.shrink_to_fit();
         let checksum = xxh3_64(&bytes[SEAL_BYTES..]);
         bytes[MAGIC.len()..SEAL_BYTES].copy_from_slice(&checksum.to_le_bytes());
         Self {
@@ -84,6 +109,10 @@ impl Block {
     /// Its bytes, for the engine to move.
     pub fn as_bytes(&self) -> &[u8] {
         &self.bytes
+    }
+
+    pub(crate) fn payload(&self) -> Bytes {
+        self.bytes.slice(HEADER_BYTES..)
     }
 }
 
@@ -133,8 +162,8 @@ impl Exchange {
 
     /// Takes a block. They may come in any order, and one that comes again counts once.
     pub fn put(&self, block: Block) -> Result<()> {
-        let Block { label, bytes } = block;
-        let slot = self.store(bytes.slice(HEADER_BYTES..)).map_err(|error| {
+        let label = block.label;
+        let slot = self.store(block.payload()).map_err(|error| {
             let folder = self.spill_folder.display();
             error.at(format_args!("cannot spill sorted rows to {folder}"))
         })?;
@@ -182,6 +211,10 @@ impl Exchange {
 pub(crate) struct Run(VecDeque<Slot>);
 
 impl Run {
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     pub fn next_payload(&mut self) -> Result<Option<Bytes>> {
         Ok(match self.0.pop_front() {
             None => None,

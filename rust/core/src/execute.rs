@@ -8,7 +8,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use crate::builder::DistributedIndexBuilder;
 use crate::commit::Committed;
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{ErrorKind, Result};
 use crate::exchange::Exchange;
 use crate::plan::Plan;
 use crate::request::Request;
@@ -26,7 +26,7 @@ impl DistributedIndexBuilder {
     pub async fn execute(&self, request: impl Into<Request>) -> Result<Committed> {
         let request = request.into();
         repeat_on(ErrorKind::Stale, || async {
-            let plan = self.plan(request.clone()).await?;
+            let plan = self.plan_here(request.clone(), false).await?;
             let segments = self.build_segments(&plan).await?;
             let commit = || self.commit_index(&plan, &segments);
             repeat_on(ErrorKind::CommitUnknown, commit).await
@@ -35,11 +35,6 @@ impl DistributedIndexBuilder {
     }
 
     async fn build_segments(&self, plan: &Plan) -> Result<Vec<SegmentResult>> {
-        if plan.engine_sorts() {
-            return Err(self.table().report(Error::invalid(
-                "sort = 'engine' needs an engine that sorts, such as Spark; leave it out here",
-            )));
-        }
         let mut left = self.remaining(plan).await?;
         let budget = self.task_memory_budget.saturating_mul(self.workers);
         let exchange = Arc::new(Exchange::new(budget, None));

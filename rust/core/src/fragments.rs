@@ -14,13 +14,25 @@ use crate::family::Target;
 /// How many small files to read at once.
 pub(crate) const CONCURRENT_READS: usize = 16;
 
-pub(crate) fn select(dataset: &Dataset, ids: &[u32]) -> Result<Vec<Fragment>> {
-    let by_id = by_id(dataset);
-    let fragment = |id| {
-        let fragment = by_id.get(id).copied().cloned();
-        fragment.ok_or_else(|| Error::stale(format!("fragment {id} is no longer in the table")))
+fn find<'a>(dataset: &'a Dataset, ids: &[u32]) -> Result<Vec<&'a Fragment>> {
+    let (all, mut others) = (dataset.fragments(), None);
+    let fragment = |id: &u32| {
+        // Manifests list fragments by id, all but a few old ones.
+        let place = all.binary_search_by_key(&u64::from(*id), |fragment| fragment.id);
+        let found = place.ok().map(|place| &all[place]);
+        let found = found.or_else(|| {
+            others
+                .get_or_insert_with(|| by_id(dataset))
+                .get(id)
+                .copied()
+        });
+        found.ok_or_else(|| Error::stale(format!("fragment {id} is no longer in the table")))
     };
     ids.iter().map(fragment).collect()
+}
+
+pub(crate) fn select(dataset: &Dataset, ids: &[u32]) -> Result<Vec<Fragment>> {
+    Ok(find(dataset, ids)?.into_iter().cloned().collect())
 }
 
 pub(crate) fn by_id(dataset: &Dataset) -> HashMap<u32, &Fragment> {
@@ -42,16 +54,38 @@ pub(crate) fn size(fragment: &Fragment) -> u64 {
 }
 
 pub(crate) fn live_rows(dataset: &Dataset, ids: &[u32]) -> Result<u64> {
-    Ok(select(dataset, ids)?.iter().map(size).sum())
+    Ok(find(dataset, ids)?.into_iter().map(size).sum())
+}
+
+/// The rows of each fragment, deleted ones too.
+pub(crate) async fn physical_rows(
+    dataset: &std::sync::Arc<Dataset>,
+    ids: &[u32],
+) -> Result<Vec<u64>> {
+    // Lance would open a data file to confirm what the manifest says.
+    let recorded = find(dataset, ids)?.into_iter();
+    if let Some(rows) = recorded.map(|f| Some(f.physical_rows? as u64)).collect() {
+        return Ok(rows);
+    }
+    let count = |fragment: FileFragment| async move { Ok(fragment.physical_rows().await? as u64) };
+    read_each(open(dataset, ids)?, count).await
 }
 
 /// The live fragments that the segments cover, ascending.
-pub(crate) fn covered(dataset: &Dataset, segments: &[IndexMetadata]) -> Vec<u32> {
+pub(crate) fn covered<'a>(
+    dataset: &Dataset,
+    segments: impl IntoIterator<Item = &'a IndexMetadata>,
+) -> Vec<u32> {
     coverage(dataset, segments).iter().collect()
 }
 
-pub(crate) fn coverage(dataset: &Dataset, segments: &[IndexMetadata]) -> RoaringBitmap {
-    let bitmaps = segments.iter().filter_map(|s| s.fragment_bitmap.as_ref());
+pub(crate) fn coverage<'a>(
+    dataset: &Dataset,
+    segments: impl IntoIterator<Item = &'a IndexMetadata>,
+) -> RoaringBitmap {
+    let bitmaps = segments
+        .into_iter()
+        .filter_map(|s| s.fragment_bitmap.as_ref());
     bitmaps.fold(RoaringBitmap::new(), |all, one| all | one) & dataset.fragment_bitmap().as_ref()
 }
 

@@ -90,7 +90,7 @@ impl DistributedIndexBuilder {
             BTreeMap::new()
         });
         let describe_segment = |segment: &IndexMetadata| {
-            let covered = fragments::covered(dataset, std::slice::from_ref(segment));
+            let covered = fragments::covered(dataset, [segment]);
             Ok(SegmentInfo {
                 uuid: segment.uuid,
                 fragments: covered.len(),
@@ -143,6 +143,6 @@ pub(crate) fn representative<'a>(
     dataset: &Dataset,
     segments: &'a [IndexMetadata],
 ) -> &'a IndexMetadata {
-    let covered = |s: &&IndexMetadata| fragments::coverage(dataset, std::slice::from_ref(*s)).len();
+    let covered = |s: &&IndexMetadata| fragments::coverage(dataset, [*s]).len();
     segments.iter().max_by_key(covered).unwrap_or(&segments[0])
 }

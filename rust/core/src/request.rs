@@ -1,10 +1,10 @@
 //! What a user can ask to have planned.
 
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 /// A new index.
-#[derive(Debug, Clone, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct IndexConfig {
     pub(crate) name: String,
@@ -63,7 +63,7 @@ impl IndexConfig {
 }
 
 /// Work on an index that exists, whoever built it.
-#[derive(Debug, Clone, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Upkeep {
     pub(crate) name: String,
@@ -87,7 +87,7 @@ impl Upkeep {
 }
 
 /// Anything that becomes a [`Plan`](crate::Plan).
-#[derive(Debug, Clone, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Request {

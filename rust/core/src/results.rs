@@ -88,6 +88,34 @@ pub(crate) fn segments_of(plan: &Plan, results: &[SegmentResult]) -> Result<Vec<
     all_present("segment", 0, slots)
 }
 
+/// What one numbered task of a search or a training found.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct Tagged<T> {
+    plan: Uuid,
+    task: usize,
+    value: T,
+}
+
+impl<T> Tagged<T> {
+    pub fn new(plan: Uuid, task: usize, value: T) -> Self {
+        Self { plan, task, value }
+    }
+}
+
+/// What each of the `count` tasks of the plan `id` found, once and in order.
+pub(crate) fn in_order<T: Clone>(
+    id: Uuid,
+    count: usize,
+    found: impl Iterator<Item = Tagged<T>>,
+) -> Result<Vec<T>> {
+    let mut slots = vec![None; count];
+    for Tagged { plan, task, value } in found {
+        check_owner("task", task, (task < count).then_some(id), plan)?;
+        fill("task", task, &mut slots[task], value)?;
+    }
+    all_present("task", 0, slots)
+}
+
 pub(crate) fn check_owner(noun: &str, number: usize, plan: Option<Uuid>, own: Uuid) -> Result<()> {
     if plan == Some(own) {
         return Ok(());

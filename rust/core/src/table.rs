@@ -13,10 +13,10 @@ use lance_table::format::IndexMetadata;
 use lance_table::io::manifest::read_manifest_indexes;
 use lance_table::system_index::is_system_index;
 use tokio::sync::Mutex;
-use url::Url;
 use uuid::Uuid;
 
 use crate::error::{Error, ErrorKind, Result};
+use crate::location;
 use crate::options::suggestion;
 use crate::snapshots::{self, Snapshot, Snapshots};
 use crate::storage::Storage;
@@ -50,30 +50,7 @@ impl Table {
 
     /// The one spelling of the table's location that means the same on every worker.
     pub fn uri(&self) -> Result<String> {
-        if self.given.trim().is_empty() {
-            return Err(Error::invalid("the table's path is empty"));
-        }
-        let path = match Url::parse(&self.given) {
-            Ok(url) if url.password().is_some() || url.query().is_some() => {
-                return Err(Error::invalid(
-                    "a table's URI cannot hold a password or a query; give them as storage options",
-                ));
-            }
-            Ok(url) if url.scheme() == "file" => url
-                .to_file_path()
-                .map_err(|()| Error::invalid("a file URI must start with file:///"))?,
-            Ok(url) if url.has_host() => {
-                let scheme = match url.scheme() {
-                    "s3a" | "s3n" => "s3",
-                    other => other,
-                };
-                let rest = self.given.split_once("://").map_or("", |(_, rest)| rest);
-                return Ok(format!("{scheme}://{}", rest.trim_end_matches('/')));
-            }
-            _ => self.given.clone().into(),
-        };
-        let path: std::path::PathBuf = std::path::absolute(path)?.components().collect();
-        Ok(path.to_string_lossy().into_owned())
+        location::canonical(&self.given)
     }
 
     pub fn store_params(&self) -> ObjectStoreParams {

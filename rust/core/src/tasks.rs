@@ -201,7 +201,7 @@ impl DistributedIndexBuilder {
     }
 
     /// A read that fails because a cleanup took the version's files is a reason to plan again.
-    async fn explain<T>(&self, version: u64, result: Result<T>) -> Result<T> {
+    pub(crate) async fn explain<T>(&self, version: u64, result: Result<T>) -> Result<T> {
         match result {
             Err(error)
                 if matches!(error.kind(), ErrorKind::Storage | ErrorKind::NotFound)

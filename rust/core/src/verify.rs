@@ -115,6 +115,7 @@ impl DistributedIndexBuilder {
     }
 
     /// Plans the checks of an index in the latest version, whoever built it.
+    #[doc(hidden)]
     pub async fn plan_verify(&self, name: &str) -> Result<VerifyPlan> {
         let plan = async {
             let dataset = self.table().latest().await?;
@@ -142,6 +143,7 @@ impl DistributedIndexBuilder {
     }
 
     /// Runs one check.
+    #[doc(hidden)]
     pub async fn run_check(&self, plan: &VerifyPlan, check: usize) -> Result<CheckResult> {
         let run = async {
             let what = plan.checks.get(check).ok_or_else(|| {
@@ -164,6 +166,7 @@ impl DistributedIndexBuilder {
     }
 
     /// Draws the verdict from the result of each check.
+    #[doc(hidden)]
     pub async fn conclude_verify(
         &self,
         plan: &VerifyPlan,
@@ -254,7 +257,7 @@ async fn check_manifest(subject: &Subject) -> Result<Findings> {
         if Kind::of(segment).map(|kind| kind.name) != Some(subject.kind.name) {
             findings.fault(format!("segment {uuid} is of another type than the rest"));
         }
-        let own = fragments::coverage(dataset, std::slice::from_ref(segment));
+        let own = fragments::coverage(dataset, [segment]);
         let twice = &own & &covered;
         if !twice.is_empty() {
             findings.fault(format!("two segments cover {}", named(twice)));

@@ -13,6 +13,8 @@ use crate::entry::{entry, unsigned};
 use crate::pull::Pull;
 use crate::{handles, runtime};
 
+const BLOCKS_AT_ONCE: usize = 16;
+
 #[jni_mangle("io.lanceindexer.Native")]
 pub fn split<'local>(
     env: EnvUnowned<'local>,
@@ -25,7 +27,11 @@ pub fn split<'local>(
         let (table, plan) = table_and_plan(env, table, &plan)?;
         let split = unsigned(split, "the split")?;
         let blocks = table.run(env, async move |builder| builder.split(&plan, split).await)?;
-        Ok(handles::insert(Pull::new(blocks, table.closed)))
+        Ok(handles::insert(Pull::new(
+            blocks,
+            BLOCKS_AT_ONCE,
+            table.closed,
+        )))
     })
 }
 

@@ -8,8 +8,8 @@ use jni::objects::{JByteArray, JClass, JString};
 use jni::sys::{jboolean, jint, jlong};
 use jni::{Env, EnvUnowned, jni_mangle};
 use lance_indexer::{
-    CheckResult, DistributedIndexBuilder, Input, PartitionResult, Plan, Request, SegmentResult,
-    VerifyPlan,
+    CheckResult, DistributedIndexBuilder, Draft, Input, PartitionResult, Plan, Request,
+    SegmentResult, VerifyPlan,
 };
 use serde_json::json;
 
@@ -20,15 +20,16 @@ use crate::runtime;
 /// What a Java `DistributedIndexBuilder` refers to.
 pub(crate) struct Table {
     pub builder: DistributedIndexBuilder,
+    pub draft: LastDecoded<Draft>,
     plan: LastDecoded<Plan>,
     verify_plan: LastDecoded<VerifyPlan>,
 }
 
 /// Every task brings the same plan, and a plan that holds a model is slow to decode.
-struct LastDecoded<T>(Mutex<Option<(Vec<u8>, Arc<T>)>>);
+pub(crate) struct LastDecoded<T>(Mutex<Option<(Vec<u8>, Arc<T>)>>);
 
 impl<T> LastDecoded<T> {
-    fn get(
+    pub fn get(
         &self,
         env: &Env,
         array: &JByteArray,
@@ -88,6 +89,7 @@ pub fn open<'local>(
             .task_memory_budget(unsigned(task_memory, "the memory budget")?);
         Ok(handles::insert(Table {
             builder,
+            draft: LastDecoded(Mutex::new(None)),
             plan: LastDecoded(Mutex::new(None)),
             verify_plan: LastDecoded(Mutex::new(None)),
         }))

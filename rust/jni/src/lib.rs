@@ -10,9 +10,12 @@
 // Lance's futures nest deeply.
 #![recursion_limit = "512"]
 
+#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+mod allocator;
 mod append;
 mod blocks;
 mod builder;
+mod draft;
 mod entry;
 mod export;
 mod handles;

@@ -1,6 +1,7 @@
 //! What happens when a class loader takes up the library, and when it lets go.
 
 use std::ffi::c_void;
+use std::sync::atomic::Ordering;
 
 use jni::objects::JClass;
 use jni::sys::jint;
@@ -10,23 +11,25 @@ use crate::entry::{entry, unsigned};
 use crate::{handles, logging, runtime};
 
 #[jni_mangle("io.lanceindexer.internal.NativeLibrary")]
-pub fn start<'local>(env: EnvUnowned<'local>, _: JClass<'local>, log_level: jint) {
-    give_lance_every_core();
+pub fn start<'local>(env: EnvUnowned<'local>, _: JClass<'local>, log_level: jint, cores: jint) {
+    give_lance_cores(cores.max(1));
+    runtime::THREADS.store(cores.max(1) as usize, Ordering::Relaxed);
     entry(env, |_| {
         logging::start(unsigned(log_level, "the log level")?);
         Ok(())
     });
 }
 
-/// Lance keeps two cores out of its CPU pool, which leaves one thread on a small executor.
-fn give_lance_every_core() {
-    const RESERVATION: &str = "LANCE_IO_CORE_RESERVATION";
+/// By itself Lance takes all of the machine's cores but two: too many for one of several executors,
+/// and one thread on a small machine.
+fn give_lance_cores(cores: jint) {
+    const THREADS: &str = "LANCE_CPU_THREADS";
     let unset = |name| std::env::var_os(name).is_none();
-    if unset(RESERVATION) && unset("LANCE_CPU_THREADS") {
+    if unset(THREADS) && unset("LANCE_IO_CORE_RESERVATION") {
         // SAFETY: Lance has no other way to take the setting. No thread of this library runs yet,
         // and the JVM reads its own copy of the environment. Other native code can still race with
         // this, but libc frees the old array only if something has added a variable before.
-        unsafe { std::env::set_var(RESERVATION, "0") };
+        unsafe { std::env::set_var(THREADS, cores.to_string()) };
     }
 }
 

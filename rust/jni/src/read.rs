@@ -125,7 +125,7 @@ pub fn read_rows<'local>(
         })?;
         let batches = batches.try_filter(|batch| future::ready(batch.num_rows() > 0));
         let batches = batches.map(|batch| unsliced(&batch?)).boxed();
-        let rows = Export::of_stream(schema, Pull::new(batches, table.closed));
+        let rows = Export::of_stream(schema, Pull::new(batches, 1, table.closed));
         // SAFETY: `ArrowStreams` passes an empty struct that it keeps open during the call.
         Ok(unsafe { rows.write_to(stream_address) })
     })

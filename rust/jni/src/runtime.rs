@@ -1,6 +1,7 @@
 //! Runs stages off the JVM's threads, while the calling thread watches for a cancellation.
 
 use std::pin::pin;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll, Wake, Waker};
 use std::thread::{self, Thread};
@@ -24,6 +25,8 @@ const WATCH_INTERVAL: Duration = Duration::from_millis(50);
 /// How long a cancelled call waits for its stage to reach an await.
 const STOP_WAIT: Duration = Duration::from_millis(1500);
 
+/// The cores that this process was given.
+pub(crate) static THREADS: AtomicUsize = AtomicUsize::new(1);
 static RUNTIME: Mutex<Option<Runtime>> = Mutex::new(None);
 
 pub(crate) fn handle() -> lance_indexer::Result<Handle> {
@@ -32,6 +35,7 @@ pub(crate) fn handle() -> lance_indexer::Result<Handle> {
         Some(runtime) => runtime,
         empty => empty.insert(
             Builder::new_multi_thread()
+                .worker_threads(THREADS.load(Ordering::Relaxed))
                 .thread_name("lance-indexer")
                 .thread_stack_size(STACK_BYTES)
                 .max_blocking_threads(BLOCKING_THREADS)

@@ -225,23 +225,3 @@ pub fn read_search_plan<'local>(
         to_json(env, &outline)
     })
 }
-
-#[jni_mangle("io.lanceindexer.NativeQueries")]
-pub fn read_statistics<'local>(
-    env: EnvUnowned<'local>,
-    _: JClass<'local>,
-    bytes: JByteArray<'local>,
-) {
-    entry(env, |env| {
-        Statistics::decode(&env.convert_byte_array(&bytes)?)?;
-        Ok(())
-    });
-}
-
-#[jni_mangle("io.lanceindexer.NativeQueries")]
-pub fn read_hits<'local>(env: EnvUnowned<'local>, _: JClass<'local>, bytes: JByteArray<'local>) {
-    entry(env, |env| {
-        Hits::decode(&env.convert_byte_array(&bytes)?)?;
-        Ok(())
-    });
-}

@@ -70,7 +70,7 @@ pub fn scan_keys<'local>(
             let schema = builder.key_schema(&plan).await?;
             Ok((schema, builder.scan_keys(&plan, split).await?))
         })?;
-        let keys = Export::of_stream(schema, Pull::new(batches, table.closed));
+        let keys = Export::of_stream(schema, Pull::new(batches, 1, table.closed));
         // SAFETY: `ArrowStreams` passes an empty struct that it keeps open during the call.
         Ok(unsafe { keys.write_to(stream_address) })
     })

@@ -5,7 +5,7 @@ use std::ops::Range;
 use jni::objects::{JByteArray, JClass, JString};
 use jni::sys::jint;
 use jni::{EnvUnowned, jni_mangle};
-use lance_indexer::{CheckResult, PartitionResult, Plan, SavedBuild, SegmentResult, VerifyPlan};
+use lance_indexer::{PartitionResult, Plan, SavedBuild, SegmentResult, VerifyPlan};
 use serde_json::json;
 
 use crate::entry::{ByteArrays, decode_all, entry, to_byte_arrays, to_json};
@@ -65,18 +65,6 @@ pub fn read_verify_plan<'local>(
     entry(env, |env| {
         Ok(VerifyPlan::decode(&env.convert_byte_array(&bytes)?)?.check_count() as jint)
     })
-}
-
-#[jni_mangle("io.lanceindexer.Native")]
-pub fn read_check_result<'local>(
-    env: EnvUnowned<'local>,
-    _: JClass<'local>,
-    bytes: JByteArray<'local>,
-) {
-    entry(env, |env| {
-        CheckResult::decode(&env.convert_byte_array(&bytes)?)?;
-        Ok(())
-    });
 }
 
 #[jni_mangle("io.lanceindexer.Native")]

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 use std::sync::Arc;
-use std::time::Duration;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use lance::Dataset;
 use lance::dataset::transaction::{Operation, Transaction};
@@ -11,9 +11,9 @@ use lance_table::format::Manifest;
 use super::ledger::{self, Ledger, Standing, Ticket};
 use super::written::Written;
 use crate::DistributedIndexBuilder;
+use crate::commit::{onto_with, until_won};
 use crate::error::{Error, ErrorKind, Result};
 
-const ATTEMPTS: u64 = 100;
 /// Attempts that ended without an answer. The next one finds out from the ledger.
 const UNKNOWN_OUTCOMES: usize = 3;
 
@@ -30,30 +30,24 @@ pub async fn commit(
         return Ok(false);
     }
     let table = builder.table();
-    let work = async {
-        let mut unknown = 0;
-        for attempt in 0..ATTEMPTS {
-            let dataset = table.latest().await?;
-            let ledger = Ledger::of(&dataset.manifest)?;
-            if is_committed(&dataset, &ledger, ticket, parts)? {
-                return Ok(false);
-            }
-            match Box::pin(append(dataset, ledger, ticket, parts)).await {
-                Ok(Some(_)) => return Ok(true),
-                Ok(None) => {}
-                Err(e) if e.kind() == ErrorKind::CommitUnknown && unknown < UNKNOWN_OUTCOMES => {
-                    unknown += 1;
-                }
-                Err(error) => return Err(error),
-            }
-            let pause = rand::random_range(0..=10 * (attempt + 1));
-            tokio::time::sleep(Duration::from_millis(pause)).await;
+    let unknown = AtomicUsize::new(0);
+    let attempt = || async {
+        let dataset = table.latest().await?;
+        let ledger = Ledger::of(&dataset.manifest)?;
+        if is_committed(&dataset, &ledger, ticket, parts)? {
+            return Ok(Some(false));
         }
-        Err(Error::stale(format!(
-            "other writers committed first {ATTEMPTS} times in a row"
-        )))
+        match Box::pin(append(dataset, ledger, ticket, parts)).await {
+            Err(error)
+                if error.kind() == ErrorKind::CommitUnknown
+                    && unknown.fetch_add(1, Ordering::Relaxed) < UNKNOWN_OUTCOMES =>
+            {
+                Ok(None)
+            }
+            outcome => Ok(outcome?.map(|_| true)),
+        }
     };
-    table.reporting(work).await
+    table.reporting(until_won(attempt)).await
 }
 
 fn is_committed(
@@ -105,5 +99,5 @@ async fn append(
         metadata.insert(ledger::KEY.to_string(), record.clone());
     };
     let transaction = Transaction::new(version, Operation::Append { fragments }, None);
-    crate::commit::onto_with(dataset, transaction, Arc::new(edit)).await
+    onto_with(dataset, transaction, Arc::new(edit)).await
 }

@@ -1,7 +1,7 @@
 //! Appends rows to a table exactly once, for a streaming sink.
 //!
 //! Any number of [`FragmentWriter`]s write data files that no version names yet. One committer then
-//! hands what they wrote to [`commit`] under a [`Ticket`], as often as it likes: the rows land once.
+//! hands what they wrote to [`commit()`] under a [`Ticket`], as often as it likes: the rows land once.
 
 mod commit;
 mod fit;

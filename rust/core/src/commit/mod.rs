@@ -5,7 +5,6 @@ pub(crate) mod guard;
 mod swap;
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use chrono::DateTime;
 use lance::Dataset;
@@ -14,7 +13,7 @@ use lance_table::format::IndexMetadata;
 use serde::Serialize;
 use uuid::Uuid;
 
-pub(crate) use swap::{onto, onto_with};
+pub(crate) use swap::{onto, onto_with, until_won};
 
 use crate::builder::DistributedIndexBuilder;
 use crate::error::{Error, ErrorKind, Result};
@@ -24,9 +23,6 @@ use crate::journal::{Journal, commit_marker, segment_receipt};
 use crate::plan::{Change, Plan};
 use crate::results::{self, SegmentResult};
 use crate::table;
-
-/// How many versions other writers may take from under a commit before it gives up.
-const ATTEMPTS: u64 = 200;
 
 /// What a commit did.
 #[derive(Debug, Clone, Serialize)]
@@ -266,20 +262,4 @@ async fn swap_segments(
     };
     let transaction = Transaction::new(latest.version_id(), operation, None);
     onto(latest, transaction).await
-}
-
-/// Repeats a check and commit for as long as other writers take its version.
-async fn until_won<T, F>(attempt: impl Fn() -> F) -> Result<T>
-where
-    F: Future<Output = Result<Option<T>>>,
-{
-    for lost in 0..ATTEMPTS {
-        if let Some(won) = Box::pin(attempt()).await? {
-            return Ok(won);
-        }
-        tokio::time::sleep(Duration::from_millis(rand::random_range(0..=5 * lost))).await;
-    }
-    Err(Error::stale(format!(
-        "conflict: other writers committed first {ATTEMPTS} times in a row"
-    )))
 }

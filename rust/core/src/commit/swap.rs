@@ -5,6 +5,7 @@
 
 use std::fmt;
 use std::sync::Arc;
+use std::time::Duration;
 
 use async_trait::async_trait;
 use lance::Dataset;
@@ -19,6 +20,9 @@ use lance_table::io::commit::{
 use object_store::path::Path;
 
 use crate::error::{Error, ErrorKind, Result};
+
+/// How many versions other writers may take from under a commit before it gives up.
+const ATTEMPTS: u64 = 200;
 
 type Edit = Arc<dyn Fn(&mut Manifest) + Send + Sync>;
 
@@ -57,6 +61,22 @@ pub(crate) async fn onto_with(
             _ => Err(error),
         },
     }
+}
+
+/// Repeats a check and commit for as long as other writers take its version.
+pub(crate) async fn until_won<T, F>(attempt: impl Fn() -> F) -> Result<T>
+where
+    F: Future<Output = Result<Option<T>>>,
+{
+    for lost in 0..ATTEMPTS {
+        if let Some(won) = Box::pin(attempt()).await? {
+            return Ok(won);
+        }
+        tokio::time::sleep(Duration::from_millis(rand::random_range(0..=5 * lost))).await;
+    }
+    Err(Error::stale(format!(
+        "conflict: other writers committed first {ATTEMPTS} times in a row"
+    )))
 }
 
 struct OnlyAs {

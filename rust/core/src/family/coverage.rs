@@ -58,7 +58,7 @@ pub(super) fn segment_at(segments: &[IndexMetadata], position: usize) -> Result<
 /// The live fragments that Lance answers for from this segment alone. Where an overlay is newer
 /// than the segment, Lance reads the changed rows from the table and ignores the segment's.
 pub(super) fn served_fragments(target: &Target, segment: &IndexMetadata) -> Result<Vec<u32>> {
-    let covered = fragments::covered(&target.dataset, std::slice::from_ref(segment));
+    let covered = fragments::covered(&target.dataset, [segment]);
     let mut fragments = fragments::select(&target.dataset, &covered)?;
     fragments.retain(|fragment| {
         !fragment.overlays.iter().any(|overlay| {

@@ -26,6 +26,7 @@ use serde_json::Value;
 use uuid::Uuid;
 
 use crate::column::Column;
+use crate::cores::Cores;
 use crate::error::{Error, Result};
 use crate::exchange::{Block, Run};
 use crate::fragments;
@@ -84,6 +85,7 @@ pub(crate) struct Target {
     pub kind: &'static str,
     /// The bytes that this one task may hold.
     pub memory_budget: usize,
+    pub cores: Cores,
 }
 
 /// A value that a family writes into a plan or a result and alone reads back.
@@ -109,6 +111,28 @@ pub(crate) struct Layout {
     /// The fragments that each split reads. Empty unless rows move between workers.
     pub splits: Vec<Vec<u32>>,
     pub partitions: Vec<Share>,
+}
+
+impl Layout {
+    /// Partitions that are runs of fragments of about the same size.
+    fn by_fragments(target: &Target, fragments: &[u32], spread: Spread) -> Result<Self> {
+        let count = spread.partitions.unwrap_or(spread.workers);
+        let runs = fragments::balanced_runs(&target.dataset, fragments, count)?;
+        Ok(Self {
+            splits: Vec::new(),
+            partitions: runs.into_iter().map(Share::Fragments).collect(),
+        })
+    }
+}
+
+/// How far the learning of settings has come.
+pub(crate) enum Training {
+    Done(Opaque),
+    /// One task or more must run, each from the same state.
+    Round {
+        state: Opaque,
+        tasks: usize,
+    },
 }
 
 /// One partition's share of a segment.
@@ -177,8 +201,24 @@ pub(crate) trait Family: Send + Sync {
     fn configure(&self, target: &Target, options: &mut Options) -> Result<Opaque>;
 
     /// Completes settings with what must be learnt from the rows of `fragments`, if they lack it.
-    async fn train(&self, _: &Target, settings: Opaque, _fragments: &[u32]) -> Result<Opaque> {
-        Ok(settings)
+    async fn train(
+        &self,
+        _: &Target,
+        settings: Opaque,
+        _fragments: &[u32],
+        _workers: usize,
+    ) -> Result<Training> {
+        Ok(Training::Done(settings))
+    }
+
+    /// Runs one task of a [`Training::Round`].
+    async fn train_task(&self, target: &Target, _state: &Opaque, _: usize) -> Result<Opaque> {
+        Err(no_rounds(target))
+    }
+
+    /// What follows from a round's results, which come in the order of its tasks.
+    async fn advance(&self, target: &Target, _state: &Opaque, _: Vec<Opaque>) -> Result<Training> {
+        Err(no_rounds(target))
     }
 
     /// The options of a committed segment, as [`Family::configure`] takes them.
@@ -199,14 +239,15 @@ pub(crate) trait Family: Send + Sync {
         true
     }
 
-    /// Shares out a segment. By default, into runs of fragments of about the same size.
-    async fn lay_out(&self, target: &Target, fragments: &[u32], spread: Spread) -> Result<Layout> {
-        let count = spread.partitions.unwrap_or(spread.workers);
-        let runs = fragments::balanced_runs(&target.dataset, fragments, count)?;
-        Ok(Layout {
-            splits: Vec::new(),
-            partitions: runs.into_iter().map(Share::Fragments).collect(),
-        })
+    /// Shares out a segment, given the trained settings.
+    async fn lay_out(
+        &self,
+        target: &Target,
+        _settings: &Opaque,
+        fragments: &[u32],
+        spread: Spread,
+    ) -> Result<Layout> {
+        Layout::by_fragments(target, fragments, spread)
     }
 
     /// Sorts the rows of one of the layout's splits, and cuts them into blocks for the partitions.
@@ -289,6 +330,10 @@ pub(crate) trait Family: Send + Sync {
     ) -> Result<Findings> {
         Ok(Findings::default())
     }
+}
+
+fn no_rounds(target: &Target) -> Error {
+    Error::invalid(format!("a {} index is not trained in tasks", target.kind))
 }
 
 pub(crate) fn not_sorted(target: &Target) -> Error {

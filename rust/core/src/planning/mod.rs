@@ -1,6 +1,7 @@
 //! The first stage: turns a request into a plan.
 
 mod create;
+mod draft;
 mod superseded;
 mod upkeep;
 
@@ -10,10 +11,12 @@ use std::sync::Arc;
 use uuid::Uuid;
 use xxhash_rust::xxh3::xxh3_128;
 
+pub use self::draft::{Draft, Learnt};
+use self::draft::{Progress, Subject};
 use crate::builder::DistributedIndexBuilder;
 use crate::commit::{chosen_uuid, guard};
 use crate::error::{Error, ErrorKind, Result};
-use crate::family::{Kind, Layout, Opaque, Spread, Target};
+use crate::family::{Kind, Layout, Opaque, Spread, Target, Training};
 use crate::fragments::{self, read_each};
 use crate::journal::{Journal, PLAN};
 use crate::limits;
@@ -65,25 +68,65 @@ impl DistributedIndexBuilder {
     /// If an earlier run of the same request left finished work that still holds, the plan keeps it:
     /// see [`remaining`](Self::remaining).
     pub async fn plan(&self, request: impl Into<Request>) -> Result<Plan> {
-        let request = request.into();
-        let plan = async {
-            let dataset = self.table().latest().await?;
-            let intent = match request {
-                Request::Create(config) => create::intent(self, dataset, config).await?,
-                Request::Refresh(index) => upkeep::refresh(self, dataset, index).await?,
-                Request::Optimize(index) => upkeep::optimize(self, dataset, index).await?,
-            };
-            self.plan_intent(intent).await
-        };
-        self.table().reporting(plan).await
+        self.plan_here(request.into(), true).await
     }
 
-    async fn plan_intent(&self, intent: Intent) -> Result<Plan> {
-        let Intent { kind, target, .. } = &intent;
-        if intent.build.engine_sorts {
-            let sorted = kind.family.key_schema(target);
-            sorted.map_err(|error| error.at("option sort cannot be 'engine'"))?;
+    /// `trained` is what rounds of training have made of the request's settings.
+    async fn draft_request(
+        &self,
+        request: Request,
+        engine_can_sort: bool,
+        trained: Option<(&Subject, Opaque)>,
+    ) -> Result<Draft> {
+        let dataset = self.table().latest().await?;
+        let intent = match request.clone() {
+            Request::Create(config) => create::intent(self, dataset, config).await?,
+            Request::Refresh(index) => upkeep::refresh(self, dataset, index).await?,
+            Request::Optimize(index) => upkeep::optimize(self, dataset, index).await?,
+        };
+        check_sort(&intent, engine_can_sort)?;
+        let journal = self.open_journal(&intent).await?;
+        if let Some((settings, segments)) = resumable(&intent, &journal.1).await? {
+            return self.plan_intent(intent, journal, settings, segments).await;
         }
+        let Intent { kind, target, .. } = &intent;
+        let column = ColumnStamp::of(&target.dataset, &target.column);
+        let (untrained, fragments) = (intent.settings.clone(), intent.groups.concat());
+        let training = match trained {
+            Some((was, settings)) if was.column == column && was.untrained == untrained => {
+                Training::Done(settings)
+            }
+            _ if fragments.is_empty() => Training::Done(untrained),
+            _ => {
+                let train = kind
+                    .family
+                    .train(target, untrained, &fragments, self.workers);
+                journal.1.while_beating(train).await?
+            }
+        };
+        match training {
+            Training::Done(settings) => {
+                self.plan_intent(intent, journal, settings, Vec::new())
+                    .await
+            }
+            Training::Round { state, tasks } => {
+                let subject = Subject {
+                    table: self.table().uri()?,
+                    version: target.dataset.version_id(),
+                    name: target.name.clone(),
+                    kind: kind.name.to_string(),
+                    column,
+                    request,
+                    engine_can_sort,
+                    untrained: intent.settings,
+                };
+                Ok(Draft::of_round(subject, state, tasks))
+            }
+        }
+    }
+
+    async fn open_journal(&self, intent: &Intent) -> Result<(Uuid, Journal)> {
+        let Intent { kind, target, .. } = intent;
         let identity = (&target.name, kind.name, target.column.id, &intent.identity);
         let journal_id = Uuid::from_u128(xxh3_128(&serde_json::to_vec(&identity)?));
         let journal = Journal::open(&target.dataset, journal_id).await?;
@@ -93,13 +136,20 @@ impl DistributedIndexBuilder {
         if let Some(uuid) = intent.uuid {
             chosen_uuid::check_unused(&target.dataset, &journal, uuid).await?;
         }
+        Ok((journal_id, journal))
+    }
 
-        let (settings, mut segments) = match resumable(&intent, &journal).await? {
-            Some(resumed) => resumed,
-            None => (journal.while_beating(train(&intent)).await?, Vec::new()),
-        };
+    /// `segments` are those that an earlier run began.
+    async fn plan_intent(
+        &self,
+        intent: Intent,
+        (journal_id, journal): (Uuid, Journal),
+        settings: Opaque,
+        mut segments: Vec<SegmentPlan>,
+    ) -> Result<Draft> {
+        let Intent { kind, target, .. } = &intent;
         for group in left_over(&intent.groups, &segments) {
-            segments.push(self.plan_segment(&intent, &group).await?);
+            segments.push(self.plan_segment(&intent, &settings, &group).await?);
         }
         segments.sort_by_key(|segment| segment.fragments.first().map(|stamp| stamp.id));
         let plan = Plan(Arc::new(Contents {
@@ -119,10 +169,15 @@ impl DistributedIndexBuilder {
         if plan.segment_count() > 0 {
             journal.write(PLAN, &plan).await?;
         }
-        Ok(plan)
+        Ok(Draft(Progress::Planned(plan)))
     }
 
-    async fn plan_segment(&self, intent: &Intent, ids: &[u32]) -> Result<SegmentPlan> {
+    async fn plan_segment(
+        &self,
+        intent: &Intent,
+        settings: &Opaque,
+        ids: &[u32],
+    ) -> Result<SegmentPlan> {
         let Intent { kind, target, .. } = intent;
         let groups = intent.groups.len();
         let spread = Spread {
@@ -145,19 +200,25 @@ impl DistributedIndexBuilder {
             fragments: stamps.await?,
             layout: match ids {
                 [] => Layout::default(),
-                _ => kind.family.lay_out(target, ids, spread).await?,
+                _ => kind.family.lay_out(target, settings, ids, spread).await?,
             },
         })
     }
 }
 
-async fn train(intent: &Intent) -> Result<Opaque> {
-    let (settings, fragments) = (intent.settings.clone(), intent.groups.concat());
-    if fragments.is_empty() {
-        return Ok(settings);
+fn check_sort(intent: &Intent, engine_can_sort: bool) -> Result<()> {
+    if !intent.build.engine_sorts {
+        return Ok(());
     }
-    let family = intent.kind.family;
-    family.train(&intent.target, settings, &fragments).await
+    let sorted = intent.kind.family.key_schema(&intent.target);
+    sorted.map_err(|error| error.at("option sort cannot be 'engine'"))?;
+    match engine_can_sort {
+        true => Ok(()),
+        false => Err(Error::invalid(
+            "sort=engine needs an engine that sorts, such as Spark or Flink; leave the option out \
+             to sort natively",
+        )),
+    }
 }
 
 /// The settings of an earlier run, and those of its segments that have finished work and still hold.

@@ -137,7 +137,7 @@ async fn stretches(
     let mut to_build = dataset.fragment_bitmap().as_ref().clone();
     let mut pieces = Vec::new();
     for segment in segments.iter().filter(|_| joining != Joining::All) {
-        let covered = fragments::coverage(dataset, std::slice::from_ref(segment));
+        let covered = fragments::coverage(dataset, [segment]);
         if !covered.is_empty()
             && covered.is_subset(&to_build)
             && superseded::can_stay(builder.table(), kind, target, segment, segments).await?

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, RecordBatch, UInt64Array, new_empty_array};
+use arrow::array::{ArrayRef, UInt64Array, new_empty_array};
 use arrow::compute::take;
 use arrow::datatypes::{DataType, Field};
 use lance::Dataset;
@@ -83,23 +83,12 @@ pub(crate) async fn values(
     let place = |id| distinct.partition_point(|other| other < id) as u64;
     let order = UInt64Array::from_iter_values(row_ids.iter().map(place));
     let pick = |column: &&Column| {
-        let (field, values) = below(&rows, &column.names)
-            .ok_or_else(|| Error::internal(format!("Lance did not read {}", column.path)))?;
+        let (field, values) = column.values_in(&rows)?;
         let values = match order.is_empty() {
             true => new_empty_array(values.data_type()),
             false => take(values, &order, None)?,
         };
-        Ok((field.clone(), values))
+        Ok((field.as_ref().clone(), values))
     };
     columns.iter().map(pick).collect()
-}
-
-fn below<'a>(rows: &'a RecordBatch, names: &[String]) -> Option<(&'a Field, &'a ArrayRef)> {
-    let (at, field) = rows.schema_ref().fields().find(names.first()?)?;
-    let top = (field.as_ref(), rows.column(at));
-    names[1..].iter().try_fold(top, |(_, above), name| {
-        let above = above.as_struct_opt()?;
-        let (at, field) = above.fields().find(name)?;
-        Some((field.as_ref(), above.column(at)))
-    })
 }

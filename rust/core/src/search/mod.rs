@@ -21,6 +21,7 @@ use crate::family::search::{Hit, Scope, Searcher, Searching};
 use crate::fragments::{self, named};
 use crate::listing::representative;
 use crate::options::Options;
+use crate::results::Tagged;
 use crate::snapshots::Snapshot;
 use crate::{limits, results, table};
 
@@ -73,21 +74,8 @@ impl SearchPlan {
 
     /// What each task found, once and in order.
     fn in_order<T: Clone>(&self, found: impl Iterator<Item = Tagged<T>>) -> Result<Vec<T>> {
-        let mut slots = vec![None; self.task_count()];
-        for Tagged { plan, task, value } in found {
-            let owner = (task < slots.len()).then_some(self.0.id);
-            results::check_owner("task", task, owner, plan)?;
-            results::fill("task", task, &mut slots[task], value)?;
-        }
-        results::all_present("task", 0, slots)
+        results::in_order(self.0.id, self.task_count(), found)
     }
-}
-
-#[derive(Debug, Clone, Serialize, Deserialize)]
-struct Tagged<T> {
-    plan: Uuid,
-    task: usize,
-    value: T,
 }
 
 /// One task's share of the statistics that all tasks score with.
@@ -181,9 +169,9 @@ impl DistributedIndexBuilder {
             searching.target.kind
         ))?;
 
-        let serving = segments.iter().filter(|segment| {
-            !fragments::coverage(&dataset, std::slice::from_ref(*segment)).is_empty()
-        });
+        let serving = segments
+            .iter()
+            .filter(|segment| !fragments::coverage(&dataset, [*segment]).is_empty());
         let serving: Vec<Uuid> = serving.map(|segment| segment.uuid).collect();
         let workers = if prepared.spreads { self.workers } else { 1 };
         let groups = serving.chunks(serving.len().div_ceil(workers).max(1));
@@ -213,11 +201,11 @@ impl DistributedIndexBuilder {
     pub async fn gather_statistics(&self, plan: &SearchPlan, task: usize) -> Result<Statistics> {
         let gather = async {
             let (searcher, searching) = self.planned_search(plan).await?;
-            Ok(Statistics(Tagged {
-                plan: plan.0.id,
+            Ok(Statistics(Tagged::new(
+                plan.0.id,
                 task,
-                value: searcher.statistics(&searching, plan.scope(task)?).await?,
-            }))
+                searcher.statistics(&searching, plan.scope(task)?).await?,
+            )))
         };
         self.table().reporting(gather).await
     }
@@ -236,13 +224,13 @@ impl DistributedIndexBuilder {
                 false => Vec::new(),
             };
             let (scope, vectors) = (plan.scope(task)?, plan.vectors()?);
-            Ok(Hits(Tagged {
-                plan: plan.0.id,
+            Ok(Hits(Tagged::new(
+                plan.0.id,
                 task,
-                value: searcher
+                searcher
                     .search(&searching, scope, &statistics, &vectors)
                     .await?,
-            }))
+            )))
         };
         self.table().reporting(search).await
     }

@@ -248,15 +248,16 @@ async fn one_hot_value_or_only_nulls_is_shared_out() {
             .plan(config("x").option("build_partitions", 4))
             .await
             .unwrap();
-        let mut bytes = [0; 4];
-        for split in 0..plan.split_count() {
-            let mut blocks = builder.split(&plan, split).await.unwrap();
-            while let Some(block) = futures::TryStreamExt::try_next(&mut blocks).await.unwrap() {
-                bytes[block.partition()] += block.as_bytes().len();
-            }
+        stages::build(&builder, &plan, 0..4).await;
+
+        let (dataset, mut rows) = (table.open().await, Vec::new());
+        for folder in table.list("_indices") {
+            let store = LanceIndexStore::from_dataset_for_new(&dataset, &folder.parse().unwrap());
+            let pages = store.unwrap().open_index_file("page_data.lance").await;
+            rows.push(pages.unwrap().num_rows());
         }
-        let (least, most) = (bytes.iter().min().unwrap(), bytes.iter().max().unwrap());
-        assert!(2 * most < 3 * least, "{value:?}: {bytes:?}");
+        let (least, most) = (rows.iter().min().unwrap(), rows.iter().max().unwrap());
+        assert!(rows.len() == 4 && 2 * most < 3 * least, "{value:?}: {rows:?}");
     }
 }
 

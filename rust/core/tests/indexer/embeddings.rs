@@ -143,6 +143,8 @@ pub async fn nearest(
 ) -> Vec<i64> {
     let mut scan = dataset.scan();
     scan.nearest(column, query, 10).unwrap().nprobes(8).ef(100);
+    // Coarse codes need not rank a row first for its own vector. This orders the same ten exactly.
+    scan.refine(1);
     scan.distance_metric(metric.try_into().unwrap());
     scan.use_index(use_index)
         .project(&["id", "_distance"])

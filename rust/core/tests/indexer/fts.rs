@@ -13,6 +13,8 @@ use lance_index::scalar::inverted::query::{
 };
 use lance_index::scalar::{FullTextSearchQuery, InvertedIndexParams};
 use lance_indexer::ErrorKind;
+use rand::rngs::StdRng;
+use rand::{Rng, SeedableRng};
 use serde_json::{Value, json};
 
 use crate::corpus::{INDEX, config, ids, sentences, word_lists, words};
@@ -82,6 +84,17 @@ async fn scores(dataset: &Dataset, query: &FtsQuery) -> Vec<(i64, f32)> {
     found
 }
 
+/// Returns how many rows both find.
+async fn assert_same_scores(ours: &Dataset, stock: &Dataset, query: &FtsQuery) -> usize {
+    let (found, right) = (scores(ours, query).await, scores(stock, query).await);
+    assert_eq!(found.len(), right.len(), "{query}");
+    for (found, right) in found.iter().zip(&right) {
+        let same = found.0 == right.0 && (found.1 - right.1).abs() <= right.1 * 1e-4;
+        assert!(same, "{query}: {found:?}, not {right:?}");
+    }
+    right.len()
+}
+
 /// Has stock Lance index the same rows on one node, and compares. Then puts our index back.
 async fn assert_as_one_node(table: &Table, column: &str, options: &Value) {
     table.assert_verified(INDEX).await;
@@ -95,13 +108,7 @@ async fn assert_as_one_node(table: &Table, column: &str, options: &Value) {
     }
     let mut hits = 0;
     for query in queries(column, params.has_positions()) {
-        let (found, right) = (scores(&ours, &query).await, scores(&stock, &query).await);
-        assert_eq!(found.len(), right.len(), "{query} with {options}");
-        for (found, right) in found.iter().zip(&right) {
-            let same = found.0 == right.0 && (found.1 - right.1).abs() <= right.1 * 1e-4;
-            assert!(same, "{query} with {options}: {found:?}, not {right:?}");
-        }
-        hits += right.len();
+        hits += assert_same_scores(&ours, &stock, &query).await;
     }
     assert!(hits > 0, "{options} finds nothing");
     Box::pin(ours.clone().restore()).await.unwrap();
@@ -144,6 +151,37 @@ async fn scores_equal_one_node_before_and_after_refresh() {
         table.append(rows(400..550)).await;
         table.refresh().await;
         assert_as_one_node(&table, column, &options).await;
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn odd_words_in_several_parts_score_as_on_one_node() {
+    const PIECES: [&str; 14] = [
+        "river", "bank", "the", "É", "ß", "İ", "東京", "7", "abcdefgh", "'", "\0", " ", " ", "\u{301}",
+    ];
+    let mut random = StdRng::seed_from_u64(0);
+    let mut text = |row| {
+        let pieces = (0..30).map(|_| PIECES[random.random_range(0..PIECES.len())]);
+        format!("{} w{row}", pieces.collect::<String>())
+    };
+    let texts: Vec<String> = (0..3000).map(&mut text).collect();
+    let column = Arc::new(StringArray::from(texts.clone()));
+    let table = Table::new(batch([("id", ids(0..3000)), ("Body text", column)]), 500).await;
+    let options = [("with_position", "true"), ("memory_limit", "1"), ("build_partitions", "1")];
+
+    table.create(TEXT, "fts", &options).await;
+
+    let (ours, files) = (table.open().await, table.segments(INDEX).await[0].files.clone());
+    assert!(files.unwrap().len() > 4, "one part");
+    let params = lance_params(&json!({"with_position": true}));
+    (table.create_by_lance(TEXT, IndexType::Inverted, &params)).await;
+    let stock = table.open().await;
+    for text in texts.iter().step_by(300) {
+        let words = MatchQuery::new(text.clone()).with_column(Some(TEXT.into()));
+        let phrase = PhraseQuery::new(text.clone()).with_column(Some(TEXT.into()));
+        for query in [words.into(), phrase.into()] {
+            assert_same_scores(&ours, &stock, &query).await;
+        }
     }
 }
 

@@ -2,16 +2,20 @@
 //!
 //! A bound is a value and an address, so the rows of one value, or the nulls, can be shared out.
 
+use std::ops::RangeInclusive;
+
 use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
 use serde::{Deserialize, Serialize};
 
-use super::key::Codec;
-use super::rows::{ColumnReader, KeyedRows, Position};
+use super::codec::Codec;
+use super::rows::{KeyedRows, Position};
+use super::scan::ColumnReader;
 use crate::document::base64_bytes;
 use crate::error::Result;
 use crate::family::{Layout, Opaque, Share, Target};
 use crate::fragments::{self, read_each};
+use crate::limits::PARTITIONS;
 
 /// This many make partitions differ in size by about 6%.
 const SAMPLES_PER_PARTITION: usize = 256;
@@ -28,19 +32,30 @@ struct End {
     address: u64,
 }
 
-/// `count` ranges with about as many rows each.
+/// Ranges with about as many rows each: the fewest whose blocks a task can hold in memory.
 pub(super) async fn sampled(
     target: &Target,
     codec: &Codec,
     ids: &[u32],
-    count: usize,
+    counts: RangeInclusive<usize>,
 ) -> Result<Vec<Share>> {
+    let (count, most) = counts.into_inner();
     let wanted = (SAMPLES_PER_PARTITION * count).min(MOST_SAMPLES.max(count));
     let mut sample = match count {
         1 => Vec::new(),
         _ => sample(target, codec, ids, wanted).await?,
     };
     sample.sort_unstable();
+    let row_bytes = sample
+        .iter()
+        .map(|(key, _)| 6 + key.as_ref().map_or(0, Vec::len));
+    let row_bytes = row_bytes.sum::<usize>().div_ceil(sample.len().max(1));
+    let bytes = fragments::live_rows(&target.dataset, ids)? as usize * row_bytes;
+    let needed = bytes.div_ceil((target.memory_budget / 5 * 2).max(1));
+    // A multiple of the count keeps every worker busy to the end.
+    let count = needed
+        .next_multiple_of(count)
+        .clamp(count, most.min(PARTITIONS.most / 4).max(count));
     let range = |partition: usize| {
         let end = sample.get(partition * sample.len() / count);
         let end = end.map(|(key, address)| End {
@@ -78,10 +93,7 @@ async fn sample(
     wanted: usize,
 ) -> Result<Vec<Position>> {
     let fragments = fragments::open(&target.dataset, ids)?;
-    let sizes = read_each(&fragments, |f| async {
-        Ok(f.physical_rows().await? as u64)
-    })
-    .await?;
+    let sizes = fragments::physical_rows(&target.dataset, ids).await?;
     let total: u64 = sizes.iter().sum();
     let wanted = total.min(wanted as u64);
     let mut random = SmallRng::seed_from_u64(total);
@@ -103,7 +115,7 @@ async fn sample(
     let samples = read_each(takes, |(fragment, offsets)| async move {
         let mut positions = Vec::new();
         for taken in reader.take(fragment, &offsets).await? {
-            let rows = KeyedRows::of(codec, &taken.values, taken.addresses())?;
+            let rows = KeyedRows::of(codec, &taken.values, &taken.addresses)?;
             positions.extend((0..rows.len()).map(|at| {
                 let (key, address) = rows.position(at);
                 let cut = |key: Vec<u8>| key[..key.len().min(LONGEST_BOUND)].to_vec();

@@ -14,9 +14,11 @@ use roaring::RoaringBitmap;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
+use super::codec::Codec;
 use super::committed::{self, Segment};
-use super::key::{Codec, Keys};
-use super::rows::{ColumnReader, KeyedRows};
+use super::key::Keys;
+use super::rows::KeyedRows;
+use super::scan::ColumnReader;
 use crate::error::{Error, Result};
 use crate::family::{Opaque, Target};
 use crate::fragments::{self, named, read_each};
@@ -148,7 +150,7 @@ impl Checker<'_> {
     async fn visit_table(&self, ids: &[u32], visit: Visit<'_>) -> Result<()> {
         let mut batches = ColumnReader::new(self.target).scan(ids, &self.codec)?;
         while let Some(batch) = batches.try_next().await? {
-            let rows = KeyedRows::of(&self.codec, &batch.values, batch.addresses())?;
+            let rows = KeyedRows::of(&self.codec, &batch.values, &batch.addresses)?;
             visit_rows(&rows, visit);
         }
         Ok(())

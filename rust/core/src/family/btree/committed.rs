@@ -93,7 +93,7 @@ pub(super) async fn held_fragments(
         return Ok(None);
     };
     // It has every live row that it covers, so with as many rows it has no others.
-    let covered = fragments::covered(&target.dataset, std::slice::from_ref(segment));
+    let covered = fragments::covered(&target.dataset, [segment]);
     if pages.num_rows() as u64 == fragments::live_rows(&target.dataset, &covered)? {
         return Ok(Some(covered.iter().collect()));
     }

@@ -9,9 +9,10 @@ use futures::{StreamExt, TryStreamExt, stream};
 use lance_core::ROW_ADDR;
 use lance_core::utils::address::RowAddress;
 
-use super::key::Codec;
+use super::codec::Codec;
 use super::partition::PageWriter;
-use super::rows::{ColumnReader, KeyedRows, Position};
+use super::rows::{KeyedRows, Position};
+use super::scan::ColumnReader;
 use crate::error::{Error, Result};
 use crate::family::{Target, Task};
 use crate::fragments::{self, read_each};
@@ -32,7 +33,7 @@ pub(super) fn scan_keys(
     let values = ColumnReader::new(task.target).scan(&task.layout.splits[split], &codec)?;
     let batches = values.map(move |read| {
         let read = read?;
-        let rows = KeyedRows::of(&codec, &read.values, read.addresses())?;
+        let rows = KeyedRows::of(&codec, &read.values, &read.addresses)?;
         let nulls = new_null_array(&codec.engine_type(), rows.null_addresses.len());
         let parts = [
             (nulls, rows.null_addresses),
@@ -129,7 +130,7 @@ async fn compare_with_table(target: &Target, codec: &Codec, sample: Vec<Position
         let fragment = fragments::open(&target.dataset, &[id])?;
         let mut rows = KeyedRows::new(codec);
         for taken in reader.take(&fragment[0], &[offset]).await? {
-            rows.append(codec, &taken.values, taken.addresses())?;
+            rows.append(codec, &taken.values, &taken.addresses)?;
         }
         let in_table = match (rows.len() > 0).then(|| rows.position(0).0) {
             Some(own) if own == key => return Ok(()),

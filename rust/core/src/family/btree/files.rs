@@ -4,10 +4,9 @@
 //! `page_lookup.lance` has each page's first value, last value and number of nulls.
 
 use std::collections::HashMap;
-use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, RecordBatch, UInt32Array};
+use arrow::array::{Array, ArrayRef, RecordBatch, UInt32Array};
 use arrow::compute::take;
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use lance::dataset::index::LanceIndexStoreExt;
@@ -21,7 +20,7 @@ use lance_index::scalar::{IndexReader, IndexStore};
 use prost_types::Any;
 use uuid::Uuid;
 
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::family::Target;
 use crate::output::Output;
 
@@ -31,12 +30,13 @@ pub(super) const VALUES: &str = "values";
 pub(super) const IDS: &str = "ids";
 const PAGE_ROWS_KEY: &str = "batch_size";
 const RANGE_PARTITIONED_KEY: &str = "range_partitioned";
-const PAGES_READ_AT_ONCE: usize = 1024;
 
 pub(super) fn pages_schema(value_type: &DataType) -> SchemaRef {
+    // Without a threshold, Lance encodes every page by run length just to learn that it is larger.
+    let hint = HashMap::from([("lance-encoding:rle-threshold".into(), "0.5".into())]);
     Arc::new(Schema::new(vec![
-        Field::new(VALUES, value_type.clone(), true),
-        Field::new(IDS, DataType::UInt64, false),
+        Field::new(VALUES, value_type.clone(), true).with_metadata(hint.clone()),
+        Field::new(IDS, DataType::UInt64, false).with_metadata(hint),
     ]))
 }
 
@@ -70,16 +70,18 @@ pub(super) fn is_range_partitioned(lookup: &dyn IndexReader) -> bool {
     recorded.is_some_and(|flag| flag == "true")
 }
 
-/// Writes the lookup of the store's pages, which start with `nulls` nulls. Returns its size.
+/// Writes the lookup of pages that have `rows` rows, of which the first `nulls` are null. `edges`
+/// has each page's first and last value. Returns the file's size.
 pub(super) async fn write_lookup(
     store: &LanceIndexStore,
-    value_type: &DataType,
+    edges: ArrayRef,
     page_rows: usize,
+    rows: usize,
     nulls: usize,
 ) -> Result<u64> {
     let fields = vec![
-        Field::new("min", value_type.clone(), true),
-        Field::new("max", value_type.clone(), true),
+        Field::new("min", edges.data_type().clone(), true),
+        Field::new("max", edges.data_type().clone(), true),
         Field::new("null_count", DataType::UInt32, false),
         Field::new("page_idx", DataType::UInt32, false),
     ];
@@ -88,51 +90,24 @@ pub(super) async fn write_lookup(
         (RANGE_PARTITIONED_KEY.to_string(), false.to_string()),
     ]);
     let schema = Arc::new(Schema::new_with_metadata(fields, metadata));
+    let pages = rows.div_ceil(page_rows);
+    if edges.len() != 2 * pages {
+        return Err(Error::internal("the pages and their edges do not match"));
+    }
+    let each = |number: &dyn Fn(usize) -> usize| {
+        UInt32Array::from_iter_values((0..pages).map(|page| number(page) as u32))
+    };
+    let columns: Vec<ArrayRef> = vec![
+        take(&edges, &each(&|page| 2 * page), None)?,
+        take(&edges, &each(&|page| 2 * page + 1), None)?,
+        Arc::new(each(&|page| {
+            nulls.saturating_sub(page * page_rows).min(page_rows)
+        })),
+        Arc::new(each(&|page| page)),
+    ];
     let mut writer = store.new_index_file(LOOKUP, schema.clone()).await?;
-    let pages = store.open_index_file(PAGES).await?;
-    let rows = pages.num_rows();
-    let count = rows.div_ceil(page_rows);
-    for first in (0..count).step_by(PAGES_READ_AT_ONCE) {
-        let numbers = first..count.min(first + PAGES_READ_AT_ONCE);
-        let span = |page: usize| page * page_rows..rows.min((page + 1) * page_rows);
-        let spans: Vec<_> = numbers.clone().map(span).collect();
-        let (min, max) = first_and_last(pages.as_ref(), &spans).await?;
-        let null_counts = spans
-            .iter()
-            .map(|rows| nulls.clamp(rows.start, rows.end) - rows.start);
-        let columns: Vec<ArrayRef> = vec![
-            min,
-            max,
-            Arc::new(UInt32Array::from_iter_values(null_counts.map(|n| n as u32))),
-            Arc::new(UInt32Array::from_iter_values(numbers.map(|n| n as u32))),
-        ];
-        let batch = RecordBatch::try_new(schema.clone(), columns)?;
-        writer.write_record_batch(batch).await?;
+    if pages > 0 {
+        (writer.write_record_batch(RecordBatch::try_new(schema, columns)?)).await?;
     }
     Ok(writer.finish().await?.size_bytes)
-}
-
-/// The first and the last value of each of some neighbouring pages.
-async fn first_and_last(
-    pages: &dyn IndexReader,
-    spans: &[Range<usize>],
-) -> Result<(ArrayRef, ArrayRef)> {
-    let mut ranges: Vec<Range<usize>> = Vec::new();
-    let mut wanted = 0;
-    let mut place_of = |row: usize| {
-        match ranges.last_mut() {
-            Some(last) if last.end > row => return wanted - 1,
-            Some(last) if last.end == row => last.end += 1,
-            _ => ranges.push(row..row + 1),
-        }
-        wanted += 1;
-        wanted - 1
-    };
-    let ends = spans
-        .iter()
-        .map(|s| (place_of(s.start), place_of(s.end - 1)));
-    let (firsts, lasts): (Vec<u32>, Vec<u32>) = ends.unzip();
-    let read = pages.read_ranges(&ranges, Some(&[VALUES])).await?;
-    let pick = |places: Vec<u32>| take(read.column(0), &UInt32Array::from(places), None);
-    Ok((pick(firsts)?, pick(lasts)?))
 }

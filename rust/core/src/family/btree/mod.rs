@@ -2,7 +2,9 @@
 
 mod bounds;
 mod check;
+mod codec;
 mod committed;
+mod edges;
 mod engine;
 mod files;
 mod key;
@@ -10,7 +12,9 @@ mod partition;
 mod payload;
 mod rows;
 mod runs;
+mod scan;
 mod sort;
+mod splice;
 mod split;
 mod stitch;
 mod tally;
@@ -28,7 +32,7 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use self::check::Checker;
-use self::key::Codec;
+use self::codec::Codec;
 use self::partition::PageWriter;
 use super::{Family, Layout, Opaque, Rows, Spread, Target, Task};
 use crate::error::{Error, Result};
@@ -52,6 +56,10 @@ pub(super) struct BTree;
 #[derive(Serialize, Deserialize)]
 struct Settings {
     page_rows: std::num::NonZero<u32>,
+}
+
+fn page_rows(task: Task<'_>) -> Result<usize> {
+    Ok(task.settings.read::<Settings>()?.page_rows.get() as usize)
 }
 
 fn codec(target: &Target) -> Result<Codec> {
@@ -104,19 +112,26 @@ impl Family for BTree {
         Ok([(PAGE_ROWS_OPTION.into(), page_rows.to_string())].into())
     }
 
-    async fn lay_out(&self, target: &Target, ids: &[u32], spread: Spread) -> Result<Layout> {
+    async fn lay_out(
+        &self,
+        target: &Target,
+        _: &Opaque,
+        ids: &[u32],
+        spread: Spread,
+    ) -> Result<Layout> {
         let rows = fragments::live_rows(&target.dataset, ids)?;
         let tasks = (TASKS_PER_WORKER * spread.workers as u64)
             .min(rows / FEWEST_TASK_ROWS)
             .max(rows.div_ceil(MOST_TASK_ROWS))
             .max(1) as usize;
         let count = spread.partitions.unwrap_or(tasks);
+        let most = spread.partitions.unwrap_or(4 * tasks);
         let splits = tasks.max(spread.workers.min(count));
         Ok(Layout {
             splits: fragments::balanced_runs(&target.dataset, ids, splits)?,
             partitions: match spread.engine_sorts {
                 true => bounds::open_ended(count),
-                false => bounds::sampled(target, &codec(target)?, ids, count).await?,
+                false => bounds::sampled(target, &codec(target)?, ids, count..=most).await?,
             },
         })
     }
@@ -147,6 +162,7 @@ impl Family for BTree {
         match rows {
             Rows::Runs(runs) => {
                 let mut merger = runs::Merger::new(codec, runs)?;
+                writer.start_at(merger.earlier_rows());
                 while let Some(rows) = merger.next_batch()? {
                     writer.write(rows).await?;
                 }
@@ -160,8 +176,7 @@ impl Family for BTree {
     }
 
     async fn merge(&self, task: Task<'_>, parts: Vec<Output>, attempt: Uuid) -> Result<Output> {
-        let page_rows = task.settings.read::<Settings>()?.page_rows.get() as usize;
-        stitch::merge(task, &codec(task.target)?, page_rows, parts, attempt).await
+        stitch::merge(task, &codec(task.target)?, parts, attempt).await
     }
 
     async fn create_empty(&self, task: Task<'_>, attempt: Uuid) -> Result<Output> {

@@ -10,19 +10,22 @@ use lance_index::scalar::{IndexStore, IndexWriter};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
+use super::codec::Codec;
+use super::edges::{EDGES, Recorder};
 use super::files::{self, PAGES};
-use super::key::Codec;
 use super::rows::KeyedRows;
 use super::tally::{Counter, Tally};
 use crate::error::{Error, Result};
 use crate::family::{Opaque, Task};
 use crate::output::Output;
 
-/// What a merge needs to know about a partition. Its first and last value are in its file.
+/// What a merge needs to know about a partition, beside its edges.
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) struct Summary {
     pub rows: u64,
     pub nulls: u64,
+    /// The row of the segment at which its edges take it to start.
+    pub start: u64,
     pub tally: Tally,
 }
 
@@ -35,6 +38,7 @@ pub(super) struct PageWriter<'a> {
     /// An empty partition writes no file.
     file: Option<Box<dyn IndexWriter>>,
     counter: Counter,
+    edges: Recorder,
     rows: u64,
     nulls: u64,
     last_key: Option<Vec<u8>>,
@@ -47,6 +51,7 @@ impl<'a> PageWriter<'a> {
             attempt,
             store: files::store(task.target, attempt)?,
             schema: files::pages_schema(codec.data_type()),
+            edges: Recorder::new(&codec, super::page_rows(task)?),
             codec,
             file: None,
             counter: Counter::new(task).await?,
@@ -56,11 +61,17 @@ impl<'a> PageWriter<'a> {
         })
     }
 
+    /// Says how many rows the earlier partitions have, before any is written.
+    pub fn start_at(&mut self, row: u64) {
+        self.edges.start = row;
+    }
+
     pub fn rows(&self) -> u64 {
         self.rows
     }
 
     pub async fn write(&mut self, rows: KeyedRows) -> Result<()> {
+        self.edges.record(self.rows, &rows)?;
         let nulls = rows.null_addresses.len();
         if nulls > 0 {
             if let Some(before) = &self.last_key {
@@ -121,14 +132,17 @@ impl<'a> PageWriter<'a> {
     }
 
     pub async fn finish(self) -> Result<Output> {
-        let mut written = Vec::new();
+        let (mut written, start) = (Vec::new(), self.edges.start);
         if let Some(mut file) = self.file {
-            written.push((PAGES.to_string(), file.finish().await?.size_bytes));
+            let edges = self.edges.write(self.task.target, self.attempt);
+            let (pages, edges) = futures::join!(file.finish(), edges);
+            written.extend([(PAGES.into(), pages?.size_bytes), (EDGES.into(), edges?)]);
         }
         let mut output = files::output(self.task.target, self.attempt, written)?;
         output.note = Opaque::new(&Summary {
             rows: self.rows,
             nulls: self.nulls,
+            start,
             tally: self.counter.finish(),
         })?;
         Ok(output)

@@ -1,134 +1,116 @@
-//! What a block of a B-tree's run holds: rows in order, all with nulls or all with keys.
+//! What a block of a B-tree's run holds.
 //!
-//! Little-endian: the form (u32), the row count (u32) and the addresses (u64 each). Then the words
-//! (u64 each), or else the offsets (u32 each, one more than rows) and the bytes of the keys.
+//! Little-endian: a count of earlier rows (u64), then lists of the addresses of nulls, of the other
+//! addresses, and of the words or else the lengths of the keys, whose bytes come last.
+//!
+//! A list is its length (u32) and, unless that is 0, its first number (u64), a byte with a bit for
+//! each 16-bit quarter in which its numbers differ, and then each such quarter of every number.
 
-use bytes::{Buf, BufMut, Bytes};
+use std::ops::Range;
 
-use super::key::ByteKeys;
-use super::sort::Entry;
+use bytes::{Buf, BufMut};
+
+use super::key::Keys;
+use super::rows::KeyedRows;
 use crate::error::{Error, Result};
 use crate::exchange::{Block, Label};
 
-const HEADER: usize = 8;
+const QUARTERS: Range<u32> = 0..4;
 
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub(super) enum Form {
-    Nulls = 0,
-    Words = 1,
-    Bytes = 2,
-}
-
-fn block(
-    label: Label,
-    form: Form,
-    rows: usize,
-    more: usize,
-    fill: impl FnOnce(&mut Vec<u8>),
-) -> Block {
-    Block::new(label, HEADER + 8 * rows + more, |out| {
-        out.put_u32_le(form as u32);
-        out.put_u32_le(rows as u32);
-        fill(out);
-    })
-}
-
-fn put_words(out: &mut Vec<u8>, words: impl ExactSizeIterator<Item = u64>) {
-    let start = out.len();
-    out.resize(start + 8 * words.len(), 0);
-    for (slot, word) in out[start..].as_chunks_mut().0.iter_mut().zip(words) {
-        *slot = word.to_le_bytes();
-    }
-}
-
-pub(super) fn of_nulls(label: Label, addresses: &[u64]) -> Block {
-    block(label, Form::Nulls, addresses.len(), 0, |out| {
-        put_words(out, addresses.iter().copied());
-    })
-}
-
-pub(super) fn of_words(label: Label, entries: &[Entry]) -> Block {
-    block(
-        label,
-        Form::Words,
-        entries.len(),
-        8 * entries.len(),
-        |out| {
-            put_words(out, entries.iter().map(|entry| entry.row));
-            put_words(out, entries.iter().map(|entry| entry.key));
-        },
-    )
-}
-
-/// The keys of `entries` have `key_bytes` in all.
-pub(super) fn of_bytes(
-    label: Label,
-    entries: &[Entry],
-    key_bytes: usize,
-    keys: &ByteKeys,
-    addresses: &[u64],
-) -> Block {
-    let more = 4 * (entries.len() + 1) + key_bytes;
-    let rows = || entries.iter().map(|entry| entry.row as usize);
-    block(label, Form::Bytes, entries.len(), more, |out| {
-        put_words(out, rows().map(|row| addresses[row]));
-        let mut end = 0;
-        out.put_u32_le(end);
-        for row in rows() {
-            end += keys.get(row).len() as u32;
-            out.extend_from_slice(&end.to_le_bytes());
-        }
-        for row in rows() {
-            out.extend_from_slice(keys.get(row));
+/// A block of some of the rows, counting the nulls first.
+pub(super) fn of_rows(label: Label, rows: &KeyedRows, range: Range<usize>) -> Block {
+    let size = rows.bytes_in(range.clone());
+    let (nulls, keyed) = rows.split(range);
+    Block::new(label, size + 64, |out| {
+        out.put_u64_le(0);
+        put_list(out, &rows.null_addresses[nulls]);
+        put_list(out, &rows.addresses[keyed.clone()]);
+        match &rows.keys {
+            Keys::Words(words) => put_list(out, &words[keyed]),
+            Keys::Bytes(keys) => {
+                let offsets = &keys.offsets[keyed.start..=keyed.end];
+                let lengths = offsets.windows(2).map(|ends| (ends[1] - ends[0]) as u64);
+                put_list(out, &lengths.collect::<Vec<_>>());
+                out.put_slice(&keys.data[offsets[0] as usize..offsets[keyed.len()] as usize]);
+            }
         }
     })
 }
 
-/// A block's rows, read in place.
-pub(super) struct Payload {
-    pub form: Form,
-    pub rows: usize,
-    bytes: Bytes,
+/// A block without rows, which says how many rows its split has for earlier partitions.
+pub(super) fn of_earlier_rows(label: Label, count: u64) -> Block {
+    Block::new(label, 20, |out| {
+        out.put_u64_le(count);
+        (0..3).for_each(|_| put_list(out, &[]));
+    })
 }
 
-impl Payload {
-    pub fn new(bytes: Bytes) -> Result<Self> {
-        let malformed = || Error::invalid("a block is malformed");
-        let mut header = bytes.get(..HEADER).ok_or_else(malformed)?;
-        let (form, rows) = (header.get_u32_le(), header.get_u32_le() as usize);
-        let (form, least) = match form {
-            0 => (Form::Nulls, 8 * rows),
-            1 => (Form::Words, 16 * rows),
-            2 => (Form::Bytes, 12 * rows + 4),
-            _ => return Err(malformed()),
-        };
-        if rows == 0 || bytes.len() < HEADER + least {
-            return Err(malformed());
+/// Appends a block's rows, and gives its count of earlier rows.
+pub(super) fn append(mut payload: &[u8], rows: &mut KeyedRows) -> Result<u64> {
+    let input = &mut payload;
+    let earlier = input.try_get_u64_le().map_err(|_| malformed())?;
+    get_list(input, &mut rows.null_addresses)?;
+    get_list(input, &mut rows.addresses)?;
+    match &mut rows.keys {
+        Keys::Words(words) => get_list(input, words)?,
+        Keys::Bytes(keys) => {
+            let mut lengths = Vec::new();
+            get_list(input, &mut lengths)?;
+            let total = lengths.iter().fold(0, |sum, n| n.saturating_add(sum));
+            let data = (input.split_off(..total as usize)).ok_or_else(malformed)?;
+            keys.check_room(data.len())?;
+            let mut end = keys.data.len() as u64;
+            keys.offsets.extend(lengths.iter().map(|length| {
+                end += length;
+                end as i32
+            }));
+            keys.data.extend_from_slice(data);
         }
-        Ok(Self { form, rows, bytes })
     }
+    match input.is_empty() && rows.keys.len() == rows.addresses.len() {
+        true => Ok(earlier),
+        false => Err(malformed()),
+    }
+}
 
-    #[inline]
-    fn read<const N: usize>(&self, at: usize) -> [u8; N] {
-        let mut bytes = [0; N];
-        bytes.copy_from_slice(&self.bytes[HEADER + at..HEADER + at + N]);
-        bytes
+fn put_list(out: &mut Vec<u8>, numbers: &[u64]) {
+    out.put_u32_le(numbers.len() as u32);
+    let Some(&first) = numbers.first() else {
+        return;
+    };
+    let differing = numbers.iter().fold(0, |bits, n| bits | (n ^ first));
+    let kept = QUARTERS.filter(|quarter| (differing >> (16 * quarter)) as u16 != 0);
+    out.put_u64_le(first);
+    out.put_u8(kept.clone().map(|quarter| 1 << quarter).sum());
+    for quarter in kept {
+        let start = out.len();
+        out.resize(start + 2 * numbers.len(), 0);
+        for (slot, number) in out[start..].as_chunks_mut().0.iter_mut().zip(numbers) {
+            *slot = ((number >> (16 * quarter)) as u16).to_le_bytes();
+        }
     }
+}
 
-    #[inline]
-    pub fn address(&self, row: usize) -> u64 {
-        u64::from_le_bytes(self.read(8 * row))
+fn get_list(input: &mut &[u8], numbers: &mut Vec<u64>) -> Result<()> {
+    let count = input.try_get_u32_le().map_err(|_| malformed())? as usize;
+    if count == 0 {
+        return Ok(());
     }
+    let mut header = input.split_off(..9).ok_or_else(malformed)?;
+    let (first, flags) = (header.get_u64_le(), header.get_u8());
+    let kept = QUARTERS.filter(|quarter| flags >> quarter & 1 == 1);
+    let shared = (kept.clone()).fold(first, |bits, quarter| bits & !(0xffff << (16 * quarter)));
+    let start = numbers.len();
+    numbers.resize(start + count, shared);
+    for quarter in kept {
+        let stored = input.split_off(..2 * count).ok_or_else(malformed)?;
+        for (number, bits) in numbers[start..].iter_mut().zip(stored.as_chunks().0) {
+            *number |= u64::from(u16::from_le_bytes(*bits)) << (16 * quarter);
+        }
+    }
+    Ok(())
+}
 
-    #[inline]
-    pub fn word(&self, row: usize) -> u64 {
-        u64::from_le_bytes(self.read(8 * (self.rows + row)))
-    }
-
-    #[inline]
-    pub fn key(&self, row: usize) -> &[u8] {
-        let offsets = u64::from_le_bytes(self.read(8 * self.rows + 4 * row));
-        let data = HEADER + 12 * self.rows + 4;
-        &self.bytes[data + offsets as u32 as usize..data + (offsets >> 32) as usize]
-    }
+fn malformed() -> Error {
+    Error::invalid("a block is malformed")
 }

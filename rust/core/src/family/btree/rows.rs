@@ -1,21 +1,13 @@
-//! Rows as keys and addresses, and how they are read from the table.
+//! Rows as keys and addresses.
 
-use std::sync::Arc;
+use std::ops::Range;
 
-use arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
+use arrow::array::Array;
 use arrow::compute::filter;
-use arrow::datatypes::UInt64Type;
-use futures::stream::BoxStream;
-use futures::{StreamExt, TryStreamExt, stream};
-use lance::dataset::fragment::{FileFragment, FragReadConfig, FragmentReader};
-use lance_core::ROW_ADDR;
-use lance_core::datatypes::Schema;
-use lance_io::scheduler::{ScanScheduler, SchedulerConfig};
 
-use super::key::{Codec, Keys};
-use crate::error::{Error, Result};
-use crate::family::Target;
-use crate::fragments;
+use super::codec::Codec;
+use super::key::Keys;
+use crate::error::Result;
 
 /// Rows in memory. Those with a null come first in Lance's order, and need no key.
 #[derive(Debug, Clone)]
@@ -66,101 +58,64 @@ impl KeyedRows {
             Some(at) => (Some(self.keys.to_bytes(at)), self.addresses[at]),
         }
     }
-}
 
-/// Some of the column's values, and their rows' addresses.
-pub(super) struct Values {
-    pub values: ArrayRef,
-    addresses: ArrayRef,
-}
-
-impl Values {
-    pub fn addresses(&self) -> &[u64] {
-        self.addresses.as_primitive::<UInt64Type>().values()
-    }
-}
-
-/// Reads one column straight from fragments, with no query plan.
-#[derive(Clone)]
-pub(super) struct ColumnReader {
-    target: Target,
-    projection: Arc<Schema>,
-}
-
-impl ColumnReader {
-    pub fn new(target: &Target) -> Self {
-        let schema = target.dataset.schema();
-        let column = &target.column;
-        let mut ancestry = column.stored_under[..column.names.len()].iter();
-        let is_packed = |id: &&i32| {
-            schema
-                .field_by_id(**id)
-                .is_some_and(|f| f.is_packed_struct())
-        };
-        let stored = ancestry.find(is_packed).unwrap_or(&column.id);
-        Self {
-            target: target.clone(),
-            projection: Arc::new(schema.project_by_ids(&[*stored], true)),
-        }
-    }
-
-    async fn open(&self, fragment: &FileFragment) -> Result<FragmentReader> {
-        let store = self.target.dataset.object_store(None).await?;
-        let read_ahead = (self.target.memory_budget / 8).clamp(1 << 20, 64 << 20);
-        let scheduler = ScanScheduler::new(store, SchedulerConfig::new(read_ahead as u64));
-        let config = FragReadConfig::default()
-            .with_row_address(true)
-            .with_scan_scheduler(scheduler);
-        Ok(Box::pin(fragment.open(&self.projection, config)).await?)
-    }
-
-    /// The live rows of some fragments, in the order of their addresses.
-    pub fn scan(&self, ids: &[u32], codec: &Codec) -> Result<BoxStream<'static, Result<Values>>> {
-        const OPENED_AHEAD: usize = 4;
-        const DECODED_AHEAD: usize = 2;
-        let batch_rows = if codec.has_words() { 1 << 16 } else { 1 << 13 };
-        let (opener, picker) = (self.clone(), self.clone());
-        let fragments = stream::iter(fragments::open(&self.target.dataset, ids)?);
-        let readers = fragments.map(move |fragment| {
-            let opener = opener.clone();
-            async move { opener.open(&fragment).await }
-        });
-        let batches = readers
-            .buffered(OPENED_AHEAD)
-            .and_then(move |reader| async move {
-                let batches = Box::pin(reader.read_all(batch_rows)).await?;
-                Ok(batches.buffered(DECODED_AHEAD).map_err(Error::from))
-            });
-        let values = batches.try_flatten().map(move |batch| picker.pick(&batch?));
-        Ok(values.boxed())
-    }
-
-    /// The rows at some ascending offsets of a fragment, less those that are deleted.
-    pub async fn take(&self, fragment: &FileFragment, offsets: &[u32]) -> Result<Vec<Values>> {
-        let reader = self.open(fragment).await?;
-        let batches = Box::pin(reader.take(offsets, 1 << 13, None)).await?;
-        let batches: Vec<RecordBatch> = batches.buffered(1).try_collect().await?;
-        batches.iter().map(|batch| self.pick(batch)).collect()
-    }
-
-    fn pick(&self, batch: &RecordBatch) -> Result<Values> {
-        let column = &self.target.column;
-        let below = |above: &'_ ArrayRef, name: &String| {
-            above.as_struct_opt()?.column_by_name(name).cloned()
-        };
-        let top = batch.column_by_name(&column.names[0]).cloned();
-        let mut names = column.names[1..].iter();
-        let values = top.and_then(|top| names.try_fold(top, |above, name| below(&above, name)));
-        match (values, batch.column_by_name(ROW_ADDR)) {
-            (Some(values), Some(addresses)) if *values.data_type() == column.data_type => {
-                let addresses = addresses.clone();
-                Ok(Values { values, addresses })
+    pub fn is_before(&self, at: usize, (key, address): &Position) -> bool {
+        match (at.checked_sub(self.null_addresses.len()), key) {
+            (None, None) => self.null_addresses[at] < *address,
+            (Some(at), Some(key)) => {
+                let by_address = self.addresses[at].cmp(address);
+                self.keys.compare(at, key).then(by_address).is_lt()
             }
-            _ => Err(Error::internal(format!(
-                "Lance read {} where column {} was asked for",
-                batch.schema(),
-                column.path
-            ))),
+            (keyed, _) => keyed.is_none(),
         }
     }
+
+    /// A range of rows, as a range of the nulls and a range of the others.
+    pub fn split(&self, range: Range<usize>) -> (Range<usize>, Range<usize>) {
+        let nulls = self.null_addresses.len();
+        (
+            range.start.min(nulls)..range.end.min(nulls),
+            range.start.saturating_sub(nulls)..range.end.saturating_sub(nulls),
+        )
+    }
+
+    /// The memory that some rows take.
+    pub fn bytes_in(&self, range: Range<usize>) -> usize {
+        8 * range.len() + self.keys.bytes_in(self.split(range).1)
+    }
+
+    pub fn reserve(&mut self, keyed: usize) {
+        self.addresses.reserve(keyed);
+        match &mut self.keys {
+            Keys::Words(words) => words.reserve(keyed),
+            Keys::Bytes(keys) => keys.offsets.reserve(keyed),
+        }
+    }
+
+    pub fn extend(&mut self, other: &Self, range: Range<usize>) -> Result<()> {
+        let (nulls, keyed) = other.split(range);
+        (self.null_addresses).extend_from_slice(&other.null_addresses[nulls]);
+        (self.addresses).extend_from_slice(&other.addresses[keyed.clone()]);
+        self.keys.extend(&other.keys, keyed)
+    }
+
+    /// Removes the first `count` rows.
+    pub fn discard(&mut self, count: usize) {
+        let (nulls, keyed) = self.split(0..count);
+        self.null_addresses.drain(nulls);
+        self.keys.discard(keyed.end);
+        self.addresses.drain(keyed);
+    }
+}
+
+/// The first number in `range` for which `holds` is false, where it is true of all before that.
+pub(super) fn partition_point(mut range: Range<usize>, holds: impl Fn(usize) -> bool) -> usize {
+    while !range.is_empty() {
+        let middle = range.start + range.len() / 2;
+        match holds(middle) {
+            true => range.start = middle + 1,
+            false => range.end = middle,
+        }
+    }
+    range.start
 }

@@ -1,184 +1,174 @@
-//! Merges a partition's runs into one order, with a tree of losers.
+//! Merges a partition's runs into one order.
 //!
-//! Runs come in the order of their addresses, so equal keys go to the earlier run first.
+//! Each step takes, from every run, the rows up to a common limit, and a radix sort orders them
+//! within the cache. That costs the same for each row however many runs there are, and about a
+//! third of a tree of losers. Runs come in the order of their addresses, so equal keys go to the
+//! earlier run first.
 
-use super::key::{ByteKeys, Codec, Keys};
-use super::payload::{Form, Payload};
-use super::rows::KeyedRows;
-use super::sort::{is_cut, prefix};
+use std::cmp::Reverse;
+use std::collections::{BinaryHeap, VecDeque};
+
+use super::codec::Codec;
+use super::payload;
+use super::rows::{KeyedRows, partition_point};
+use super::sort::Sorter;
 use crate::error::{Error, Result};
 use crate::exchange::Run;
 
 const BATCH_ROWS: usize = 1 << 15;
-const BATCH_BYTES: usize = 4 << 20;
+const BATCH_BYTES: usize = 2 << 20;
+/// Fewer rows than this from one run would not repay the work of finding them.
+const SHORTEST_STRIDE: usize = 256;
 
-/// A run's next word or prefix in the high half, and the run's number in the low half.
-type Head = u128;
-/// Above every head, since no run has this number.
-const ENDED: Head = Head::MAX;
+/// A key, and the number of its run.
+type Mark = (Vec<u8>, usize);
 
 struct Cursor {
     run: Run,
-    block: Payload,
-    row: usize,
+    /// Of the last two blocks at most. Those before `next` are merged.
+    rows: KeyedRows,
+    next: usize,
+    last_block_rows: usize,
 }
 
 impl Cursor {
-    /// Moves to the next block. False at the run's end.
-    #[cold]
-    fn load(&mut self) -> Result<bool> {
-        let Some(payload) = self.run.next_payload()? else {
-            return Ok(false);
-        };
-        let block = Payload::new(payload)?;
-        if block.form != self.block.form && self.block.form != Form::Nulls {
-            return Err(Error::invalid("the blocks of a run do not belong together"));
-        }
-        (self.block, self.row) = (block, 0);
-        Ok(true)
+    fn left(&self) -> usize {
+        self.rows.len() - self.next
     }
 
-    #[inline]
-    fn head<const WORDS: bool>(&self, number: usize) -> Head {
-        let key = match WORDS {
-            true => self.block.word(self.row),
-            false => prefix(self.block.key(self.row)),
+    /// Adds the next block, and gives its count of earlier rows. `None` at the run's end.
+    fn load(&mut self) -> Result<Option<u64>> {
+        let Some(block) = self.run.next_payload()? else {
+            return Ok(None);
         };
-        Head::from(key) << 64 | number as Head
+        self.rows.discard(std::mem::take(&mut self.next));
+        let before = self.rows.len();
+        let earlier = payload::append(&block, &mut self.rows)?;
+        self.last_block_rows = self.rows.len() - before;
+        Ok(Some(earlier))
+    }
+
+    /// Makes about `stride` rows ready, for a run that is past its nulls.
+    fn fill(&mut self, stride: usize) -> Result<()> {
+        while self.left() < stride.min(self.last_block_rows).max(1) && self.load()?.is_some() {}
+        match self.rows.null_addresses.is_empty() {
+            true => Ok(()),
+            false => Err(Error::invalid("the blocks of a run do not belong together")),
+        }
     }
 }
 
 pub(super) struct Merger {
     codec: Codec,
-    /// Runs that may still have nulls, last first.
-    waiting: Vec<Cursor>,
-    /// Runs that are past their nulls.
+    sorter: Sorter,
     cursors: Vec<Cursor>,
-    /// The winner, and then the loser of each match. Node n's children are 2n and 2n + 1.
-    tree: Vec<Head>,
+    /// The runs that may still have nulls.
+    waiting: VecDeque<usize>,
+    /// The next key of each other run that has one.
+    heads: BinaryHeap<Reverse<Mark>>,
+    /// The most rows that a step takes from one run.
+    stride: usize,
+    earlier_rows: u64,
 }
 
 impl Merger {
     pub fn new(codec: Codec, runs: Vec<Run>) -> Result<Self> {
-        let mut waiting = Vec::new();
-        for mut run in runs.into_iter().rev() {
-            if let Some(payload) = run.next_payload()? {
-                let block = Payload::new(payload)?;
-                waiting.push(Cursor { run, block, row: 0 });
-            }
+        let (mut cursors, mut earlier_rows) = (Vec::new(), 0_u64);
+        for run in runs {
+            let mut cursor = Cursor {
+                run,
+                rows: KeyedRows::new(&codec),
+                next: 0,
+                last_block_rows: 0,
+            };
+            earlier_rows = earlier_rows.saturating_add(cursor.load()?.unwrap_or(0));
+            cursors.extend((cursor.left() > 0).then_some(cursor));
         }
         Ok(Self {
             codec,
-            waiting,
-            cursors: Vec::new(),
-            tree: Vec::new(),
+            sorter: Sorter::default(),
+            waiting: (0..cursors.len()).collect(),
+            heads: BinaryHeap::new(),
+            stride: (BATCH_ROWS / cursors.len().max(1)).max(SHORTEST_STRIDE),
+            cursors,
+            earlier_rows,
         })
     }
 
+    /// The rows that the splits gave to the partitions before this one.
+    pub fn earlier_rows(&self) -> u64 {
+        self.earlier_rows
+    }
+
     pub fn next_batch(&mut self) -> Result<Option<KeyedRows>> {
-        let mut rows = KeyedRows::new(&self.codec);
-        self.take_nulls(&mut rows.null_addresses)?;
-        if rows.len() == 0 && !self.cursors.is_empty() {
-            rows.addresses.reserve(BATCH_ROWS);
-            rows.keys = match self.codec.has_words() {
-                true => self.take_words(&mut rows.addresses)?,
-                false => self.take_bytes(&mut rows.addresses)?,
-            };
+        let mut batch = KeyedRows::new(&self.codec);
+        self.take_nulls(&mut batch.null_addresses)?;
+        if batch.len() == 0 {
+            batch.reserve(BATCH_ROWS + self.stride);
+            while !self.heads.is_empty()
+                && batch.len() < BATCH_ROWS / 2
+                && batch.bytes_in(0..batch.len()) < BATCH_BYTES
+            {
+                self.step(&mut batch)?;
+            }
+            self.sorter.sort(&mut batch);
         }
-        Ok((rows.len() > 0).then_some(rows))
+        Ok((batch.len() > 0).then_some(batch))
     }
 
     fn take_nulls(&mut self, addresses: &mut Vec<u64>) -> Result<()> {
         while addresses.len() < BATCH_ROWS
-            && let Some(mut cursor) = self.waiting.pop()
+            && let Some(&number) = self.waiting.front()
         {
-            let block = &cursor.block;
-            if block.form != Form::Nulls {
-                self.cursors.push(cursor);
-                continue;
-            }
-            addresses.extend((0..block.rows).map(|row| block.address(row)));
-            if cursor.load()? {
-                self.waiting.push(cursor);
+            let cursor = &mut self.cursors[number];
+            addresses.append(&mut cursor.rows.null_addresses);
+            if cursor.left() > 0 || cursor.load()?.is_none() {
+                self.waiting.pop_front();
+                self.queue(number)?;
             }
         }
         Ok(())
     }
 
-    fn take_words(&mut self, addresses: &mut Vec<u64>) -> Result<Keys> {
-        let mut words = Vec::with_capacity(BATCH_ROWS);
-        let mut winner = self.winner::<true>();
-        while winner != ENDED && words.len() < BATCH_ROWS {
-            let cursor = &self.cursors[winner as usize];
-            words.push((winner >> 64) as u64);
-            addresses.push(cursor.block.address(cursor.row));
-            winner = self.advance::<true>(winner as usize)?;
-        }
-        self.tree[0] = winner;
-        Ok(Keys::Words(words))
-    }
-
-    fn take_bytes(&mut self, addresses: &mut Vec<u64>) -> Result<Keys> {
-        let mut keys = ByteKeys::with_capacity(BATCH_ROWS, BATCH_BYTES / 4);
-        let mut winner = self.winner::<false>();
-        while winner != ENDED && keys.len() < BATCH_ROWS && keys.data.len() < BATCH_BYTES {
-            let cursor = &self.cursors[winner as usize];
-            keys.push(cursor.block.key(cursor.row));
-            addresses.push(cursor.block.address(cursor.row));
-            winner = self.advance::<false>(winner as usize)?;
-        }
-        self.tree[0] = winner;
-        Ok(Keys::Bytes(keys))
-    }
-
-    /// The least head. The first call plays every match.
-    fn winner<const WORDS: bool>(&mut self) -> Head {
-        if self.tree.is_empty() {
-            let leaves = self.cursors.len().next_power_of_two();
-            let mut winners = vec![ENDED; 2 * leaves];
-            for (number, cursor) in self.cursors.iter().enumerate() {
-                winners[leaves + number] = cursor.head::<WORDS>(number);
-            }
-            self.tree = vec![ENDED; leaves];
-            for node in (1..leaves).rev() {
-                let (left, right) = (winners[2 * node], winners[2 * node + 1]);
-                (winners[node], self.tree[node]) = self.play::<WORDS>(left, right);
-            }
-            self.tree[0] = winners[1];
-        }
-        self.tree[0]
-    }
-
-    /// Moves a run past its head, and replays its matches up to the root.
-    #[inline]
-    fn advance<const WORDS: bool>(&mut self, number: usize) -> Result<Head> {
+    fn queue(&mut self, number: usize) -> Result<()> {
         let cursor = &mut self.cursors[number];
-        cursor.row += 1;
-        let mut winner = match cursor.row < cursor.block.rows || cursor.load()? {
-            true => cursor.head::<WORDS>(number),
-            false => ENDED,
-        };
-        let mut node = (self.tree.len() + number) / 2;
-        while node > 0 {
-            (winner, self.tree[node]) = self.play::<WORDS>(winner, self.tree[node]);
-            node /= 2;
+        cursor.fill(self.stride)?;
+        if cursor.left() > 0 {
+            let head = cursor.rows.keys.to_bytes(cursor.next);
+            self.heads.push(Reverse((head, number)));
+        } else {
+            cursor.rows = KeyedRows::new(&self.codec);
         }
-        Ok(winner)
+        Ok(())
     }
 
-    /// The winner and the loser.
-    #[inline]
-    fn play<const WORDS: bool>(&self, a: Head, b: Head) -> (Head, Head) {
-        let mut a_wins = a < b;
-        if !WORDS && a >> 64 == b >> 64 && is_cut((a >> 64) as u64) {
-            let whole = |head: Head| {
-                let cursor = &self.cursors[head as usize];
-                (cursor.block.key(cursor.row), head)
-            };
-            a_wins = whole(a) < whole(b);
+    /// Appends rows that no row left behind precedes, in the order of their runs.
+    fn step(&mut self, batch: &mut KeyedRows) -> Result<()> {
+        let mut limit: Option<Mark> = None;
+        let mut reached = Vec::new();
+        while let Some(Reverse(head)) = self.heads.peek()
+            && limit.as_ref().is_none_or(|limit| head <= limit)
+        {
+            let number = head.1;
+            self.heads.pop();
+            let cursor = &self.cursors[number];
+            let end = cursor.next + cursor.left().min(self.stride);
+            if end < cursor.rows.len() || !cursor.run.is_empty() {
+                let last = (cursor.rows.keys.to_bytes(end - 1), number);
+                limit = limit.into_iter().chain([last]).min();
+            }
+            reached.push((number, end));
         }
-        // Random keys would defeat the branch predictor in every second match.
-        let pick = std::hint::select_unpredictable;
-        (pick(a_wins, a, b), pick(a_wins, b, a))
+        reached.sort_unstable();
+        for (number, mut end) in reached {
+            let Cursor { rows, next, .. } = &mut self.cursors[number];
+            if let Some((key, run)) = &limit {
+                let within = |at| rows.keys.compare(at, key).then(number.cmp(run)).is_le();
+                end = partition_point(*next..end, within);
+            }
+            batch.extend(rows, std::mem::replace(next, end)..end)?;
+            self.queue(number)?;
+        }
+        Ok(())
     }
 }

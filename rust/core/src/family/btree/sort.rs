@@ -1,24 +1,47 @@
 //! A stable radix sort on keys. Stable, so rows read in address order end in the index's order.
 
 use super::key::{ByteKeys, Keys};
+use super::rows::KeyedRows;
 
-/// Up to this many entries, moving each into place is faster than counting them.
+/// Up to this many keys, moving each into place is faster than counting them.
 const FEW: usize = 24;
-const MOST_DIGIT_BITS: u32 = 11;
+/// Sorting on this many bits more than the rows need leaves few that the bits do not settle.
+const SPARE_BITS: u32 = 4;
+const MOST_BITS: u32 = 24;
 /// The bytes of a key that one prefix holds.
 const PREFIX_BYTES: usize = 7;
 
-/// A word or a prefix, and which row it belongs to.
-#[derive(Clone, Copy, Default)]
-pub(super) struct Entry {
-    pub key: u64,
-    pub row: u64,
+/// Keeps its scratch space from one sort to the next.
+#[derive(Default)]
+pub(super) struct Sorter {
+    scratch: Vec<(u64, u64)>,
+}
+
+impl Sorter {
+    pub fn sort(&mut self, rows: &mut KeyedRows) {
+        if rows.keys.first_descent().is_none() {
+            return;
+        }
+        let count = rows.addresses.len();
+        if self.scratch.len() < count {
+            self.scratch.resize(count, (0, 0));
+        }
+        match &mut rows.keys {
+            Keys::Words(words) => by_word(words, &mut rows.addresses, &mut self.scratch),
+            Keys::Bytes(keys) => {
+                let mut order = by_bytes(keys, &mut self.scratch);
+                *keys = keys.in_order(&order);
+                (order.iter_mut()).for_each(|place| *place = rows.addresses[*place as usize]);
+                rows.addresses = order;
+            }
+        }
+    }
 }
 
 /// A key's first seven bytes and then its length, up to eight. Prefixes that differ compare as
 /// their keys do, and equal ones mean equal keys unless [`is_cut`].
 #[inline]
-pub(super) fn prefix(key: &[u8]) -> u64 {
+fn prefix(key: &[u8]) -> u64 {
     match key.first_chunk() {
         Some(first) => u64::from_be_bytes(*first) & !0xff | 8,
         None => {
@@ -29,107 +52,108 @@ pub(super) fn prefix(key: &[u8]) -> u64 {
     }
 }
 
-#[inline]
-pub(super) fn is_cut(prefix: u64) -> bool {
+fn is_cut(prefix: u64) -> bool {
     prefix & 0xff == 8
 }
 
-/// The rows in order. For words, an entry's `row` is its address, and else its index in `keys`.
-pub(super) fn sorted(keys: &Keys, addresses: &[u64]) -> Vec<Entry> {
-    let mut scratch = vec![Entry::default(); addresses.len()];
-    match keys {
-        Keys::Words(words) => {
-            let rows = words.iter().zip(addresses);
-            let mut entries: Vec<_> = rows.map(|(&key, &row)| Entry { key, row }).collect();
-            by_word(&mut entries, &mut scratch);
-            entries
-        }
-        Keys::Bytes(keys) => by_bytes(keys, &mut scratch),
-    }
-}
-
-/// Sorts by prefix, and then each group that its prefix did not settle by the next bytes.
-fn by_bytes(keys: &ByteKeys, scratch: &mut [Entry]) -> Vec<Entry> {
-    let rows = 0..keys.len() as u64;
-    let mut entries: Vec<_> = rows.map(|row| Entry { key: 0, row }).collect();
-    let mut unsettled = vec![(0..entries.len(), 0)];
+/// The keys' places in sorted order: by prefix, and then each unsettled group by its next bytes.
+fn by_bytes(keys: &ByteKeys, scratch: &mut [(u64, u64)]) -> Vec<u64> {
+    let mut order: Vec<u64> = (0..keys.len() as u64).collect();
+    let mut prefixes = vec![0; keys.len()];
+    let mut unsettled = vec![(0..keys.len(), 0)];
     while let Some((range, depth)) = unsettled.pop() {
-        let rest = |entry: &Entry| &keys.get(entry.row as usize)[depth..];
+        let rest = |place: &u64| &keys.get(*place as usize)[depth..];
         let mut start = range.start;
-        let group = &mut entries[range];
-        if group.len() <= FEW {
-            group.sort_by(|a, b| rest(a).cmp(rest(b)));
+        let (places, prefixes) = (&mut order[range.clone()], &mut prefixes[range]);
+        if places.len() <= FEW {
+            places.sort_by(|a, b| rest(a).cmp(rest(b)));
             continue;
         }
-        for entry in group.iter_mut() {
-            entry.key = prefix(rest(entry));
+        for (slot, place) in prefixes.iter_mut().zip(places.iter()) {
+            *slot = prefix(rest(place));
         }
-        by_word(group, scratch);
-        for equal in group.chunk_by(|a, b| a.key == b.key) {
-            if equal.len() > 1 && is_cut(equal[0].key) {
+        by_word(prefixes, places, scratch);
+        for equal in prefixes.chunk_by(|a, b| a == b) {
+            if equal.len() > 1 && is_cut(equal[0]) {
                 unsettled.push((start..start + equal.len(), depth + PREFIX_BYTES));
             }
             start += equal.len();
         }
     }
-    entries
+    order
 }
 
-/// Deals entries into buckets by the top bits of their span, and sorts each large bucket alike.
-fn by_word(entries: &mut [Entry], scratch: &mut [Entry]) {
-    if entries.is_sorted_by_key(|entry| entry.key) {
+/// Sorts on the top bits of the keys' span in two passes, and then the groups left out of order.
+fn by_word(keys: &mut [u64], rows: &mut [u64], scratch: &mut [(u64, u64)]) {
+    if keys.len() <= FEW {
+        return insert_each(keys, rows);
+    }
+    if keys.is_sorted() {
         return;
     }
-    if entries.len() <= FEW {
-        return insert_each(entries);
-    }
-    let span = |(low, high): (u64, u64), entry: &Entry| (low.min(entry.key), high.max(entry.key));
-    let (low, high) = entries.iter().fold((u64::MAX, 0), span);
+    let span = |(low, high): (u64, u64), key: &u64| (low.min(*key), high.max(*key));
+    let (low, high) = keys.iter().fold((u64::MAX, 0), span);
     let span_bits = (high - low).ilog2() + 1;
-    let digit_bits = MOST_DIGIT_BITS
-        .min(entries.len().ilog2() + 1)
+    let bits = (keys.len().ilog2() + SPARE_BITS)
+        .min(MOST_BITS)
         .min(span_bits);
-    let shift = span_bits - digit_bits;
-    let digit = |entry: &Entry| ((entry.key - low) >> shift) as usize;
+    let (shift, low_bits) = (span_bits - bits, bits / 2);
+    let digits = |key: u64| ((key - low) >> shift) as usize;
+    let low_digit = |key| digits(key) & ((1 << low_bits) - 1);
+    let high_digit = |key| digits(key) >> low_bits;
 
-    let mut ends = vec![0_u32; 1 << digit_bits];
-    for entry in entries.iter() {
-        ends[digit(entry)] += 1;
+    let mut counts = vec![0_u32; (1 << low_bits) + (1 << (bits - low_bits))];
+    let (low_starts, high_starts) = counts.split_at_mut(1 << low_bits);
+    for key in keys.iter() {
+        low_starts[low_digit(*key)] += 1;
+        high_starts[high_digit(*key)] += 1;
     }
-    let (mut total, mut largest) = (0, 0);
-    for end in &mut ends {
-        largest = largest.max(*end);
-        total += std::mem::replace(end, total);
+    into_starts(low_starts);
+    into_starts(high_starts);
+    let dealt = &mut scratch[..keys.len()];
+    for (key, row) in keys.iter().zip(rows.iter()) {
+        dealt[next_place(&mut low_starts[low_digit(*key)])] = (*key, *row);
     }
-    let dealt = &mut scratch[..entries.len()];
-    for entry in entries.iter() {
-        let end = &mut ends[digit(entry)];
-        dealt[*end as usize] = *entry;
-        *end += 1;
+    for (key, row) in dealt.iter() {
+        let place = next_place(&mut high_starts[high_digit(*key)]);
+        (keys[place], rows[place]) = (*key, *row);
     }
-    entries.copy_from_slice(dealt);
 
-    if shift == 0 {
-        return;
-    }
-    if largest as usize <= FEW {
-        return insert_each(entries);
-    }
-    let mut start = 0;
-    for end in ends {
-        by_word(&mut entries[start..end as usize], scratch);
-        start = end as usize;
+    let mut at = if shift == 0 { keys.len() } else { 1 };
+    while at < keys.len() {
+        if keys[at - 1] > keys[at] {
+            let group = digits(keys[at]);
+            let differs = |key: &u64| digits(*key) != group;
+            let start = keys[..at].iter().rposition(differs).map_or(0, |at| at + 1);
+            at = (keys[at..].iter().position(differs)).map_or(keys.len(), |more| at + more);
+            by_word(&mut keys[start..at], &mut rows[start..at], scratch);
+        }
+        at += 1;
     }
 }
 
-fn insert_each(entries: &mut [Entry]) {
-    for next in 1..entries.len() {
-        let entry = entries[next];
+fn into_starts(counts: &mut [u32]) {
+    let mut total = 0;
+    for count in counts {
+        total += std::mem::replace(count, total);
+    }
+}
+
+#[inline]
+fn next_place(start: &mut u32) -> usize {
+    *start += 1;
+    *start as usize - 1
+}
+
+#[inline]
+fn insert_each(keys: &mut [u64], rows: &mut [u64]) {
+    for next in 1..keys.len() {
+        let (key, row) = (keys[next], rows[next]);
         let mut at = next;
-        while at > 0 && entries[at - 1].key > entry.key {
-            entries[at] = entries[at - 1];
+        while at > 0 && keys[at - 1] > key {
+            (keys[at], rows[at]) = (keys[at - 1], rows[at - 1]);
             at -= 1;
         }
-        entries[at] = entry;
+        (keys[at], rows[at]) = (key, row);
     }
 }

@@ -1,32 +1,44 @@
-//! The split stage: reads fragments, sorts as many rows as fit, and cuts each run at the bounds.
-
-use std::ops::Range;
-use std::sync::Arc;
+//! The split stage: reads fragments, sorts them in runs, and cuts each run at the bounds.
 
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt, stream};
 
-use super::key::{Codec, Keys};
-use super::rows::{ColumnReader, KeyedRows, Position, Values};
-use super::sort::{self, Entry};
+use super::codec::Codec;
+use super::rows::{KeyedRows, Position, partition_point};
+use super::scan::{ColumnReader, Values};
+use super::sort::Sorter;
 use super::{bounds, payload};
 use crate::error::{Error, Result};
-use crate::exchange::{Block, Label};
+use crate::exchange::{Block, Label, block_bytes};
 use crate::family::Task;
+use crate::fragments;
 
-/// A larger run sorts more slowly for each row, and makes a cancel wait.
-const LARGEST_RUN: usize = 256 << 20;
-/// An address, and two entries while it is sorted.
-const BYTES_PER_ROW: usize = 8 + 2 * size_of::<Entry>();
+/// A run of this many rows sorts within the processor's cache.
+const CACHED_RUN_ROWS: usize = 1 << 18;
+/// Runs grow so that a partition merges about this many, and gets this many rows from each.
+const RUNS: usize = 512;
+const PIECE_ROWS: usize = 2048;
+/// A larger run makes a cancel wait.
+const LARGEST_RUN: usize = 128 << 20;
+/// What a row needs while it is sorted, beside a copy of itself.
+const SORTING_BYTES: usize = 16;
 
-struct Runs {
+struct Splitter {
     values: BoxStream<'static, Result<Values>>,
     codec: Codec,
-    ends: Arc<Vec<Option<Position>>>,
-    /// Of the next run's first block.
+    sorter: Sorter,
+    /// The current run, and the first of its rows that is in no block yet.
+    rows: KeyedRows,
+    next_row: usize,
+    /// Each partition's end as a position, and as a row of the current run.
+    bounds: Vec<Option<Position>>,
+    cuts: Vec<usize>,
+    /// For each partition, the rows of all runs that went to those before it.
+    earlier_rows: Vec<u64>,
+    /// Of the next block, as if it were for the first partition.
     label: Label,
-    run_bytes: usize,
-    block_bytes: usize,
+    segment_rows: usize,
+    memory_budget: usize,
 }
 
 pub(super) fn blocks(
@@ -34,135 +46,80 @@ pub(super) fn blocks(
     codec: Codec,
     split: usize,
 ) -> Result<BoxStream<'static, Result<Block>>> {
-    let budget = task.target.memory_budget;
     let values = ColumnReader::new(task.target).scan(&task.layout.splits[split], &codec)?;
-    let runs = Runs {
+    let splitter = Splitter {
         values: values.fuse().boxed(),
+        rows: KeyedRows::new(&codec),
         codec,
-        ends: Arc::new(bounds::ends(task.layout)?),
-        label: Label {
-            segment_id: task.segment_id,
-            partition: task.first_partition as u32,
-            split: split as u32,
-            run: 0,
-            sequence: 0,
-        },
-        // The rest is for reading ahead, and for vectors that grow by doubling.
-        run_bytes: (budget / 2).min(LARGEST_RUN),
-        // A build holds one block of every run.
-        block_bytes: (budget / 1024).clamp(8 << 10, 256 << 10),
+        sorter: Sorter::default(),
+        next_row: 0,
+        bounds: bounds::ends(task.layout)?,
+        cuts: Vec::new(),
+        earlier_rows: vec![0; task.layout.partitions.len()],
+        label: Label::first(&task, split),
+        segment_rows: fragments::live_rows(&task.target.dataset, task.fragments)? as usize,
+        memory_budget: task.target.memory_budget,
     };
-    let runs = stream::try_unfold(runs, |mut runs| async move {
-        let blocks = runs.next().await?;
-        Ok::<_, Error>(blocks.map(|blocks| (stream::iter(blocks.map(Ok)), runs)))
+    let blocks = stream::try_unfold(splitter, |mut splitter| async move {
+        Ok::<_, Error>(splitter.next().await?.map(|block| (block, splitter)))
     });
-    Ok(runs.try_flatten().boxed())
+    Ok(blocks.boxed())
 }
 
-impl Runs {
-    async fn next(&mut self) -> Result<Option<Cutter>> {
-        let mut rows = KeyedRows::new(&self.codec);
-        while let Some(batch) = self.values.try_next().await? {
-            rows.append(&self.codec, &batch.values, batch.addresses())?;
-            let key_bytes = match &rows.keys {
-                Keys::Words(words) => 8 * words.len(),
-                Keys::Bytes(keys) => 4 * keys.len() + keys.data.len(),
-            };
-            if key_bytes + BYTES_PER_ROW * rows.len() >= self.run_bytes {
-                break;
-            }
+impl Splitter {
+    async fn next(&mut self) -> Result<Option<Block>> {
+        if self.next_row == self.rows.len() {
+            self.sort_next_run().await?;
         }
-        if rows.len() == 0 {
-            return Ok(None);
+        if self.rows.len() > 0 {
+            return Ok(Some(self.cut_block()));
         }
-        let sort = move || (sort::sorted(&rows.keys, &rows.addresses), rows);
-        let (entries, rows) = tokio::task::spawn_blocking(sort).await?;
-        let mut cutter = Cutter {
-            rows,
-            entries,
-            ends: self.ends.clone(),
-            partition: 0,
-            left: 0..0,
-            label: self.label,
-            block_bytes: self.block_bytes,
-        };
-        cutter.left.end = cutter.end_of_partition();
+        // The counts tell a build where its rows will stand in the segment.
+        let earlier = self.earlier_rows.pop().filter(|count| *count > 0);
+        let label = self.label.for_partition(self.earlier_rows.len());
+        Ok(earlier.map(|count| payload::of_earlier_rows(label, count)))
+    }
+
+    async fn sort_next_run(&mut self) -> Result<()> {
+        let most_rows = CACHED_RUN_ROWS
+            .max(self.segment_rows / RUNS)
+            .max(self.bounds.len() * PIECE_ROWS);
+        // The rest is for reading ahead, and for vectors that grow by doubling.
+        let most_bytes = (self.memory_budget / 2).min(LARGEST_RUN);
+        let rows = &mut self.rows;
+        rows.discard(rows.len());
+        while rows.len() < most_rows
+            && 2 * rows.bytes_in(0..rows.len()) + SORTING_BYTES * rows.len() < most_bytes
+            && let Some(batch) = self.values.try_next().await?
+        {
+            rows.append(&self.codec, &batch.values, &batch.addresses)?;
+        }
+        self.next_row = 0;
         self.label.run += 1;
-        Ok(Some(cutter))
-    }
-}
-
-/// The blocks of one sorted run.
-struct Cutter {
-    rows: KeyedRows,
-    entries: Vec<Entry>,
-    ends: Arc<Vec<Option<Position>>>,
-    partition: usize,
-    /// The partition's rows that are in no block yet, counting the nulls first.
-    left: Range<usize>,
-    label: Label,
-    block_bytes: usize,
-}
-
-impl Cutter {
-    fn end_of_partition(&self) -> usize {
-        let nulls = &self.rows.null_addresses;
-        let end = match self.ends.get(self.partition) {
-            Some(Some(end)) if self.partition + 1 < self.ends.len() => end,
-            _ => return self.rows.len(),
+        if rows.len() == 0 {
+            return Ok(());
+        }
+        self.sorter.sort(rows);
+        let inner = &self.bounds[..self.bounds.len() - 1];
+        let cut = |bound: &Option<Position>| match bound {
+            Some(bound) => partition_point(0..rows.len(), |at| rows.is_before(at, bound)),
+            None => rows.len(),
         };
-        let (Some(key), address) = (end.0.as_deref(), end.1) else {
-            return nulls.partition_point(|null| *null < end.1);
-        };
-        let is_before = |entry: &Entry| match &self.rows.keys {
-            Keys::Words(_) => (entry.key.to_be_bytes().as_slice(), entry.row) < (key, address),
-            Keys::Bytes(keys) => {
-                let row = entry.row as usize;
-                (keys.get(row), self.rows.addresses[row]) < (key, address)
-            }
-        };
-        nulls.len() + self.entries.partition_point(is_before)
+        self.cuts = inner.iter().map(cut).chain([rows.len()]).collect();
+        for (earlier, cut) in self.earlier_rows[1..].iter_mut().zip(&self.cuts) {
+            *earlier += *cut as u64;
+        }
+        Ok(())
     }
 
-    /// A block of the first rows that are left, and how many it has.
-    fn block(&self) -> (Block, usize) {
-        let (label, nulls) = (self.label, &self.rows.null_addresses);
-        let Some(start) = self.left.start.checked_sub(nulls.len()) else {
-            let addresses = &nulls[self.left.start..self.left.end.min(nulls.len())];
-            let count = addresses.len().min(self.block_bytes / 8);
-            return (payload::of_nulls(label, &addresses[..count]), count);
-        };
-        let entries = &self.entries[start..start + self.left.len()];
-        let Keys::Bytes(keys) = &self.rows.keys else {
-            let count = entries.len().min(self.block_bytes / 16);
-            return (payload::of_words(label, &entries[..count]), count);
-        };
-        let (mut count, mut key_bytes) = (0, 0);
-        while count < entries.len() && key_bytes + 12 * count < self.block_bytes {
-            key_bytes += keys.get(entries[count].row as usize).len();
-            count += 1;
-        }
-        let addresses = &self.rows.addresses;
-        let block = payload::of_bytes(label, &entries[..count], key_bytes, keys, addresses);
-        (block, count)
-    }
-}
-
-impl Iterator for Cutter {
-    type Item = Block;
-
-    fn next(&mut self) -> Option<Block> {
-        if self.left.start == self.rows.len() {
-            return None;
-        }
-        while self.left.is_empty() {
-            self.partition += 1;
-            self.label.partition += 1;
-            self.left.end = self.end_of_partition();
-        }
-        let (block, count) = self.block();
-        self.left.start += count;
+    fn cut_block(&mut self) -> Block {
+        let (rows, start) = (&self.rows, self.next_row);
+        let partition = self.cuts.partition_point(|cut| *cut <= start);
+        let size = block_bytes(self.memory_budget, self.segment_rows / rows.len());
+        let ends = start + 1..self.cuts[partition];
+        self.next_row = partition_point(ends, |end| rows.bytes_in(start..end) < size);
         self.label.sequence += 1;
-        Some(block)
+        let label = self.label.for_partition(partition);
+        payload::of_rows(label, rows, start..self.next_row)
     }
 }

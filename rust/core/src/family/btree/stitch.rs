@@ -1,5 +1,6 @@
 //! The merge stage: checks that the partitions make one order, and copies their encoded pages.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use futures::TryStreamExt;
@@ -8,15 +9,16 @@ use lance_file::concat::{
 };
 use lance_file::reader::FileReader;
 use lance_index::scalar::IndexStore;
+use lance_io::local::to_local_path;
 use lance_io::scheduler::{ScanScheduler, SchedulerConfig};
 use lance_io::utils::CachedFileSize;
 use uuid::Uuid;
 
-use super::files::{self, LOOKUP, PAGES, VALUES};
-use super::key::Codec;
+use super::codec::Codec;
+use super::files::{self, LOOKUP, PAGES};
 use super::partition::Summary;
 use super::rows::KeyedRows;
-use super::tally;
+use super::{edges, splice, tally};
 use crate::error::{Error, Result};
 use crate::family::{Target, Task};
 use crate::fragments::read_each;
@@ -28,57 +30,52 @@ struct Part {
     uuid: Uuid,
     size: u64,
     summary: Summary,
+    edges: KeyedRows,
 }
 
 pub(super) async fn merge(
     task: Task<'_>,
     codec: &Codec,
-    page_rows: usize,
     outputs: Vec<Output>,
     attempt: Uuid,
 ) -> Result<Output> {
-    let target = task.target;
-    let mut parts = Vec::new();
-    for (number, output) in (task.first_partition..).zip(outputs) {
-        if let Some((_, size)) = output.files.first() {
-            parts.push(Part {
-                number,
-                uuid: output.uuid,
-                size: *size,
-                summary: output.note.read()?,
-            });
-        }
-    }
-    check_order(target, codec, &parts).await?;
+    let (target, page_rows) = (task.target, super::page_rows(task)?);
+    let numbered = (task.first_partition..).zip(outputs);
+    let written = numbered.filter(|(_, output)| !output.files.is_empty());
+    let parts = read_each(written.collect::<Vec<_>>(), |(number, output)| async move {
+        Ok(Part {
+            number,
+            uuid: output.uuid,
+            size: output.files[0].1,
+            summary: output.note.read()?,
+            edges: edges::read(target, codec, output.uuid).await?,
+        })
+    });
+    let parts = parts.await?;
+    check_order(codec, &parts)?;
     tally::check(task, parts.iter().map(|part| &part.summary.tally).collect()).await?;
 
     let pages_size = match copy_encoded(target, &parts, attempt).await? {
         Some(size) => size,
         None => copy_decoded(target, codec, &parts, attempt).await?,
     };
-    let nulls: u64 = parts.iter().map(|part| part.summary.nulls).sum();
     let store = files::store(target, attempt)?;
-    let lookup = files::write_lookup(&store, codec.data_type(), page_rows, nulls as usize);
-    let written = vec![(PAGES.into(), pages_size), (LOOKUP.into(), lookup.await?)];
+    let recorded = parts.iter().map(|part| (&part.summary, &part.edges));
+    let edges = match edges::join(codec, page_rows, recorded)? {
+        Some(edges) => edges,
+        None => edges::of_pages(&store, page_rows).await?,
+    };
+    let sum = |count: fn(&Summary) -> u64| parts.iter().map(|p| count(&p.summary) as usize).sum();
+    let (rows, nulls) = (sum(|part| part.rows), sum(|part| part.nulls));
+    let lookup_size = files::write_lookup(&store, edges, page_rows, rows, nulls).await?;
+    let written = vec![(PAGES.into(), pages_size), (LOOKUP.into(), lookup_size)];
     files::output(target, attempt, written)
 }
 
 /// Each partition is in order by itself, so its first and last row say how it stands to the others.
-async fn check_order(target: &Target, codec: &Codec, parts: &[Part]) -> Result<()> {
-    let ends = read_each(parts, |part| async move {
-        let pages = files::store(target, part.uuid)?
-            .open_index_file(PAGES)
-            .await?;
-        let key_at = |row: usize| {
-            let pages = pages.clone();
-            async move {
-                let read = pages.read_range(row..row + 1, Some(&[VALUES])).await?;
-                Ok::<_, Error>(KeyedRows::of(codec, read.column(0), &[0])?.position(0).0)
-            }
-        };
-        futures::try_join!(key_at(0), key_at(pages.num_rows().saturating_sub(1)))
-    });
-    let ends = ends.await?;
+fn check_order(codec: &Codec, parts: &[Part]) -> Result<()> {
+    let ends = |Part { edges, .. }: &Part| (edges.position(0).0, edges.position(edges.len() - 1).0);
+    let ends: Vec<_> = parts.iter().map(ends).collect();
     let Some(at) = (1..parts.len()).find(|at| ends[*at].0 < ends[at - 1].1) else {
         return Ok(());
     };
@@ -109,6 +106,20 @@ async fn copy_encoded(target: &Target, parts: &[Part], attempt: Uuid) -> Result<
     let Some(first) = files.first() else {
         return Ok(None);
     };
+    if store.has_direct_local_paths() {
+        let footers = read_each(&files, |file| async move {
+            Ok(FileReader::read_all_metadata(file).await?)
+        })
+        .await?;
+        let mut rows = footers.iter().zip(parts);
+        if splice::are_alike(&footers) && rows.all(|(file, p)| file.num_rows == p.summary.rows) {
+            let local = |uuid| PathBuf::from(to_local_path(&path(uuid)));
+            let paths = parts.iter().map(|part| local(part.uuid));
+            return Ok(Some(
+                splice::join(paths.collect(), &footers, &local(attempt)).await?,
+            ));
+        }
+    }
     let metadata = FileReader::read_all_metadata(first).await?;
     let format = FileConcatTarget::new(metadata.version, Arc::clone(&metadata.file_schema));
     let input = |(file, part): (_, &Part)| {

@@ -71,7 +71,7 @@ impl Counter {
             }
         }
         Ok(Self {
-            physical_rows: physical_rows(task).await?,
+            physical_rows: fragments::physical_rows(&task.target.dataset, task.fragments).await?,
             counts: vec![0; ids.len()],
             ids,
             places,
@@ -109,18 +109,6 @@ impl Counter {
     }
 }
 
-async fn physical_rows(task: Task<'_>) -> Result<Vec<u64>> {
-    let fragments = fragments::open(&task.target.dataset, task.fragments)?;
-    read_each(fragments, |fragment| async move {
-        // Lance would open a data file to confirm what the manifest says.
-        Ok(match fragment.metadata().physical_rows {
-            Some(rows) => rows as u64,
-            None => fragment.physical_rows().await? as u64,
-        })
-    })
-    .await
-}
-
 /// Checks that the tallies together have each live row of the segment once.
 pub(super) async fn check(task: Task<'_>, tallies: Vec<&Tally>) -> Result<()> {
     let mut counts = vec![0_u64; task.fragments.len()];
@@ -141,7 +129,10 @@ pub(super) async fn check(task: Task<'_>, tallies: Vec<&Tally>) -> Result<()> {
             Ok((rows.len(), Sums::of(rows.iter().map(address))))
         },
     );
-    let (deleted, physical_rows) = (deleted.await?, physical_rows(task).await?);
+    let (deleted, physical_rows) = (
+        deleted.await?,
+        fragments::physical_rows(&task.target.dataset, task.fragments).await?,
+    );
     let mut expected = Sums::default();
     for (place, id) in task.fragments.iter().enumerate() {
         let (count, live) = (counts[place], physical_rows[place] - deleted[place].0);

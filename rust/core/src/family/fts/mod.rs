@@ -6,6 +6,7 @@
 mod check;
 pub(super) mod documents;
 pub(super) mod tokenizer;
+mod words;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -188,18 +189,22 @@ async fn params_of(target: &Target, segment: &IndexMetadata) -> Result<InvertedI
         .format_version(recorded.resolved_format_version()))
 }
 
-/// Has Lance write the staged parts of `fragments`, or without them a finished, empty segment.
+/// Writes the staged parts of `fragments`, or without them a finished, empty segment.
 async fn write(task: Task<'_>, fragments: Option<&[u32]>, attempt: Uuid) -> Result<Output> {
     let mut settings: Map<String, Value> = task.settings.read()?;
     let budget = (task.target.memory_budget as u64 >> 20).max(1);
     let memory = settings.entry("memory_limit").or_insert(budget.into());
-    let threads = (memory.as_u64().unwrap_or(budget) / LEAST_THREAD_MEMORY).max(1);
+    let (memory, documents) = (memory.as_u64().unwrap_or(budget), Documents::of(task.target)?);
+    if let Some(fragments) = fragments.filter(|_| words::suit(&documents, &settings)) {
+        let (params, bytes) = (serde_json::from_value(settings.into())?, memory.saturating_mul(1 << 20));
+        return words::write(task.target, params, fragments, bytes as usize, attempt).await;
+    }
+    let threads = (memory / LEAST_THREAD_MEMORY).clamp(1, task.target.cores.count as u64);
     settings.entry("num_workers").or_insert(threads.into());
     let params = ScalarIndexParams::new("inverted".into()).with_params(&settings);
 
-    let path = Documents::of(task.target)?.path;
     let mut dataset = Dataset::clone(&task.target.dataset);
-    let columns = [path.as_str()];
+    let columns = [documents.path.as_str()];
     // Lance refuses a name in use, and the name is not stored in the files.
     let mut builder = dataset
         .create_index_builder(&columns, IndexType::Inverted, &params)

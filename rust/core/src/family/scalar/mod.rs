@@ -28,7 +28,7 @@ use self::kinds::{Merge, ScalarKind};
 use super::copy::{Transfer, copy_into};
 use super::coverage::{Stretch, Tally};
 use super::fts::tokenizer::as_options;
-use super::{Family, Opaque, Rows, Share, Target, Task, not_sorted, values};
+use super::{Family, Opaque, Rows, Share, Target, Task, Training, not_sorted, values};
 use crate::error::{Error, Result};
 use crate::options::Options;
 use crate::output::Output;
@@ -66,11 +66,17 @@ impl Family for Scalar {
         Opaque::new(&take_params(target, &mut options)?)
     }
 
-    async fn train(&self, target: &Target, settings: Opaque, fragments: &[u32]) -> Result<Opaque> {
-        if target.kind != json::KIND {
-            return Ok(settings);
-        }
-        Opaque::new(&json::with_type(target, settings.read()?, fragments).await?)
+    async fn train(
+        &self,
+        target: &Target,
+        settings: Opaque,
+        ids: &[u32],
+        _: usize,
+    ) -> Result<Training> {
+        Ok(Training::Done(match target.kind {
+            json::KIND => Opaque::new(&json::with_type(target, settings.read()?, ids).await?)?,
+            _ => settings,
+        }))
     }
 
     async fn options_of(

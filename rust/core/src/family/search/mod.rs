@@ -5,10 +5,16 @@ mod nearest;
 mod text;
 mod text_query;
 
+use std::sync::{Arc, LazyLock};
+
 use arrow::array::{AsArray, RecordBatch};
 use arrow::datatypes::{Float32Type, Int32Type, UInt64Type};
 use async_trait::async_trait;
+use datafusion::execution::TaskContext;
+use datafusion::physical_plan::{ExecutionPlan, execute_stream};
+use futures::{Stream, TryStreamExt};
 use lance::dataset::scanner::Scanner;
+use lance::io::exec::PreFilterSource;
 use lance_core::ROW_ID;
 use lance_table::format::IndexMetadata;
 use serde::{Deserialize, Serialize};
@@ -80,6 +86,24 @@ impl Searching {
         }
         Ok(scanner)
     }
+
+    /// The rows of some segments that pass the filter.
+    async fn prefilter(&self, segments: &[IndexMetadata]) -> Result<PreFilterSource> {
+        if self.filter.is_none() {
+            return Ok(PreFilterSource::None);
+        }
+        let passing = self.scanner(Some(&fragments::covered(&self.target.dataset, segments)))?;
+        Ok(PreFilterSource::FilteredRowIds(
+            passing.create_plan().await?,
+        ))
+    }
+}
+
+/// Runs Lance's operators as they are. Optimising a plan takes longer than most searches.
+fn execute(plan: Arc<dyn ExecutionPlan>) -> Result<impl Stream<Item = Result<RecordBatch>>> {
+    static CONTEXT: LazyLock<Arc<TaskContext>> = LazyLock::new(Arc::default);
+    let into_error = |error| Error::from(lance::Error::from(error));
+    Ok((execute_stream(plan, CONTEXT.clone()).map_err(into_error)?).map_err(into_error))
 }
 
 pub(crate) struct Prepared {

@@ -5,16 +5,18 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, AsArray, FixedSizeListArray, Float64Array};
+use arrow::array::{Array, ArrayRef, AsArray, FixedSizeListArray, Float64Array};
 use arrow::compute::cast;
 use arrow::datatypes::{DataType, Field};
 use async_trait::async_trait;
-use lance::io::exec::QUERY_INDEX_COL;
-use lance_index::vector::DIST_COL;
+use futures::{StreamExt, TryStreamExt, stream};
+use lance::io::exec::{ANNIvfPartitionExec, ANNIvfSubIndexExec, QUERY_INDEX_COL};
+use lance_index::vector::{DEFAULT_QUERY_PARALLELISM, DIST_COL, Query as LanceQuery};
 use lance_linalg::distance::DistanceType;
 use serde::{Deserialize, Serialize};
+use uuid::Uuid;
 
-use super::{Hit, Prepared, Scope, Searcher, Searching, hits_of, top};
+use super::{Hit, Prepared, Scope, Searcher, Searching, execute, hits_of, top};
 use crate::error::{Error, Result};
 use crate::family::Opaque;
 use crate::limits;
@@ -106,18 +108,22 @@ impl Searcher for Nearest {
         let queries = queries(on, vectors)?;
         // Lance refuses a batch where the table has a column named like the one that it adds.
         let clashes = on.target.dataset.schema().field(QUERY_INDEX_COL).is_some();
-        let step = if clashes { 1 } else { VECTORS_AT_ONCE };
-        let mut hits = Vec::new();
-        for first in (0..queries.len()).step_by(step) {
+        // One plan keeps a core busy only about half of the time.
+        let plans = 2 * on.target.cores.count;
+        let most = if clashes { 1 } else { VECTORS_AT_ONCE };
+        let step = queries.len().div_ceil(plans).clamp(1, most);
+        let (settings, queries) = (&settings, &queries);
+        let searches = (0..queries.len()).step_by(step).map(|first| async move {
             let some = queries.slice(first, step.min(queries.len() - first));
-            let found = search(on, &settings, scope, &some).await?.into_iter();
-            hits.extend(found.map(|hit| Hit {
-                query: hit.query + first as u32,
-                scanned: matches!(scope, Scope::Unindexed(_)),
-                ..hit
-            }));
-        }
-        Ok(hits)
+            let mut found = search(on, settings, scope, &some).await?;
+            for hit in &mut found {
+                hit.query += first as u32;
+                hit.scanned = matches!(scope, Scope::Unindexed(_));
+            }
+            Ok::<_, Error>(found)
+        });
+        let searches = stream::iter(searches.collect::<Vec<_>>());
+        searches.buffered(plans).try_concat().await
     }
 
     async fn best(&self, on: &Searching, hits: Vec<Hit>, vectors: &[Vec<f64>]) -> Result<Vec<Hit>> {
@@ -184,6 +190,9 @@ async fn search(
     let path = &on.target.column.path;
     let mut scanner;
     match scope {
+        Scope::Segments(uuids) if queries.len() == 1 => {
+            return probe(on, settings, uuids, only).await;
+        }
         Scope::Segments(uuids) => {
             scanner = on.scanner(None)?;
             scanner.nearest(path, query, settings.candidates(on))?;
@@ -204,6 +213,41 @@ async fn search(
     scanner.project(&[DIST_COL])?;
     let found = Box::pin(scanner.try_into_batch()).await?;
     hits_of(&found, DIST_COL, QUERY_INDEX_COL)
+}
+
+/// Searches segments for one vector, with the operators that a scanner would plan.
+async fn probe(
+    on: &Searching,
+    settings: &Settings,
+    uuids: &[Uuid],
+    key: ArrayRef,
+) -> Result<Vec<Hit>> {
+    let query = LanceQuery {
+        column: on.target.column.path.clone(),
+        key,
+        k: settings.candidates(on),
+        minimum_nprobes: settings.nprobes.unwrap_or(1),
+        maximum_nprobes: settings.nprobes,
+        ef: settings.ef,
+        metric_type: Some(settings.metric()?),
+        // The rest are the scanner's defaults.
+        search_effort: 0.5,
+        lower_bound: None,
+        upper_bound: None,
+        refine_factor: None,
+        use_index: true,
+        query_parallelism: DEFAULT_QUERY_PARALLELISM,
+        dist_q_c: 0.0,
+        approx_mode: Default::default(),
+    };
+    let (dataset, segments, limit) = (&on.target.dataset, on.segments_among(uuids), query.k);
+    let nearest = ANNIvfPartitionExec::try_new(dataset.clone(), uuids.to_vec(), query.clone())?;
+    let filter = on.prefilter(&segments).await?;
+    let search =
+        ANNIvfSubIndexExec::try_new(Arc::new(nearest), dataset.clone(), segments, query, filter)?;
+    let found = execute(Arc::new(search))?;
+    let hits = found.and_then(|batch| std::future::ready(hits_of(&batch, DIST_COL, "")));
+    Ok(top(hits.try_concat().await?, limit, |distance| distance))
 }
 
 /// Gives hits, which ascend by query, the distances of the table's own vectors.

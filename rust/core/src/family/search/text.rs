@@ -4,12 +4,10 @@ use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use datafusion::execution::TaskContext;
-use datafusion::physical_plan::{ExecutionPlan, execute_stream};
+use datafusion::physical_plan::ExecutionPlan;
 use futures::TryStreamExt;
 use lance::index::DatasetIndexExt;
 use lance::index::scalar::open_scalar_index;
-use lance::io::exec::PreFilterSource;
 use lance::io::exec::fts::{CompoundQueryExec, MatchQueryExec};
 use lance_index::IndexCriteria;
 use lance_index::metrics::NoOpMetricsCollector;
@@ -21,11 +19,10 @@ use lance_table::format::IndexMetadata;
 use serde::{Deserialize, Serialize};
 
 use super::text_query::TextQuery;
-use super::{Hit, Prepared, Scope, Searcher, Searching, fuzzy, hits_of, top};
+use super::{Hit, Prepared, Scope, Searcher, Searching, execute, fuzzy, hits_of, top};
 use crate::error::{Error, Result};
 use crate::family::Opaque;
 use crate::family::fts::documents::Documents;
-use crate::fragments;
 use crate::listing::representative;
 use crate::options::Options;
 use crate::search::Query;
@@ -209,7 +206,7 @@ async fn search(
     let params = |limit| FtsSearchParams::new().with_limit(limit);
     let FtsQuery::Match(query) = query else {
         // With a limit, this operator passes over some of the best rows when a word is repeated.
-        let (filter, segments) = (prefilter(on, segments).await?, segments.to_vec());
+        let (filter, segments) = (on.prefilter(segments).await?, segments.to_vec());
         let search = CompoundQueryExec::new_with_segments(
             dataset.clone(),
             query,
@@ -229,7 +226,7 @@ async fn search(
             dataset.clone(),
             query.clone(),
             params(Some(asked)),
-            prefilter(on, segments).await?,
+            on.prefilter(segments).await?,
             segments.to_vec(),
         )?;
         let search = scorer
@@ -245,22 +242,9 @@ async fn search(
     }
 }
 
-async fn prefilter(on: &Searching, segments: &[IndexMetadata]) -> Result<PreFilterSource> {
-    if on.filter.is_none() {
-        return Ok(PreFilterSource::None);
-    }
-    let passing = on.scanner(Some(&fragments::covered(&on.target.dataset, segments)))?;
-    Ok(PreFilterSource::FilteredRowIds(
-        passing.create_plan().await?,
-    ))
-}
-
 /// Runs a plan that scores rows, and keeps its best.
 async fn best_of(plan: Arc<dyn ExecutionPlan>, limit: usize) -> Result<Vec<Hit>> {
-    let found = execute_stream(plan, Arc::new(TaskContext::default()));
-    let mut found = found
-        .map_err(lance::Error::from)?
-        .map_err(lance::Error::from);
+    let mut found = execute(plan)?;
     let mut best = Vec::new();
     while let Some(batch) = found.try_next().await? {
         best.extend(hits_of(&batch, SCORE_COL, "")?);

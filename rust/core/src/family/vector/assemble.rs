@@ -10,7 +10,6 @@ use futures::{FutureExt, stream};
 use lance::Dataset;
 use lance::index::vector::builder::IvfIndexBuilder;
 use lance_index::vector::flat::index::FlatIndex;
-use lance_index::vector::hnsw::HNSW;
 use lance_index::vector::ivf::storage::IvfModel;
 use lance_index::vector::quantizer::{Quantization, Quantizer};
 use lance_index::vector::v3::shuffler::{ShuffleReader, Shuffler};
@@ -21,6 +20,8 @@ use object_store::path::Path;
 use uuid::Uuid;
 
 use super::details;
+use super::parts::Parts;
+use super::prebuilt::Prebuilt;
 use super::settings::Settings;
 use super::vectors::Shape;
 use crate::error::Result;
@@ -34,7 +35,7 @@ type Files = BoxFuture<'static, lance::Result<Vec<(String, u64)>>>;
 pub(super) async fn segment(
     target: &Target,
     settings: &Settings,
-    codes: Box<dyn ShuffleReader>,
+    codes: Parts,
     attempt: Uuid,
 ) -> Result<Output> {
     let assembly = Assembly {
@@ -60,7 +61,7 @@ struct Assembly {
     folder: Path,
     metric: DistanceType,
     ivf: IvfModel,
-    codes: Box<dyn ShuffleReader>,
+    codes: Parts,
 }
 
 impl Assembly {
@@ -69,8 +70,9 @@ impl Assembly {
         quantizer: Q,
         settings: &Settings,
     ) -> Files {
+        let graphs = self.codes.graphs.clone();
         match &settings.graph {
-            Some(graph) => self.write::<HNSW, Q>(quantizer, graph.params()),
+            Some(_) => self.write::<Prebuilt, Q>(quantizer, graphs),
             None => self.write::<FlatIndex, Q>(quantizer, ()),
         }
     }
@@ -89,7 +91,7 @@ impl Assembly {
                 VALUE.to_string(),
                 self.folder,
                 self.metric,
-                Box::new(Shuffled(Mutex::new(Some(self.codes)))),
+                Box::new(Shuffled(Mutex::new(Some(Box::new(self.codes))))),
                 None,
                 None,
                 sub_index,

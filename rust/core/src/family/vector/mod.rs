@@ -1,18 +1,24 @@
 //! Vector indexes: IVF, with a flat or graph sub-index, over a quantizer.
 //!
-//! The plan trains one model. Each worker assigns and quantizes the vectors of its fragments with
-//! it, and writes the codes in the order of the IVF partitions. The merge feeds those to Lance's
-//! `IvfIndexBuilder`, so the segment is the one that a single node would write from the same
-//! model, and each graph is built once.
+//! The plan trains one model, with which workers assign and quantize their fragments' vectors.
+//! For a kind with graphs the codes then move, so that a worker has all of some IVF partitions and
+//! builds their graphs. The merge feeds all that to Lance's `IvfIndexBuilder`, which only copies.
 
 mod assemble;
 mod check;
-mod codes;
 mod details;
+mod encoder;
+mod graph;
+mod kernels;
 mod matrix;
 mod part;
+mod parts;
+mod prebuilt;
 mod quantizer;
 mod recall;
+mod rounds;
+mod runs;
+mod sample;
 mod settings;
 mod train;
 mod vectors;
@@ -20,7 +26,10 @@ mod vectors;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use arrow::array::Array;
 use async_trait::async_trait;
+use futures::TryStreamExt;
+use futures::stream::BoxStream;
 use lance::dataset::index::LanceIndexStoreExt;
 use lance::index::DatasetIndexInternalExt;
 use lance::index::vector::ivf::IVFIndex as LegacyIndex;
@@ -34,11 +43,17 @@ use uuid::Uuid;
 
 use self::matrix::Matrix;
 use self::quantizer::Quantizing;
+use self::runs::{Cutter, Grouped};
+use self::sample::Source;
 use self::settings::{KINDS, Settings};
 use super::coverage::if_current;
 use super::search::{Nearest, Searcher};
-use super::{Family, Opaque, Rows, Target, Task, not_sorted, values};
+use super::{
+    Family, Layout, Opaque, Rows, Share, Spread, Target, Task, Training, not_sorted, values,
+};
 use crate::error::{Error, Result};
+use crate::exchange::{Block, Exchange, Label};
+use crate::fragments;
 use crate::options::Options;
 use crate::output::Output;
 use crate::verify::Findings;
@@ -59,8 +74,31 @@ impl Family for Vector {
         Opaque::new(&Settings::take(target, options)?)
     }
 
-    async fn train(&self, target: &Target, settings: Opaque, fragments: &[u32]) -> Result<Opaque> {
-        Opaque::new(&train::complete(target, settings.read()?, fragments).await?)
+    async fn train(
+        &self,
+        target: &Target,
+        settings: Opaque,
+        fragments: &[u32],
+        workers: usize,
+    ) -> Result<Training> {
+        let settings: Settings = settings.read()?;
+        let source = Source {
+            target,
+            fragments,
+            metric: settings.metric()?,
+        };
+        Ok(match rounds::start(&source, &settings, workers).await? {
+            Some(round) => round,
+            None => Training::Done(Opaque::new(&train::complete(&source, settings).await?)?),
+        })
+    }
+
+    async fn train_task(&self, target: &Target, state: &Opaque, task: usize) -> Result<Opaque> {
+        rounds::run(target, state, task).await
+    }
+
+    async fn advance(&self, on: &Target, state: &Opaque, results: Vec<Opaque>) -> Result<Training> {
+        rounds::advance(on, state, results).await
     }
 
     async fn options_of(
@@ -89,27 +127,64 @@ impl Family for Vector {
         Opaque::new(&settings)
     }
 
-    async fn build(&self, task: Task<'_>, rows: Rows<'_>, attempt: Uuid) -> Result<Output> {
-        let Rows::Fragments(fragments) = rows else {
-            return Err(not_sorted(task.target));
-        };
-        let settings: Settings = task.settings.read()?;
-        let scratch = tempfile::tempdir()?;
-        let codes = codes::shuffled(task.target, &settings, fragments, scratch.path()).await?;
-        if task.layout.partitions.len() == 1 {
-            assemble::segment(task.target, &settings, codes, attempt).await
-        } else {
-            part::write(task.target, &settings, codes.as_ref(), attempt).await
+    async fn lay_out(
+        &self,
+        target: &Target,
+        settings: &Opaque,
+        ids: &[u32],
+        spread: Spread,
+    ) -> Result<Layout> {
+        let settings: Settings = settings.read()?;
+        if settings.graph.is_none() {
+            return Layout::by_fragments(target, ids, spread);
         }
+        // IVF partitions differ in size, so there are more tasks than workers.
+        let count = spread.partitions.unwrap_or(2 * spread.workers);
+        let count = count.min(settings.centroids()?.len());
+        Ok(Layout {
+            splits: fragments::balanced_runs(&target.dataset, ids, spread.workers)?,
+            partitions: vec![Share::Range(Opaque::default()); count],
+        })
     }
 
-    async fn merge(&self, task: Task<'_>, mut parts: Vec<Output>, attempt: Uuid) -> Result<Output> {
-        if parts.len() == 1 {
-            return Ok(parts.remove(0));
-        }
+    async fn split(&self, task: Task<'_>, nth: usize) -> Result<BoxStream<'static, Result<Block>>> {
+        let (label, partitions) = (Label::first(&task, nth), task.layout.partitions.len());
+        blocks(
+            task,
+            &task.layout.splits[nth],
+            task.fragments,
+            label,
+            partitions,
+        )
+        .await
+    }
+
+    async fn build(&self, task: Task<'_>, rows: Rows<'_>, attempt: Uuid) -> Result<Output> {
+        let runs = match rows {
+            Rows::Runs(runs) => runs,
+            Rows::Sorted(_) => return Err(not_sorted(task.target)),
+            Rows::Fragments(own) => {
+                let exchange = Exchange::new(task.target.memory_budget / 2, None);
+                let mut blocks = blocks(task, own, own, Label::default(), 1).await?;
+                while let Some(block) = blocks.try_next().await? {
+                    exchange.put(block)?;
+                }
+                exchange.runs(Uuid::nil(), 0)
+            }
+        };
+        part::write(
+            task.target,
+            &task.settings.read()?,
+            Grouped::new(runs)?,
+            attempt,
+        )
+        .await
+    }
+
+    async fn merge(&self, task: Task<'_>, parts: Vec<Output>, attempt: Uuid) -> Result<Output> {
         let settings: Settings = task.settings.read()?;
-        let codes = part::Parts::open(task.target, &settings, &parts).await?;
-        assemble::segment(task.target, &settings, Box::new(codes), attempt).await
+        let codes = parts::Parts::open(task.target, &settings, &parts).await?;
+        assemble::segment(task.target, &settings, codes, attempt).await
     }
 
     /// As in Lance, an untrained vector index is its details and no files.
@@ -170,6 +245,27 @@ impl Family for Vector {
     ) -> Result<Findings> {
         recall::conclude(&evidence)
     }
+}
+
+/// The codes of the fragments `own` as blocks, which will meet those of the fragments `all`.
+async fn blocks(
+    Task {
+        target, settings, ..
+    }: Task<'_>,
+    own: &[u32],
+    all: &[u32],
+    label: Label,
+    partitions: usize,
+) -> Result<BoxStream<'static, Result<Block>>> {
+    let settings: Settings = settings.read()?;
+    let cutter = Cutter {
+        label,
+        partitions,
+        ivf_partitions: settings.centroids()?.len(),
+        rows: fragments::live_rows(&target.dataset, all)? as usize,
+        memory_budget: target.memory_budget,
+    };
+    Ok(cutter.blocks(encoder::encoded(target, &settings, own).await?))
 }
 
 fn has_model(segment: &IndexMetadata) -> bool {

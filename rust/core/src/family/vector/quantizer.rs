@@ -10,9 +10,14 @@ use lance_index::vector::pq::{PQBuildParams, ProductQuantizer};
 use lance_index::vector::quantizer::{Quantization, QuantizationType, Quantizer};
 use lance_index::vector::sq::ScalarQuantizer;
 use lance_index::vector::sq::builder::SQBuildParams;
+use lance_indexer_kernels::Stop;
+use lance_indexer_kernels::kmeans::KMeans;
 use lance_linalg::distance::DistanceType;
+use rand::rngs::SmallRng;
+use rand::{RngCore, SeedableRng};
 use serde::{Deserialize, Serialize};
 
+use super::kernels;
 use super::matrix::{self, Matrix};
 use super::vectors::Shape;
 use crate::error::{Error, Result};
@@ -157,10 +162,28 @@ impl Quantizing {
         sample: &FixedSizeListArray,
         max_iters: usize,
         sample_rate: usize,
+        stop: Stop<'_>,
     ) -> Result<()> {
         const METRIC: DistanceType = DistanceType::L2;
         match self {
             Self::Flat => {}
+            Self::Product {
+                sub_vectors,
+                bits,
+                kmeans_redos,
+                codebook,
+            } if kernels::take(&sample.value_type()) => {
+                let width = sample.value_length() as usize / *sub_vectors;
+                let kmeans = KMeans {
+                    redos: *kmeans_redos,
+                    ..kernels::kmeans(width, METRIC, max_iters, stop)
+                };
+                *codebook = Some(Matrix::new(&kernels::codebook(
+                    sample,
+                    1 << *bits,
+                    kmeans,
+                )?)?);
+            }
             Self::Product {
                 sub_vectors,
                 bits,
@@ -186,9 +209,22 @@ impl Quantizing {
             } => {
                 let params = RQBuildParams::with_rotation_type(*bits, *rotation_type);
                 *self = Self::of(&RabitQuantizer::build(sample, METRIC, &params)?.into())?;
+                self.seed_rotation();
             }
         }
         Ok(())
+    }
+
+    /// Lance draws a fast rotation's signs afresh, and all else in a model follows from the table.
+    fn seed_rotation(&mut self) {
+        if let Self::Rabit {
+            rotation: Some(rotation),
+            ..
+        } = self
+            && let Some(signs) = &mut rotation.metadata.fast_rotation_signs
+        {
+            SmallRng::seed_from_u64(0).fill_bytes(signs);
+        }
     }
 
     /// What a segment's details record of it.

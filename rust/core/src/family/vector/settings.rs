@@ -137,6 +137,11 @@ impl Settings {
         Ok(DistanceType::try_from(self.metric.as_str())?)
     }
 
+    /// The rate at which Lance's streaming trainer is to sample, if the user asked for it.
+    pub fn streams(&self) -> Option<usize> {
+        (self.streaming_sample_rate).filter(|rate| *rate < self.sample_rate)
+    }
+
     pub fn centroids(&self) -> Result<FixedSizeListArray> {
         let centroids = self.centroids.as_ref();
         centroids.ok_or_else(super::quantizer::untrained)?.rows()

@@ -3,9 +3,11 @@
 use std::sync::Arc;
 
 use arrow::array::{
-    Array, AsArray, FixedSizeListArray, RecordBatch, UInt8Array, UInt32Array, UInt64Array,
+    Array, AsArray, BooleanArray, FixedSizeListArray, Float32Array, RecordBatch, UInt8Array,
+    UInt32Array, UInt64Array,
 };
-use arrow::compute::{cast, filter_record_batch, take};
+use arrow::buffer::BooleanBuffer;
+use arrow::compute::{and, cast, filter_record_batch, take};
 use arrow::datatypes::{DataType, Field, Schema};
 use lance_arrow::FixedSizeListArrayExt;
 use lance_core::ROW_ID_FIELD;
@@ -75,8 +77,7 @@ impl Shape {
     }
 }
 
-/// The vectors of a scanned batch that an index holds, one to a row beside its row id. Those that
-/// are null, not finite, or zero under the cosine metric have no distance to anything.
+/// The vectors of a scanned batch that an index holds, one to a row beside its row id.
 pub(super) fn indexable(batch: &RecordBatch, metric: DistanceType) -> Result<RecordBatch> {
     let mut ids = UInt64Array::from(row_ids(batch).to_vec());
     let mut vectors = batch[VALUE].clone();
@@ -92,12 +93,46 @@ pub(super) fn indexable(batch: &RecordBatch, metric: DistanceType) -> Result<Rec
     }
     let value = Field::new(VALUE, vectors.data_type().clone(), true);
     let schema = Schema::new(vec![ROW_ID_FIELD.clone(), value]);
-    let mut batch = RecordBatch::try_new(Arc::new(schema), vec![Arc::new(ids), vectors])?;
-    batch = filter_record_batch(&batch, &is_finite(of(&batch)))?;
-    if metric == DistanceType::Cosine && batch.num_rows() > 0 {
-        batch = filter_record_batch(&batch, &is_finite(&normalize_fsl(of(&batch))?))?;
+    let batch = RecordBatch::try_new(Arc::new(schema), vec![Arc::new(ids), vectors])?;
+    Ok(filter_record_batch(
+        &batch,
+        &have_distances(of(&batch), metric)?,
+    )?)
+}
+
+/// A vector that is null, not finite, or zero under the cosine metric has no distance to anything.
+pub(super) fn have_distances(
+    vectors: &FixedSizeListArray,
+    metric: DistanceType,
+) -> Result<BooleanArray> {
+    let finite = are_finite(vectors);
+    match metric {
+        DistanceType::Cosine => Ok(and(&finite, &are_finite(&normalized(vectors, metric)?))?),
+        _ => Ok(finite),
     }
-    Ok(batch)
+}
+
+/// Lance's test makes an array of each vector, and nearly every batch passes as a whole.
+fn are_finite(vectors: &FixedSizeListArray) -> BooleanArray {
+    let all_finite = |numbers: &Float32Array| {
+        let has_nulls = vectors.null_count() + numbers.null_count() > 0;
+        (numbers.values().iter()).fold(!has_nulls, |all, number| all & number.is_finite())
+    };
+    match vectors.values().as_primitive_opt().is_some_and(all_finite) {
+        true => BooleanBuffer::new_set(vectors.len()).into(),
+        false => is_finite(vectors),
+    }
+}
+
+/// The vectors as a model sees them.
+pub(super) fn normalized(
+    vectors: &FixedSizeListArray,
+    metric: DistanceType,
+) -> Result<FixedSizeListArray> {
+    match metric == DistanceType::Cosine && !vectors.is_empty() {
+        true => Ok(normalize_fsl(vectors)?),
+        false => Ok(vectors.clone()),
+    }
 }
 
 /// The vectors of a batch from [`indexable`].

@@ -1,0 +1,134 @@
+//! Stitches files on a local file system, where the kernel can copy the pages or share them.
+//!
+//! Lance's `concat_files` would move every byte three times. A file's pages come first, and only
+//! its footer says where they are, so each partition's pages go over in one piece.
+
+use std::fs::File;
+use std::io::{self, Read, Seek, SeekFrom, Write};
+use std::path::{Path, PathBuf};
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+
+use async_trait::async_trait;
+use lance_encoding::decoder::PageInfo;
+use lance_file::reader::CachedFileMetadata;
+use lance_file::versions::create_lazy_writer;
+use lance_io::object_writer::WriteResult;
+use lance_io::traits::Writer;
+use tokio::io::AsyncWrite;
+use tokio::task::spawn_blocking;
+
+use crate::error::Result;
+
+/// Lance aligns its buffers to 64 bytes, and a file system shares only whole blocks.
+const BUFFER_BYTES: u64 = 64;
+const BLOCK_BYTES: u64 = 4096;
+/// A cancel waits for this much.
+const STEP_BYTES: u64 = 64 << 20;
+
+/// Whether the files differ only in their pages.
+pub(super) fn are_alike(files: &[CachedFileMetadata]) -> bool {
+    files.iter().all(|file| {
+        let mut columns = file.column_infos.iter().zip(&files[0].column_infos);
+        (file.version, &file.file_schema) == (files[0].version, &files[0].file_schema)
+            && columns
+                .all(|(a, b)| a.encoding == b.encoding && a.buffer_offsets_and_sizes.is_empty())
+    })
+}
+
+/// Joins one file or more that are alike, and gives the new file's size.
+pub(super) async fn join(
+    paths: Vec<PathBuf>,
+    files: &[CachedFileMetadata],
+    joined: &Path,
+) -> Result<u64> {
+    std::fs::create_dir_all(joined.parent().unwrap_or(joined))?;
+    let mut out = Arc::new(File::create_new(joined)?);
+    let mut pages: Vec<Vec<_>> = files[0].column_infos.iter().map(|_| Vec::new()).collect();
+    let (mut end, mut rows) = (0_u64, 0);
+    for (path, file) in paths.iter().zip(files) {
+        let is_large = file.num_data_bytes > 256 * BLOCK_BYTES;
+        let start = end.next_multiple_of(if is_large { BLOCK_BYTES } else { BUFFER_BYTES });
+        end = start;
+        for (pages, column) in pages.iter_mut().zip(&file.column_infos) {
+            for page in column.page_infos.iter() {
+                let buffers = page.buffer_offsets_and_sizes.iter();
+                let moved: Arc<[_]> = buffers.map(|(at, size)| (start + at, *size)).collect();
+                end = moved.iter().fold(end, |end, (at, size)| end.max(at + size));
+                pages.push(PageInfo {
+                    num_rows: page.num_rows,
+                    priority: page.priority + rows,
+                    encoding: page.encoding.clone(),
+                    buffer_offsets_and_sizes: moved,
+                });
+            }
+        }
+        rows += file.num_rows;
+        out.seek(SeekFrom::Start(start))?;
+        copy(Arc::new(File::open(path)?), &out, end - start).await?;
+    }
+
+    let columns = files[0].column_infos.iter().zip(pages);
+    let columns: Vec<_> = columns
+        .map(|(column, pages)| {
+            let mut column = column.as_ref().clone();
+            column.page_infos = pages.into();
+            Arc::new(column)
+        })
+        .collect();
+    let mut footer = create_lazy_writer(files[0].version, Box::new(Tail(out)), Default::default())?;
+    footer.write_external_buffer(&[]).await?;
+    footer.initialize_with_external_columns(
+        files[0].file_schema.as_ref().clone(),
+        &columns,
+        rows,
+    )?;
+    Ok(footer.finish().await?.size_bytes)
+}
+
+async fn copy(from: Arc<File>, to: &Arc<File>, mut bytes: u64) -> Result<()> {
+    while bytes > 0 {
+        let (from, to) = (from.clone(), to.clone());
+        // Between two files, this is `copy_file_range` where the system has it.
+        let step = move || io::copy(&mut (&*from).take(bytes.min(STEP_BYTES)), &mut &*to);
+        match spawn_blocking(step).await?? {
+            0 => return Err(io::Error::from(io::ErrorKind::UnexpectedEof).into()),
+            copied => bytes -= copied,
+        }
+    }
+    Ok(())
+}
+
+/// Lets Lance write a footer where the pages end.
+struct Tail(Arc<File>);
+
+impl AsyncWrite for Tail {
+    fn poll_write(
+        mut self: Pin<&mut Self>,
+        _: &mut Context,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        Poll::Ready(self.0.write(bytes))
+    }
+
+    fn poll_flush(self: Pin<&mut Self>, _: &mut Context) -> Poll<io::Result<()>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn poll_shutdown(self: Pin<&mut Self>, _: &mut Context) -> Poll<io::Result<()>> {
+        Poll::Ready(Ok(()))
+    }
+}
+
+#[async_trait]
+impl Writer for Tail {
+    async fn tell(&mut self) -> lance::Result<usize> {
+        Ok(self.0.stream_position()? as usize)
+    }
+
+    async fn shutdown(&mut self) -> lance::Result<WriteResult> {
+        let size = self.tell().await?;
+        Ok(WriteResult { size, e_tag: None })
+    }
+}

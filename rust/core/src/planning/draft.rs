@@ -1,0 +1,161 @@
+//! A plan in the making, for an index whose model is trained in rounds of tasks.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use crate::builder::DistributedIndexBuilder;
+use crate::document::document;
+use crate::error::{Error, Result};
+use crate::family::{Kind, Opaque, Target, Training};
+use crate::plan::Plan;
+use crate::request::Request;
+use crate::results::{Tagged, in_order};
+use crate::stamp::ColumnStamp;
+
+/// A finished plan, or a round of training that must run first.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Draft(pub(super) Progress);
+
+document!(Draft, "draft");
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Progress {
+    Planned(Plan),
+    Training(Arc<Round>),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) struct Round {
+    id: Uuid,
+    subject: Subject,
+    state: Opaque,
+    tasks: usize,
+}
+
+/// What is being trained.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(super) struct Subject {
+    pub table: String,
+    pub version: u64,
+    pub name: String,
+    pub kind: String,
+    pub column: ColumnStamp,
+    pub request: Request,
+    pub engine_can_sort: bool,
+    pub untrained: Opaque,
+}
+
+/// What one task of a round learnt.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Learnt(Tagged<Opaque>);
+
+document!(Learnt, "training result");
+
+impl Draft {
+    pub(super) fn of_round(subject: Subject, state: Opaque, tasks: usize) -> Self {
+        Self(Progress::Training(Arc::new(Round {
+            id: Uuid::new_v4(),
+            subject,
+            state,
+            tasks,
+        })))
+    }
+
+    /// The tasks to run. There are none once it has a plan.
+    pub fn task_count(&self) -> usize {
+        self.round().map_or(0, |round| round.tasks)
+    }
+
+    /// The plan, once the training is over.
+    pub fn plan(&self) -> Result<Plan> {
+        match &self.0 {
+            Progress::Planned(plan) => Ok(plan.clone()),
+            Progress::Training(_) => Err(Error::invalid("the draft has tasks left")),
+        }
+    }
+
+    fn round(&self) -> Result<&Round> {
+        match &self.0 {
+            Progress::Planned(_) => Err(Error::invalid("the draft has no tasks")),
+            Progress::Training(round) => Ok(round),
+        }
+    }
+}
+
+#[doc(hidden)]
+impl DistributedIndexBuilder {
+    /// Starts to plan. An engine that cannot sort is refused a plan that needs one.
+    pub async fn draft(&self, request: Request, engine_can_sort: bool) -> Result<Draft> {
+        let draft = self.draft_request(request, engine_can_sort, None);
+        self.table().reporting(draft).await
+    }
+
+    /// Runs one task of a draft.
+    pub async fn run_draft_task(&self, draft: &Draft, task: usize) -> Result<Learnt> {
+        let run = async {
+            let round = draft.round()?;
+            if task >= round.tasks {
+                return Err(Error::invalid(format!("the draft has no task {task}")));
+            }
+            let (kind, target) = self.open_round(round).await?;
+            let value = kind.family.train_task(&target, &round.state, task).await;
+            let value = self.explain(round.subject.version, value).await?;
+            Ok(Learnt(Tagged::new(round.id, task, value)))
+        };
+        self.table().reporting(run).await
+    }
+
+    /// The draft that follows from the results of all tasks.
+    pub async fn advance_draft(&self, draft: &Draft, results: &[Learnt]) -> Result<Draft> {
+        let advance = async {
+            let round = draft.round()?;
+            let results = in_order(round.id, round.tasks, results.iter().map(|r| r.0.clone()))?;
+            let (kind, target) = self.open_round(round).await?;
+            let training = kind.family.advance(&target, &round.state, results).await;
+            let subject = &round.subject;
+            match self.explain(subject.version, training).await? {
+                Training::Round { state, tasks } => {
+                    Ok(Draft::of_round(subject.clone(), state, tasks))
+                }
+                Training::Done(settings) => {
+                    let (request, trained) = (subject.request.clone(), Some((subject, settings)));
+                    (self.draft_request(request, subject.engine_can_sort, trained)).await
+                }
+            }
+        };
+        self.table().reporting(advance).await
+    }
+
+    async fn open_round(&self, Round { id, subject, .. }: &Round) -> Result<(Kind, Target)> {
+        self.check_table(&subject.table)?;
+        let open = Box::pin(async {
+            let dataset = self.table().version(subject.version).await?;
+            dataset.ok_or_else(|| crate::snapshots::gone(subject.version))
+        });
+        let dataset = self.table().pinned(*id, open).await?;
+        let (kind, column) = (
+            Kind::named(&subject.kind)?,
+            subject.column.find_in(&dataset)?,
+        );
+        Ok((kind, self.target(dataset, column, &subject.name, kind)))
+    }
+
+    /// Runs every round on this node.
+    pub(crate) async fn plan_here(&self, request: Request, engine_can_sort: bool) -> Result<Plan> {
+        let mut draft = self.draft(request, engine_can_sort).await?;
+        while draft.task_count() > 0 {
+            // A driver's workers may be those of a cluster.
+            let here = self.clone().workers(self.cores.count);
+            let results = here.run_each((0..draft.task_count()).collect(), |builder, task| {
+                let draft = draft.clone();
+                async move { builder.run_draft_task(&draft, task).await }
+            });
+            let results = results.await?;
+            draft = self.advance_draft(&draft, &results).await?;
+        }
+        draft.plan()
+    }
+}

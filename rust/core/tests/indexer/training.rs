@@ -1,0 +1,110 @@
+//! A vector model and its graphs are made in tasks, and are as good as those of one node.
+
+use arrow::array::{Array, Float32Array};
+use lance_index::IndexType;
+use lance_index::vector::ivf::IvfBuildParams;
+use lance_indexer::{DistributedIndexBuilder, Draft, ErrorKind, IndexConfig, Learnt};
+use lance_linalg::distance::DistanceType;
+
+use crate::corpus::{INDEX, config};
+use crate::embeddings::{lance_params, opened, options, recall, rows, vector};
+use crate::stages;
+use crate::table::{Table, assert_refused};
+
+fn in_300_partitions(kind: &str) -> IndexConfig {
+    config(
+        "vector",
+        kind,
+        &[("num_partitions", "300"), ("max_iters", "4")],
+    )
+}
+
+/// A sample of the whole table does not fit one of its tasks.
+fn with_little_memory(table: &Table) -> DistributedIndexBuilder {
+    table.builder().task_memory_budget(256 << 10)
+}
+
+async fn run_tasks(table: &Table, draft: &Draft) -> Vec<Learnt> {
+    let draft = Draft::decode(&draft.encode().unwrap()).unwrap();
+    let mut results = Vec::new();
+    for task in (0..draft.task_count()).rev() {
+        let learnt = table.builder().run_draft_task(&draft, task).await.unwrap();
+        results.push(Learnt::decode(&learnt.encode().unwrap()).unwrap());
+    }
+    results
+}
+
+/// The mean distance from vectors that are not in the table to their nearest centroid.
+async fn loss(table: &Table) -> f32 {
+    let centroids = opened(table).await[0]
+        .ivf_model()
+        .centroids
+        .clone()
+        .unwrap();
+    assert_eq!(centroids.len(), 300);
+    let nearest = (10_000..10_500).map(|row| {
+        let query = Float32Array::from(vector(row));
+        let distances = DistanceType::L2.arrow_batch_func()(&query, &centroids).unwrap();
+        arrow::compute::min(distances.as_ref()).unwrap()
+    });
+    nearest.sum::<f32>() / 500.0
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn centroids_from_two_rounds_of_tasks_are_as_near_as_lances() {
+    let table = Table::new(rows(0..6000), 1000).await;
+    table.delete("id % 7 = 0").await;
+    let builder = with_little_memory(&table);
+
+    let request = in_300_partitions("ivf_flat").into();
+    let mut draft = builder.draft(request, false).await.unwrap();
+    for round in 0..2 {
+        assert!(draft.task_count() >= 2);
+        let results = run_tasks(&table, &draft).await;
+        let too_few = builder.advance_draft(&draft, &results[1..]).await;
+        assert_refused(too_few, ErrorKind::InvalidInput, &["task"]);
+        table.append(rows(6000 + round..6001 + round)).await;
+        draft = builder.advance_draft(&draft, &results).await.unwrap();
+    }
+    let plan = draft.plan().unwrap();
+    let partitions = stages::build(&builder, &plan, 0..plan.partition_count()).await;
+    let build = stages::merge(&builder, plan, &partitions).await;
+    stages::commit(&build).await.unwrap();
+
+    table.assert_verified(INDEX).await;
+    let ours = loss(&table).await;
+    let params = lance_params("ivf_flat", "l2", IvfBuildParams::new(300));
+    (table.create_by_lance("vector", IndexType::Vector, &params)).await;
+    let lances = loss(&table).await;
+    assert!(ours < 1.05 * lances, "{ours} against {lances}");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn one_node_runs_the_rounds_and_trains_the_same_model_each_time() {
+    let table = Table::new(rows(0..3000), 1000).await;
+    let mut models = Vec::new();
+    for workers in [1, 3] {
+        let builder = with_little_memory(&table).workers(workers);
+        builder.execute(in_300_partitions("ivf_sq")).await.unwrap();
+        table.assert_verified(INDEX).await;
+        models.push(opened(&table).await[0].ivf_model().centroids.clone());
+    }
+    assert_eq!(models[0], models[1]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn each_worker_builds_the_graphs_of_its_own_ivf_partitions() {
+    let table = Table::new(rows(0..900), 100).await;
+    let builder = table.builder().task_memory_budget(16 << 10);
+    let request = config("vector", "ivf_hnsw_flat", &options("ivf_hnsw_flat", "l2"));
+
+    let build = stages::prepare(&builder, request).await;
+    stages::commit(&build).await.unwrap();
+
+    assert_eq!(
+        (build.plan.split_count(), build.plan.partition_count()),
+        (2, 3)
+    );
+    table.assert_verified(INDEX).await;
+    assert_eq!(recall(&table, "l2").await, 1.0);
+}

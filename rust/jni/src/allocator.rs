@@ -1,0 +1,19 @@
+//! The library's own allocator. The JVM and other libraries keep theirs.
+//!
+//! Builds pass through many buffers of megabytes. With glibc's allocator each is mapped anew, which
+//! takes up to half of a build's time, and what is freed in one thread is of no use to the next.
+
+use std::ffi::{CStr, c_char};
+
+use tikv_jemallocator::Jemalloc;
+
+#[global_allocator]
+static ALLOCATOR: Jemalloc = Jemalloc;
+
+/// Freed memory is reused by all threads, and goes back to the system within a few seconds. The
+/// environment variable `_RJEM_MALLOC_CONF` overrides these.
+const SETTINGS: &CStr = c"narenas:1,oversize_threshold:0,thp:always,dirty_decay_ms:4000,\
+    background_thread:true,max_background_threads:1";
+
+#[unsafe(export_name = "_rjem_malloc_conf")]
+static SETTINGS_FOR_JEMALLOC: &c_char = unsafe { &*SETTINGS.as_ptr() };

@@ -1,0 +1,14 @@
+//! The arithmetic that takes most of a vector build's time, on plain slices.
+//!
+//! Lance has all of it too. Its Python wheels are compiled for recent processors with link-time
+//! optimisation; as a portable library, its versions run at about half that speed. These are
+//! several times faster, and can be stopped. They run on the current Rayon pool.
+//!
+//! Only `lance-indexer` uses this crate, and any release may change it.
+
+pub mod graph;
+pub mod kmeans;
+pub mod nearest;
+
+/// Says whether to give up. Work that is stopped returns `None`.
+pub type Stop<'a> = &'a (dyn Fn() -> bool + Sync);

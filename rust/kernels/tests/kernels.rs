@@ -1,0 +1,173 @@
+//! The kernels against brute force, on seeded points.
+
+use lance_indexer_kernels::graph::{self, Graph, Options, Space};
+use lance_indexer_kernels::kmeans::{KMeans, shares};
+use lance_indexer_kernels::nearest::{Centroids, Metric, Tiles};
+use rand::rngs::SmallRng;
+use rand::{Rng, SeedableRng};
+
+fn random(seed: u64, count: usize) -> Vec<f32> {
+    let mut random = SmallRng::seed_from_u64(seed);
+    (0..count).map(|_| random.random_range(-1.0..1.0)).collect()
+}
+
+fn distance(a: &[f32], b: &[f32], metric: Metric) -> f32 {
+    let pairs = a.iter().zip(b);
+    match metric {
+        Metric::L2 => pairs.map(|(a, b)| (a - b).powi(2)).sum(),
+        Metric::Dot => 1.0 - pairs.map(|(a, b)| a * b).sum::<f32>(),
+    }
+}
+
+fn kmeans(dimension: usize) -> KMeans<'static> {
+    KMeans {
+        dimension,
+        metric: Metric::L2,
+        max_iters: 50,
+        redos: 1,
+        stop: &|| false,
+    }
+}
+
+#[test]
+fn the_nearest_centroid_is_that_of_brute_force() {
+    for seed in 0..200 {
+        let mut sizes = SmallRng::seed_from_u64(seed);
+        let [dimension, skipped, count, points] =
+            [40, 3, 30, 100].map(|n| sizes.random_range(1..n));
+        let (metric, offset) =
+            [(Metric::L2, 0.0), (Metric::Dot, 0.0), (Metric::L2, 1e4)][count % 3];
+        let moved = |values: Vec<f32>| values.iter().map(|x| x + offset).collect::<Vec<_>>();
+        let width = skipped + dimension;
+        let rows = moved(random(seed, points * width));
+        let centroids = moved(random(!seed, count * dimension));
+
+        let tiles = Tiles::new(&rows, width, skipped..width);
+        let prepared = Centroids::new(&centroids, dimension, metric);
+        let found: Vec<_> = prepared.nearest(&tiles).collect();
+
+        assert_eq!(found.len(), points);
+        for (row, (number, reported)) in rows.chunks(width).zip(found) {
+            let all = centroids.chunks(dimension);
+            let all: Vec<_> = all.map(|c| distance(&row[skipped..], c, metric)).collect();
+            let least = all.iter().copied().fold(f32::INFINITY, f32::min);
+            assert!((all[number as usize] - least).abs() < 1e-4, "seed {seed}");
+            assert!((reported - least).abs() < 1e-4, "seed {seed}");
+        }
+    }
+}
+
+#[test]
+fn kmeans_comes_near_the_least_loss_of_a_uniform_square() {
+    let points = random(1, 2 * 30_000);
+    for count in [16, 256, 400] {
+        let centroids = kmeans(2).train(&points, count).unwrap();
+        assert_eq!(centroids.len(), 2 * count);
+        let tiles = Tiles::new(&points, 2, 0..2);
+        let prepared = Centroids::new(&centroids, 2, Metric::L2);
+        let loss = prepared.nearest(&tiles).map(|found| found.1).sum::<f32>() / 30_000.0;
+        // What square cells of equal size would give.
+        let ideal = 4.0 / count as f32 / 6.0;
+        assert!(loss < 1.1 * ideal, "{count}: {loss} against {ideal}");
+        assert_eq!(kmeans(2).train(&points, count).unwrap(), centroids);
+    }
+}
+
+#[test]
+fn kmeans_gives_every_centroid_for_few_distinct_or_huge_points() {
+    for values in [&[1.0][..], &[1.0, 2.0, 3.0], &[f32::MAX, f32::MIN]] {
+        let points: Vec<f32> = values.iter().copied().cycle().take(600).collect();
+        for count in [1, 8, 300, 600] {
+            let centroids = kmeans(1).train(&points, count).unwrap();
+            assert_eq!(centroids.len(), count);
+            assert!(centroids.iter().all(|x| x.is_finite()));
+        }
+    }
+}
+
+#[test]
+fn shares_add_up_and_fit_their_groups() {
+    let mut random = SmallRng::seed_from_u64(0);
+    for _ in 0..1000 {
+        let sizes: Vec<usize> = (0..6).map(|_| random.random_range(0..9)).collect();
+        let count = random.random_range(0..=sizes.iter().sum());
+        let shares = shares(&sizes, count);
+        assert_eq!(shares.iter().sum::<usize>(), count);
+        assert!(shares.iter().zip(&sizes).all(|(share, size)| share <= size));
+    }
+}
+
+struct Points(Vec<f32>);
+
+const DIMENSION: usize = 8;
+const OPTIONS: Options = Options {
+    m: 6,
+    ef_construction: 40,
+    max_level: 4,
+};
+
+impl Space for Points {
+    fn count(&self) -> usize {
+        self.0.len() / DIMENSION
+    }
+
+    fn between(&self, a: u32, b: u32) -> f32 {
+        let point = |at: u32| &self.0[at as usize * DIMENSION..][..DIMENSION];
+        distance(point(a), point(b), Metric::L2)
+    }
+
+    fn around(&self, node: u32) -> impl Fn(&[u32], &mut Vec<f32>) {
+        move |others, out| out.extend(others.iter().map(|other| self.between(node, *other)))
+    }
+}
+
+fn reachable(graph: &Graph) -> usize {
+    let (mut met, mut open) = (std::collections::HashSet::new(), vec![graph.entry]);
+    while let Some(node) = open.pop() {
+        if met.insert(node) {
+            open.extend(graph.levels[0][node as usize].1.iter().map(|edge| edge.to));
+        }
+    }
+    met.len()
+}
+
+#[test]
+fn a_graph_links_nodes_to_their_nearest_within_their_levels() {
+    let points = Points(random(2, 2000 * DIMENSION));
+    let graph = graph::build(&points, OPTIONS, &|| false).unwrap();
+
+    assert_eq!(reachable(&graph), 2000);
+    for level in &graph.levels {
+        let has = |node| level.binary_search_by_key(&node, |entry| entry.0).is_ok();
+        assert!(has(graph.entry));
+        for (node, edges) in level {
+            assert!(edges.len() <= 2 * OPTIONS.m + 1);
+            assert!(edges.iter().all(|edge| edge.to != *node && has(edge.to)));
+        }
+    }
+    let linked = graph.levels[0].iter().filter(|(node, edges)| {
+        let others = (0..2000).filter(|other| other != node);
+        let distances = others.map(|other| points.between(*node, other));
+        edges[0].distance == distances.fold(f32::INFINITY, f32::min)
+    });
+    assert!(linked.count() > 1900);
+}
+
+#[test]
+fn every_one_of_many_equal_nodes_can_be_reached() {
+    for count in [1, 2, 500] {
+        let graph = graph::build(&Points(vec![1.0; count * DIMENSION]), OPTIONS, &|| false);
+        assert_eq!(reachable(&graph.unwrap()), count);
+    }
+}
+
+#[test]
+fn work_that_is_stopped_gives_nothing() {
+    let points = Points(random(3, 100 * DIMENSION));
+    assert!(graph::build(&points, OPTIONS, &|| true).is_none());
+    let stopped = KMeans {
+        stop: &|| true,
+        ..kmeans(DIMENSION)
+    };
+    assert!(stopped.train(&points.0, 4).is_none());
+}
