@@ -20,6 +20,8 @@ PROJECTED_ROWS = 10**10
 PROJECTED_CORES = (100, 1000)
 SEGMENT_ROWS = 10**9
 """The rows that a plan gives to one segment, and so to one merge task."""
+LARGEST_PARTITION = 2**25
+PARTITIONS_PER_CORE = 2
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,8 @@ class Exchange:
     """A request and its reply."""
 
     method: str
+    path: str
+    ended: float
     sent: int
     received: int
 
@@ -39,7 +43,7 @@ def _meter(proxy: Proxy) -> list[Exchange]:
         def forward(self, body: bytes) -> tuple[int, dict[str, str], bytes]:
             time.sleep(DELAY_SECONDS)
             status, headers, reply = super().forward(body)
-            exchanges.append(Exchange(self.command, len(body), len(reply)))
+            exchanges.append(Exchange(self.command, self.path, time.perf_counter(), len(body), len(reply)))
             # The proxy's own list would hold every byte that was written.
             proxy.seen.clear()
             return status, headers, reply
@@ -80,18 +84,31 @@ def _duration(seconds: float) -> str:
     return f"{seconds:.0f} s" if seconds < 120 else f"{seconds / 60:.1f} min"
 
 
-def _projection(rows: int, runs: Runs) -> Iterator[Figure]:
-    """Split and build tasks share the cores evenly, segments merge side by side, and the driver's time is fixed."""
-    parallel = (runs.stage_seconds("split") + runs.stage_seconds("build")) / rows * PROJECTED_ROWS
-    merge = runs.stage_seconds("merge") / rows * SEGMENT_ROWS
-    lines = [
-        ("Projected, not measured", f"{cores:,}", _duration(parallel / cores), _duration(merge), _duration(whole))
-        for cores in PROJECTED_CORES
-        for whole in [parallel / cores + merge + runs.stage_seconds("driver")]
-    ]
-    for line in [*lines, ("Lance's published range build", "not stated", "", "46 s", "15 min")]:
-        headings = (f"{PROJECTED_ROWS:,} rows", "Cores", "Split and build", "Merge", "Build time")
+def _sampling_seconds(build: list[Exchange]) -> float:
+    """From the first read of data until the plan is written, the driver samples the bounds of the partitions."""
+    began = next(exchange.ended for exchange in build if "/data/" in exchange.path)
+    planned = next(exchange.ended for exchange in build if exchange.method == "PUT" and "/plan.json" in exchange.path)
+    return planned - began + DELAY_SECONDS
+
+
+def _partitions(rows: int, cores: int) -> float:
+    return max(PARTITIONS_PER_CORE * cores, rows / LARGEST_PARTITION)
+
+
+def _projection(rows: int, runs: Runs, sampling: float) -> Iterator[Figure]:
+    """Sampling grows with the partitions, other tasks share the cores evenly, and segments merge side by side."""
+    headings = (f"{PROJECTED_ROWS:,} rows", "Cores", "Sampling", "Split and build", "Merge", "Build time")
+    for cores in PROJECTED_CORES:
+        stages = (
+            sampling / _partitions(rows, len(builders.CORES)) * _partitions(PROJECTED_ROWS, cores),
+            (runs.stage_seconds("split") + runs.stage_seconds("build")) / rows * PROJECTED_ROWS / cores,
+            runs.stage_seconds("merge") / rows * SEGMENT_ROWS,
+        )
+        whole = sum(stages) + runs.stage_seconds("driver") - sampling
+        line = ("Projected, not measured", f"{cores:,}", *map(_duration, (*stages, whole)))
         yield Figure("projection", dict(zip(headings, line, strict=True)))
+    published = ("Lance's published range build", "not stated", "", "", "46 s", "15 min")
+    yield Figure("projection", dict(zip(headings, published, strict=True)))
 
 
 def run(settings: Settings) -> Iterator[Figure]:
@@ -108,9 +125,11 @@ def run(settings: Settings) -> Iterator[Figure]:
         uri = s3.write(table.to_table(), max_rows_per_file=table.get_fragments()[0].count_rows())
         runs, traffic = _build(settings, s3, uri, verifier)
     cells = {"Rows": f"{settings.rows:,}", "Executors": str(len(builders.CORES)), "Build time": f"{runs.seconds:.1f} s"}
+    sampling = median(map(_sampling_seconds, traffic))
     cells["Outside jobs"] = f"{runs.stage_seconds('driver'):.1f} s"
+    cells["Of which sampling"] = f"{sampling:.1f} s"
     for stage in ("split", "build", "merge"):
         cells[f"{stage.capitalize()} tasks"] = f"{runs.stage_seconds(stage) / settings.rows * 1e9:,.0f} ns a row"
     yield Figure("cluster", cells)
     yield from _requests(traffic)
-    yield from _projection(settings.rows, runs)
+    yield from _projection(settings.rows, runs, sampling)
