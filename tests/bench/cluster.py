@@ -91,16 +91,17 @@ def _sampling_seconds(build: list[Exchange]) -> float:
     return planned - began + DELAY_SECONDS
 
 
-def _partitions(rows: int, cores: int) -> float:
-    return max(PARTITIONS_PER_CORE * cores, rows / LARGEST_PARTITION)
+def _sampling_reads(rows: int, cores: int) -> float:
+    partitions = max(PARTITIONS_PER_CORE * cores, rows / LARGEST_PARTITION)
+    return min(max(rows / 2**17, 32 * partitions), 256 * partitions)
 
 
 def _projection(rows: int, runs: Runs, sampling: float) -> Iterator[Figure]:
-    """Sampling grows with the partitions, other tasks share the cores evenly, and segments merge side by side."""
+    """Sampling grows with its reads, other tasks share the cores evenly, and segments merge side by side."""
     headings = (f"{PROJECTED_ROWS:,} rows", "Cores", "Sampling", "Split and build", "Merge", "Build time")
     for cores in PROJECTED_CORES:
         stages = (
-            sampling / _partitions(rows, len(builders.CORES)) * _partitions(PROJECTED_ROWS, cores),
+            sampling / _sampling_reads(rows, len(builders.CORES)) * _sampling_reads(PROJECTED_ROWS, cores),
             (runs.stage_seconds("split") + runs.stage_seconds("build")) / rows * PROJECTED_ROWS / cores,
             runs.stage_seconds("merge") / rows * SEGMENT_ROWS,
         )

@@ -12,6 +12,8 @@ from bench.frame import Figure, Settings, Target
 from bench.searchers import Searcher, Timing
 
 QUERIES = 200
+WARM_UPS = 6
+"""Rounds before the timed ones. Until the JIT has compiled Arrow's import, it takes a core from the search."""
 SEGMENTS = 4
 NPROBES = 20
 FEWEST_ROWS = 4000
@@ -31,9 +33,9 @@ def _indexed(
 
 
 def _in_turns(settings: Settings, *searches: Callable[[], Timing]) -> list[list[Timing]]:
-    """The timed runs of each search, after one to warm up. They take turns, so that a busy moment hits them all."""
-    rounds = [[search() for search in searches] for _ in range(1 + settings.runs)]
-    return [list(runs) for runs in zip(*rounds[1:], strict=True)]
+    """The timed runs of each search, after some to warm up. They take turns, so that a busy moment hits them all."""
+    rounds = [[search() for search in searches] for _ in range(WARM_UPS + settings.runs)]
+    return [list(runs) for runs in zip(*rounds[WARM_UPS:], strict=True)]
 
 
 def _milliseconds(runs: list[Timing]) -> float:

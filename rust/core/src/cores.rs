@@ -1,11 +1,13 @@
 //! The threads on which a builder's tasks compute: as many as it has workers, at most one a core.
 
 use std::num::NonZero;
-use std::sync::{Arc, Mutex, PoisonError, Weak};
+use std::sync::{Arc, LazyLock, Mutex, PoisonError, Weak};
 
+use futures::future::try_join_all;
 use lance_indexer_kernels::Stop;
 use rayon::{ThreadPool, ThreadPoolBuilder};
 use tokio_util::sync::CancellationToken;
+use tokio_util::task::AbortOnDropHandle;
 
 use crate::error::{Error, Result};
 
@@ -18,12 +20,15 @@ pub(crate) struct Cores {
 
 impl Cores {
     pub fn up_to(workers: usize) -> Self {
-        let cores = std::thread::available_parallelism().map_or(1, NonZero::get);
-        // An engine may have given this process only some of them.
-        let given = std::env::var("LANCE_CPU_THREADS").ok();
-        let given = given.and_then(|count| count.trim().parse::<NonZero<usize>>().ok());
+        static CORES: LazyLock<usize> = LazyLock::new(|| {
+            // An engine may have given this process only some of the machine's.
+            let given = std::env::var("LANCE_CPU_THREADS").ok();
+            let given = given.and_then(|count| count.trim().parse().ok());
+            let all = || std::thread::available_parallelism().ok();
+            given.or_else(all).map_or(1, NonZero::get)
+        });
         Self {
-            count: workers.min(given.map_or(cores, NonZero::get)),
+            count: workers.min(*CORES),
             running: Arc::default(),
         }
     }
@@ -56,6 +61,16 @@ impl Threads {
         let run = move || self.0.install(|| work(&|| dropped.is_cancelled()));
         tokio::task::spawn_blocking(run).await?
     }
+}
+
+/// Runs futures that keep a thread busy, each as a task of its own. A drop stops them.
+pub(crate) async fn side_by_side<T: Send + 'static>(
+    futures: Vec<impl Future<Output = Result<T>> + Send + 'static>,
+) -> Result<Vec<T>> {
+    let tasks: Vec<_> = (futures.into_iter())
+        .map(|future| AbortOnDropHandle::new(tokio::spawn(future)))
+        .collect();
+    try_join_all(tasks).await?.into_iter().collect()
 }
 
 /// The error for work that was stopped. Nobody waits for it any more.

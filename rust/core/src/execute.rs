@@ -59,7 +59,8 @@ impl DistributedIndexBuilder {
                     0 => Input::Fragments,
                     _ => Input::Runs(&exchange),
                 };
-                (builder.build_distributed_index(&plan, partition, input)).await
+                let built = builder.build_distributed_index(&plan, partition, input);
+                built.await.inspect(|built| exchange.release(built))
             }
         });
         left.built.extend(built.await?);

@@ -140,6 +140,7 @@ pub fn build_from_exchange<'local>(
                 .builder
                 .build_distributed_index(&plan, partition, Input::Runs(&exchange))
                 .await
+                .inspect(|built| exchange.release(built))
         })?;
         Ok(env.byte_array_from_slice(&built.encode()?)?)
     })

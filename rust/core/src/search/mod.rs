@@ -96,7 +96,8 @@ impl DistributedIndexBuilder {
     /// The rows come best first, with the selected columns and then `_score` or `_distance`. Equal
     /// ones come in the order of their row ids.
     pub async fn search(&self, search: Search) -> Result<RecordBatch> {
-        // A vector task costs a query plan, and one plan already searches segments side by side.
+        // One task already searches its segments side by side, and Lance probes further in all
+        // of them only if they have too few rows together.
         let is_vector = matches!(search.query, Query::Vector(_));
         let planner = self
             .clone()
@@ -323,7 +324,7 @@ async fn rows(
     let dataset = &searching.target.dataset;
     let selected = fetch::select(dataset, plan.0.search.select.as_deref())?;
     let row_ids: Vec<u64> = hits.iter().map(|hit| hit.row_id).collect();
-    let mut columns = fetch::columns(dataset, &selected, &row_ids).await?;
+    let mut columns = fetch::columns(&searching.target, &selected, &row_ids).await?;
     if joining {
         let queries = Int32Array::from_iter_values(hits.iter().map(|hit| hit.query as i32));
         let field = Field::new(QUERY_COLUMN, DataType::Int32, false);

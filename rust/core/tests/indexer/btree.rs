@@ -257,7 +257,10 @@ async fn one_hot_value_or_only_nulls_is_shared_out() {
             rows.push(pages.unwrap().num_rows());
         }
         let (least, most) = (rows.iter().min().unwrap(), rows.iter().max().unwrap());
-        assert!(rows.len() == 4 && 2 * most < 3 * least, "{value:?}: {rows:?}");
+        assert!(
+            rows.len() == 4 && 2 * most < 3 * least,
+            "{value:?}: {rows:?}"
+        );
     }
 }
 

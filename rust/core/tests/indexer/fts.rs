@@ -157,7 +157,8 @@ async fn scores_equal_one_node_before_and_after_refresh() {
 #[tokio::test(flavor = "multi_thread")]
 async fn odd_words_in_several_parts_score_as_on_one_node() {
     const PIECES: [&str; 14] = [
-        "river", "bank", "the", "É", "ß", "İ", "東京", "7", "abcdefgh", "'", "\0", " ", " ", "\u{301}",
+        "river", "bank", "the", "É", "ß", "İ", "東京", "7", "abcdefgh", "'", "\0", " ", " ",
+        "\u{301}",
     ];
     let mut random = StdRng::seed_from_u64(0);
     let mut text = |row| {
@@ -167,11 +168,18 @@ async fn odd_words_in_several_parts_score_as_on_one_node() {
     let texts: Vec<String> = (0..3000).map(&mut text).collect();
     let column = Arc::new(StringArray::from(texts.clone()));
     let table = Table::new(batch([("id", ids(0..3000)), ("Body text", column)]), 500).await;
-    let options = [("with_position", "true"), ("memory_limit", "1"), ("build_partitions", "1")];
+    let options = [
+        ("with_position", "true"),
+        ("memory_limit", "1"),
+        ("build_partitions", "1"),
+    ];
 
     table.create(TEXT, "fts", &options).await;
 
-    let (ours, files) = (table.open().await, table.segments(INDEX).await[0].files.clone());
+    let (ours, files) = (
+        table.open().await,
+        table.segments(INDEX).await[0].files.clone(),
+    );
     assert!(files.unwrap().len() > 4, "one part");
     let params = lance_params(&json!({"with_position": true}));
     (table.create_by_lance(TEXT, IndexType::Inverted, &params)).await;

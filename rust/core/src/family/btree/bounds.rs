@@ -20,6 +20,9 @@ use crate::limits::PARTITIONS;
 /// This many make partitions differ in size by about 6%.
 const SAMPLES_PER_PARTITION: usize = 256;
 const MOST_SAMPLES: usize = 1 << 18;
+/// A read costs as much as indexing a thousand rows, so a small table gives several rows to each.
+const ROWS_PER_READ: u64 = 1 << 17;
+const MOST_SAMPLES_PER_READ: u64 = 8;
 /// Any bytes make a bound, so longer keys are cut to keep the plan small.
 const LONGEST_BOUND: usize = 4096;
 
@@ -85,7 +88,8 @@ pub(super) fn ends(layout: &Layout) -> Result<Vec<Option<Position>>> {
     layout.partitions.iter().map(end).collect()
 }
 
-/// One row at random from each of `wanted` equal stretches. Deleted ones drop out.
+/// About `wanted` rows: a few neighbours at random from each of some equal stretches. Deleted ones
+/// drop out.
 async fn sample(
     target: &Target,
     codec: &Codec,
@@ -96,11 +100,15 @@ async fn sample(
     let sizes = fragments::physical_rows(&target.dataset, ids).await?;
     let total: u64 = sizes.iter().sum();
     let wanted = total.min(wanted as u64);
+    let reads = (total / ROWS_PER_READ).clamp(wanted.div_ceil(MOST_SAMPLES_PER_READ), wanted);
     let mut random = SmallRng::seed_from_u64(total);
-    let stretch = |n: u64| n * total / wanted..(n + 1) * total / wanted;
-    let picks: Vec<u64> = (0..wanted)
-        .map(|n| random.random_range(stretch(n)))
-        .collect();
+    let neighbours = |read: u64| {
+        let (start, end) = (read * total / reads, (read + 1) * total / reads);
+        let count = wanted.div_ceil(reads).min(end - start);
+        let first = random.random_range(start..=end - count);
+        first..first + count
+    };
+    let picks: Vec<u64> = (0..reads).flat_map(neighbours).collect();
 
     let mut takes = Vec::new();
     let (mut picks, mut start) = (picks.as_slice(), 0);

@@ -1,10 +1,12 @@
-//! Stitches files on a local file system, where the kernel can copy the pages or share them.
+//! Stitches files on a local file system.
 //!
-//! Lance's `concat_files` would move every byte three times. A file's pages come first, and only
+//! Lance's `concat_files` takes about four times as long there. A file's pages come first, and only
 //! its footer says where they are, so each partition's pages go over in one piece.
 
 use std::fs::File;
-use std::io::{self, Read, Seek, SeekFrom, Write};
+use std::io::{self, Seek, SeekFrom, Write};
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::pin::Pin;
 use std::sync::Arc;
@@ -20,10 +22,12 @@ use tokio::io::AsyncWrite;
 use tokio::task::spawn_blocking;
 
 use crate::error::Result;
+use crate::exchange::reserve;
 
-/// Lance aligns its buffers to 64 bytes, and a file system shares only whole blocks.
+/// Lance aligns its buffers to this.
 const BUFFER_BYTES: u64 = 64;
-const BLOCK_BYTES: u64 = 4096;
+/// Aligned writes of this size stay in the processor's cache, and beat `copy_file_range` on ext4.
+const WRITE_BYTES: u64 = 512 << 10;
 /// A cancel waits for this much.
 const STEP_BYTES: u64 = 64 << 20;
 
@@ -48,8 +52,7 @@ pub(super) async fn join(
     let mut pages: Vec<Vec<_>> = files[0].column_infos.iter().map(|_| Vec::new()).collect();
     let (mut end, mut rows) = (0_u64, 0);
     for (path, file) in paths.iter().zip(files) {
-        let is_large = file.num_data_bytes > 256 * BLOCK_BYTES;
-        let start = end.next_multiple_of(if is_large { BLOCK_BYTES } else { BUFFER_BYTES });
+        let start = end.next_multiple_of(BUFFER_BYTES);
         end = start;
         for (pages, column) in pages.iter_mut().zip(&file.column_infos) {
             for page in column.page_infos.iter() {
@@ -65,9 +68,9 @@ pub(super) async fn join(
             }
         }
         rows += file.num_rows;
-        out.seek(SeekFrom::Start(start))?;
-        copy(Arc::new(File::open(path)?), &out, end - start).await?;
+        copy(Arc::new(File::open(path)?), &out, start..end).await?;
     }
+    out.seek(SeekFrom::Start(end))?;
 
     let columns = files[0].column_infos.iter().zip(pages);
     let columns: Vec<_> = columns
@@ -87,15 +90,23 @@ pub(super) async fn join(
     Ok(footer.finish().await?.size_bytes)
 }
 
-async fn copy(from: Arc<File>, to: &Arc<File>, mut bytes: u64) -> Result<()> {
-    while bytes > 0 {
-        let (from, to) = (from.clone(), to.clone());
-        // Between two files, this is `copy_file_range` where the system has it.
-        let step = move || io::copy(&mut (&*from).take(bytes.min(STEP_BYTES)), &mut &*to);
-        match spawn_blocking(step).await?? {
-            0 => return Err(io::Error::from(io::ErrorKind::UnexpectedEof).into()),
-            copied => bytes -= copied,
-        }
+/// Fills a range of one file from the start of another.
+async fn copy(from: Arc<File>, to: &Arc<File>, range: Range<u64>) -> Result<()> {
+    for mut at in range.clone().step_by(STEP_BYTES as usize) {
+        let (from, to, end) = (from.clone(), to.clone(), range.end.min(at + STEP_BYTES));
+        let step = move || {
+            reserve(&to, at..end);
+            let mut buffer = vec![0; WRITE_BYTES.min(end - at) as usize];
+            while at < end {
+                let next = (at + 1).next_multiple_of(WRITE_BYTES).min(end);
+                let bytes = &mut buffer[..(next - at) as usize];
+                from.read_exact_at(bytes, at - range.start)?;
+                to.write_all_at(bytes, at)?;
+                at = next;
+            }
+            io::Result::Ok(())
+        };
+        spawn_blocking(step).await??;
     }
     Ok(())
 }

@@ -137,6 +137,7 @@ async fn check_rows(
     let granularity = params.get_document_granularity();
     for (query, expected) in queries.iter().zip(&truth.matches) {
         let mut scanner = search(target, &documents, granularity, query)?;
+        scanner.disable_scoring_autoprojection();
         let mut batches = scanner.empty_project()?.try_into_stream().await?;
         let mut found = RoaringTreemap::new();
         while let Some(batch) = batches.try_next().await? {

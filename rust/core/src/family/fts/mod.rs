@@ -194,9 +194,15 @@ async fn write(task: Task<'_>, fragments: Option<&[u32]>, attempt: Uuid) -> Resu
     let mut settings: Map<String, Value> = task.settings.read()?;
     let budget = (task.target.memory_budget as u64 >> 20).max(1);
     let memory = settings.entry("memory_limit").or_insert(budget.into());
-    let (memory, documents) = (memory.as_u64().unwrap_or(budget), Documents::of(task.target)?);
+    let (memory, documents) = (
+        memory.as_u64().unwrap_or(budget),
+        Documents::of(task.target)?,
+    );
     if let Some(fragments) = fragments.filter(|_| words::suit(&documents, &settings)) {
-        let (params, bytes) = (serde_json::from_value(settings.into())?, memory.saturating_mul(1 << 20));
+        let (params, bytes) = (
+            serde_json::from_value(settings.into())?,
+            memory.saturating_mul(1 << 20),
+        );
         return words::write(task.target, params, fragments, bytes as usize, attempt).await;
     }
     let threads = (memory / LEAST_THREAD_MEMORY).clamp(1, task.target.cores.count as u64);

@@ -45,8 +45,12 @@ const POSITION_BYTES: usize = 3;
 /// Whether this module can build with these settings. It has one thread.
 pub(super) fn suit(documents: &Documents, settings: &Map<String, Value>) -> bool {
     let is_given = |name: &str| settings.get(name).is_some_and(|value| !value.is_null());
-    settings.get("base_tokenizer").is_some_and(|name| name == "simple")
-        && settings.get("lance_tokenizer").is_none_or(|name| name != "json")
+    settings
+        .get("base_tokenizer")
+        .is_some_and(|name| name == "simple")
+        && settings
+            .get("lance_tokenizer")
+            .is_none_or(|name| name != "json")
         && !(documents.has_lists || documents.is_json || is_given("num_workers"))
 }
 
@@ -58,12 +62,19 @@ pub(super) async fn write(
     memory: usize,
     attempt: Uuid,
 ) -> Result<Output> {
-    let store = Arc::new(LanceIndexStore::from_dataset_for_new(&target.dataset, &attempt)?);
+    let store = Arc::new(LanceIndexStore::from_dataset_for_new(
+        &target.dataset,
+        &attempt,
+    )?);
     // Lance numbers staged parts after their first fragment.
     let first_id = fragments.first().map_or(0, |id| u64::from(*id) << 32);
     let (threads, mut ids) = (target.cores.start()?, Vec::new());
     let mut scanner = values::scan(target, fragments)?;
-    let mut batches = scanner.with_row_id().batch_readahead(2).try_into_stream().await?;
+    let mut batches = scanner
+        .with_row_id()
+        .batch_readahead(2)
+        .try_into_stream()
+        .await?;
     let mut part = Part::new(&params)?;
     loop {
         let batch = batches.try_next().await?;
@@ -95,7 +106,10 @@ pub(super) async fn write(
         Some(first_id),
         Default::default(),
     );
-    let schema = Schema::new(vec![Field::new(VALUE, DataType::Utf8, true), ROW_ID_FIELD.clone()]);
+    let schema = Schema::new(vec![
+        Field::new(VALUE, DataType::Utf8, true),
+        ROW_ID_FIELD.clone(),
+    ]);
     let no_rows = Box::pin(EmptyRecordBatchStream::new(Arc::new(schema)));
     let files = Box::pin(staging.update(no_rows, store.as_ref(), None)).await?;
     let files = files.into_iter().map(|file| (file.path, file.size_bytes));
@@ -205,11 +219,13 @@ impl Part {
         }
         let term = self.terms.add(tokens.token().text.clone());
         if term as usize == self.postings.len() {
-            self.postings.push(PostingListBuilder::new_with_posting_tail_codec_and_block_size(
-                self.params.has_positions(),
-                self.params.resolved_format_version().posting_tail_codec(),
-                self.params.posting_block_size(),
-            ));
+            self.postings.push(
+                PostingListBuilder::new_with_posting_tail_codec_and_block_size(
+                    self.params.has_positions(),
+                    self.params.resolved_format_version().posting_tail_codec(),
+                    self.params.posting_block_size(),
+                ),
+            );
             self.counts.push(0);
             self.bytes += TERM_BYTES + word.len();
         }
@@ -234,7 +250,11 @@ impl Part {
 /// The bytes of a word of up to sixteen, padded with zeros, which no word holds.
 #[inline]
 fn short_key(word: &[u8]) -> Option<[u64; 2]> {
-    let packed = |bytes: &[u8]| bytes.iter().fold(0, |key, byte| key << 8 | u64::from(*byte));
+    let packed = |bytes: &[u8]| {
+        bytes
+            .iter()
+            .fold(0, |key, byte| key << 8 | u64::from(*byte))
+    };
     let (head, tail) = word.split_at(word.len().min(8));
     (tail.len() <= 8).then(|| [packed(head), packed(tail)])
 }

@@ -106,6 +106,7 @@ pub(super) async fn search(
             .minimum_nprobes(PROBES)
             .with_index_segments(segments.iter().map(|segment| segment.uuid).collect())?
             .project_with_transform(&[(VALUE, escape_field_path_for_project(path))])?
+            .disable_scoring_autoprojection()
             .with_row_id();
         let batch = scanner.try_into_batch().await?;
         let mut seen = RoaringTreemap::new();
