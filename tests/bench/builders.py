@@ -98,9 +98,9 @@ def java(settings: Settings, main: str) -> list[object]:
     return [jdk("java"), *options, "-cp", classes, f"io.lanceindexer.bench.{main}"]
 
 
-def thread_pool(settings: Settings, cores: int = len(CORES), **environment: str) -> AbstractContextManager[Builder]:
+def thread_pool(settings: Settings, cores: list[int] = CORES, **environment: str) -> AbstractContextManager[Builder]:
     """This project's Java API with its default settings: a worker for each core that the process may use."""
-    pinned = ["taskset", "--cpu-list", ",".join(map(str, CORES[:cores]))]
+    pinned = ["taskset", "--cpu-list", ",".join(map(str, cores))]
     return _builder([*pinned, *java(settings, "WarmBuilder")], **environment)
 
 

@@ -15,6 +15,7 @@ use crate::storage::Storage;
 use crate::table::Table;
 
 const DEFAULT_INDEX_CACHE: usize = 1 << 30;
+const LEAST_TASK_MEMORY: usize = 1 << 10;
 const DEFAULT_TASK_MEMORY: usize = 256 << 20;
 
 /// Builds and keeps the indexes of one table.
@@ -70,7 +71,7 @@ impl DistributedIndexBuilder {
 
     /// Sets the bytes that one task may hold for sorting. The default is 256 MiB.
     pub fn task_memory_budget(mut self, bytes: usize) -> Self {
-        self.task_memory_budget = bytes;
+        self.task_memory_budget = bytes.max(LEAST_TASK_MEMORY);
         self
     }
 

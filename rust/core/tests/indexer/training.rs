@@ -1,9 +1,12 @@
 //! A vector model and its graphs are made in tasks, and are as good as those of one node.
 
 use arrow::array::{Array, Float32Array};
+use futures::TryStreamExt;
 use lance_index::IndexType;
 use lance_index::vector::ivf::IvfBuildParams;
-use lance_indexer::{DistributedIndexBuilder, Draft, ErrorKind, IndexConfig, Learnt};
+use lance_indexer::{
+    Block, DistributedIndexBuilder, Draft, ErrorKind, Exchange, IndexConfig, Input, Learnt,
+};
 use lance_linalg::distance::DistanceType;
 
 use crate::corpus::{INDEX, config};
@@ -107,4 +110,45 @@ async fn each_worker_builds_the_graphs_of_its_own_ivf_partitions() {
     );
     table.assert_verified(INDEX).await;
     assert_eq!(recall(&table, "l2").await, 1.0);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_lost_block_of_codes_fails_its_build() {
+    let table = Table::new(rows(0..900), 100).await;
+    let builder = table.builder();
+    let request = config("vector", "ivf_hnsw_sq", &[("num_partitions", "1")]);
+    let plan = builder.plan(request).await.unwrap();
+    let mut blocks: Vec<Block> = Vec::new();
+    for split in 0..plan.split_count() {
+        let cut = builder.split(&plan, split).await.unwrap();
+        blocks.extend(cut.try_collect::<Vec<_>>().await.unwrap());
+    }
+
+    for lost in 0..blocks.len() {
+        let exchange = Exchange::new(1 << 20, None);
+        for (_, block) in blocks.iter().enumerate().filter(|(nth, _)| *nth != lost) {
+            exchange.put(block.clone()).unwrap();
+        }
+        let built = builder.build_distributed_index(&plan, 0, Input::Runs(&exchange));
+        assert_refused(
+            built.await,
+            ErrorKind::InvalidInput,
+            &["partition 0", "blocks"],
+        );
+    }
+    assert_eq!(blocks.len(), 4);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn the_least_sample_and_no_memory_still_index_every_vector() {
+    let table = Table::new(rows(0..900), 100).await;
+    let options = [("num_partitions", "100"), ("sample_rate", "1")];
+    let builder = table.builder().task_memory_budget(0);
+
+    (builder
+        .execute(config("vector", "ivf_flat", &options))
+        .await)
+        .unwrap();
+
+    table.assert_verified(INDEX).await;
 }

@@ -160,8 +160,8 @@ impl Family for Vector {
     }
 
     async fn build(&self, task: Task<'_>, rows: Rows<'_>, attempt: Uuid) -> Result<Output> {
-        let runs = match rows {
-            Rows::Runs(runs) => runs,
+        let codes = match rows {
+            Rows::Runs(runs) => Grouped::new(runs, task.layout.splits.len())?,
             Rows::Sorted(_) => return Err(not_sorted(task.target)),
             Rows::Fragments(own) => {
                 let exchange = Exchange::new(task.target.memory_budget / 2, None);
@@ -169,16 +169,10 @@ impl Family for Vector {
                 while let Some(block) = blocks.try_next().await? {
                     exchange.put(block)?;
                 }
-                exchange.runs(Uuid::nil(), 0)
+                Grouped::new(exchange.runs(Uuid::nil(), 0), 1)?
             }
         };
-        part::write(
-            task.target,
-            &task.settings.read()?,
-            Grouped::new(runs)?,
-            attempt,
-        )
-        .await
+        part::write(task.target, &task.settings.read()?, codes, attempt).await
     }
 
     async fn merge(&self, task: Task<'_>, parts: Vec<Output>, attempt: Uuid) -> Result<Output> {

@@ -86,15 +86,15 @@ pub(super) async fn write(
             graph_file.write(built.rows).await?;
         }
     }
+    // JSON has no infinity, which distances between huge vectors can reach.
+    note.loss = Some(codes.finish()?)
+        .filter(|loss| loss.is_finite())
+        .unwrap_or(0.0);
     let mut files = Vec::new();
     for mut writer in [code_file.writer, graph_file.writer].into_iter().flatten() {
         let file = writer.finish().await?;
         files.push((file.path, file.size_bytes));
     }
-    // JSON has no infinity, which distances between huge vectors can reach.
-    note.loss = Some(codes.loss)
-        .filter(|loss| loss.is_finite())
-        .unwrap_or(0.0);
     let mut output = details::output(settings, attempt, files)?;
     output.note = Opaque::new(&note)?;
     Ok(output)

@@ -99,7 +99,7 @@ pub(super) async fn start(
     let centroids = train::partition_count(settings, rows)?;
     let sample_size = rows.min(centroids * settings.sample_rate);
     let task_members = (target.memory_budget / COPIES / (4 * shape.dimension)).max(MOST_FLAT);
-    let is_possible = kernels::take(&shape.element) && !shape.multiple && centroids <= rows;
+    let is_possible = kernels::take(&shape.element) && source.can_read()? && centroids <= rows;
     let is_wanted = settings.centroids.is_none() && settings.streams().is_none();
     if !is_possible || !is_wanted || centroids <= MOST_FLAT || sample_size <= task_members {
         return Ok(None);

@@ -1,6 +1,8 @@
 //! Groups codes by IVF partition: sorts them in runs of blocks, and reads the runs side by side.
 //!
-//! A block holds a share of the loss (a little-endian f64), and then codes as an Arrow IPC stream.
+//! A block starts with a share of the loss (a little-endian f64) and a count (u64). Either codes
+//! follow, as an Arrow IPC stream, or it is the last that a task sends a partition, and the count
+//! says how many codes went before it.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
@@ -38,20 +40,45 @@ impl Cutter {
         self,
         codes: BoxStream<'static, Result<Codes>>,
     ) -> BoxStream<'static, Result<Block>> {
-        let runs = stream::try_unfold((self, codes.fuse()), |(mut cutter, mut codes)| async move {
+        let sent = vec![0; self.partitions];
+        let runs = stream::try_unfold(Some((self, codes.fuse(), sent)), |state| async move {
+            let Some((mut cutter, mut codes, mut sent)) = state else {
+                return Ok::<_, Error>(None);
+            };
             let (mut batches, mut bytes, mut loss) = (Vec::new(), 0, 0.0);
-            while bytes < cutter.memory_budget / 8
+            while bytes <= cutter.memory_budget / 8
                 && let Some(codes) = codes.try_next().await?
             {
                 bytes += size_of_values(&codes.batch)?;
                 loss += codes.loss;
+                (ids(&codes.batch).iter()).for_each(|id| sent[cutter.owner()(*id)] += 1);
                 batches.push(codes.batch);
             }
             cutter.label.run += 1;
-            let blocks = (!batches.is_empty()).then(|| cutter.cut(batches, bytes, loss));
-            Ok::<_, Error>(blocks.map(|blocks| (stream::iter(blocks), (cutter, codes))))
+            Ok(Some(match batches.is_empty() {
+                true => (stream::iter(cutter.closing(sent)).boxed(), None),
+                false => {
+                    let blocks = stream::iter(cutter.cut(batches, bytes, loss));
+                    (blocks.boxed(), Some((cutter, codes, sent)))
+                }
+            }))
         });
         runs.try_flatten().boxed()
+    }
+
+    /// The partition that gets an IVF partition's codes.
+    fn owner(&self) -> impl Fn(u32) -> usize + use<> {
+        let (partitions, ivf_partitions) = (self.partitions, self.ivf_partitions);
+        move |id| id as usize * partitions / ivf_partitions
+    }
+
+    fn closing(self, sent: Vec<u64>) -> impl Iterator<Item = Result<Block>> {
+        sent.into_iter().enumerate().map(move |(partition, count)| {
+            Ok(Block::new(self.label.for_partition(partition), 16, |out| {
+                out.put_f64_le(0.0);
+                out.put_u64_le(count);
+            }))
+        })
     }
 
     fn cut(
@@ -67,8 +94,7 @@ impl Cutter {
         order.sort_by_key(|(id, ..)| *id);
         let size = block_bytes(self.memory_budget, self.rows / order.len());
         let block_rows = (size * order.len() / bytes.max(1)).max(1);
-        let (partitions, ivf_partitions) = (self.partitions, self.ivf_partitions);
-        let owner = move |id: u32| id as usize * partitions / ivf_partitions;
+        let owner = self.owner();
         let (mut label, mut next) = (self.label, 0);
         std::iter::from_fn(move || {
             let left = &order[next..order.len().min(next + block_rows)];
@@ -102,6 +128,7 @@ fn block(label: Label, batch: &RecordBatch, loss: f64) -> Result<Block> {
     let mut written = Ok(());
     let block = Block::new(label, size_of_values(batch)? * 33 / 32 + 4096, |out| {
         out.put_f64_le(loss);
+        out.put_u64_le(0);
         written = StreamWriter::try_new(out, batch.schema_ref()).and_then(|mut w| w.write(batch));
     });
     Ok(written.map(|()| block)?)
@@ -113,15 +140,20 @@ pub(super) struct Grouped {
     runs: Vec<(Run, Option<RecordBatch>)>,
     /// The next IVF partition and the number of each run that has one.
     heads: BinaryHeap<Reverse<(u32, usize)>>,
-    /// Of the blocks read so far.
-    pub loss: f64,
+    /// The tasks that have not said how many codes they sent, and the codes not yet read.
+    senders: isize,
+    codes: i64,
+    loss: f64,
 }
 
 impl Grouped {
-    pub fn new(runs: Vec<Run>) -> Result<Self> {
+    /// `senders` tasks made the runs.
+    pub fn new(runs: Vec<Run>, senders: usize) -> Result<Self> {
         let mut grouped = Self {
             runs: runs.into_iter().map(|run| (run, None)).collect(),
             heads: BinaryHeap::new(),
+            senders: senders as isize,
+            codes: 0,
             loss: 0.0,
         };
         (0..grouped.runs.len()).try_for_each(|number| grouped.queue(number))?;
@@ -150,14 +182,28 @@ impl Grouped {
         }
     }
 
+    /// Checks, once all codes are read, that no block was lost. Gives their loss.
+    pub fn finish(self) -> Result<f64> {
+        match (self.senders, self.codes) {
+            (0, 0) => Ok(self.loss),
+            _ => Err(Error::invalid(
+                "it did not get exactly the blocks that the splits cut for it",
+            )),
+        }
+    }
+
     fn queue(&mut self, number: usize) -> Result<()> {
         let (run, current) = &mut self.runs[number];
         if current.is_none()
             && let Some(mut payload) = run.next_payload()?
         {
             self.loss += payload.try_get_f64_le().map_err(|_| malformed())?;
-            let batch = StreamDecoder::new().decode(&mut Buffer::from(payload))?;
-            *current = Some(batch.ok_or_else(malformed)?);
+            self.codes += payload.try_get_i64_le().map_err(|_| malformed())?;
+            *current = StreamDecoder::new().decode(&mut Buffer::from(payload))?;
+            match current {
+                Some(batch) => self.codes -= batch.num_rows() as i64,
+                None => self.senders -= 1,
+            }
         }
         if let Some(batch) = current {
             let id = ids(batch).first().ok_or_else(malformed)?;

@@ -27,13 +27,14 @@ impl Source<'_> {
         (self.fragments.len() < self.target.dataset.count_fragments()).then_some(self.fragments)
     }
 
-    /// About `size` vectors that an index would hold, normalised under the cosine metric.
-    pub async fn draw(&self, size: usize) -> Result<FixedSizeListArray> {
+    /// About `size` vectors that an index would hold, normalised under the cosine metric, and
+    /// no fewer than `least` if there are that many.
+    pub async fn draw(&self, least: usize, size: usize) -> Result<FixedSizeListArray> {
         let (dataset, rows) = (&self.target.dataset, self.rows()?);
-        if !Shape::of(self.target)?.multiple {
+        if self.can_read()? {
             let size = size.min(rows);
             let (sample, _) = self.read(size, 0..size).await?;
-            if size == rows || sample.len() * 2 >= size {
+            if size == rows || sample.len() >= least.max(size / 2) {
                 return Ok(sample);
             }
         }
@@ -41,6 +42,12 @@ impl Source<'_> {
         let path = &self.target.column.path;
         let sample = maybe_sample_training_data(dataset, path, size, self.subset()).await?;
         Ok(self.usable(&sample)?.0)
+    }
+
+    /// Whether a row is one vector, and the manifest counts the rows, as very old ones do not.
+    pub fn can_read(&self) -> Result<bool> {
+        let fragments = self.target.dataset.fragments();
+        Ok(!Shape::of(self.target)?.multiple && fragments.iter().all(|f| f.num_rows().is_some()))
     }
 
     /// Some ascending members of a sample of `size` rows, which has one from each of as many equal

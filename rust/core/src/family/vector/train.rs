@@ -23,7 +23,7 @@ pub(super) async fn complete(source: &Source<'_>, mut settings: Settings) -> Res
     if !settings.quantizing.has_learnt() {
         // Drawn first, so that a table that is too small is refused before any k-means.
         let (least, best) = settings.quantizing.sample_sizes(settings.sample_rate);
-        let vectors = source.draw(best).await?;
+        let vectors = source.draw(least, best).await?;
         require(source, &vectors, least, "its quantizer")?;
         sample = Some(vectors);
     }
@@ -64,7 +64,7 @@ async fn centroids(source: &Source<'_>, settings: &Settings) -> Result<FixedSize
 
     let streams = settings.streams();
     let wanted = count * streams.map_or(settings.sample_rate, |_| 2);
-    let sample = source.draw(wanted).await?;
+    let sample = source.draw(count, wanted).await?;
     if sample.len() < count {
         // The rows that a default count went by are mostly null.
         count = partition_count(settings, sample.len())?;

@@ -59,7 +59,7 @@ class ManyFragmentsTest {
               .mapToObj(split -> blocksOf(table, plan, split))
               .flatMap(List::stream)
               .collect(Collectors.groupingBy(Block::partition));
-      // A split whose rows fit one run sends a partition its nulls and its values, once each.
+      // A split whose rows fit one run sends a partition one block of them, and one count.
       assertThat(blocks.values()).allMatch(own -> own.size() <= 2 * plan.splitCount());
 
       List<PartitionResult> built =

@@ -17,7 +17,7 @@ public interface Exchange extends AutoCloseable {
    */
   void putSplit(Plan plan, int split, int[] partitions);
 
-  /** Builds a partition from its blocks. They stay here, so it can run again. */
+  /** Builds a partition from its blocks. They stay here until that succeeds. */
   PartitionResult build(Plan plan, int partition);
 
   /** Frees the blocks, and cancels the builds that read them. Closing again does nothing. */
