@@ -3,11 +3,9 @@
 use std::num::NonZero;
 use std::sync::{Arc, LazyLock, Mutex, PoisonError, Weak};
 
-use futures::future::try_join_all;
 use lance_indexer_kernels::Stop;
 use rayon::{ThreadPool, ThreadPoolBuilder};
 use tokio_util::sync::CancellationToken;
-use tokio_util::task::AbortOnDropHandle;
 
 use crate::error::{Error, Result};
 
@@ -61,16 +59,6 @@ impl Threads {
         let run = move || self.0.install(|| work(&|| dropped.is_cancelled()));
         tokio::task::spawn_blocking(run).await?
     }
-}
-
-/// Runs futures that keep a thread busy, each as a task of its own. A drop stops them.
-pub(crate) async fn side_by_side<T: Send + 'static>(
-    futures: Vec<impl Future<Output = Result<T>> + Send + 'static>,
-) -> Result<Vec<T>> {
-    let tasks: Vec<_> = (futures.into_iter())
-        .map(|future| AbortOnDropHandle::new(tokio::spawn(future)))
-        .collect();
-    try_join_all(tasks).await?.into_iter().collect()
 }
 
 /// The error for work that was stopped. Nobody waits for it any more.

@@ -18,6 +18,7 @@ use uuid::Uuid;
 use crate::error::{Error, ErrorKind, Result};
 use crate::location;
 use crate::options::suggestion;
+use crate::search::Readers;
 use crate::snapshots::{self, Snapshot, Snapshots};
 use crate::storage::Storage;
 
@@ -32,6 +33,7 @@ pub(crate) struct Table {
     stores: Arc<ObjectStoreRegistry>,
     pinned: Mutex<VecDeque<(Uuid, Arc<Dataset>)>>,
     snapshots: Snapshots,
+    pub readers: Arc<Readers>,
     /// The size of the index cache that searches and reads share.
     pub query_cache_bytes: usize,
 }
@@ -42,6 +44,7 @@ impl Table {
             given,
             storage,
             snapshots: Snapshots::default(),
+            readers: Arc::default(),
             query_cache_bytes,
             stores: Arc::default(),
             pinned: Mutex::default(),

@@ -3,17 +3,16 @@
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, UInt64Array, new_empty_array};
-use arrow::compute::{concat_batches, take};
+use arrow::compute::take;
 use arrow::datatypes::{DataType, Field};
 use lance::Dataset;
-use lance::dataset::ProjectionRequest;
 use lance_core::ROW_ID;
 use lance_core::datatypes::{Schema, format_field_path};
 
+use super::readers::missing_rows;
 use crate::column::Column;
-use crate::cores::side_by_side;
 use crate::error::{Error, Result};
-use crate::family::Target;
+use crate::family::search::Searching;
 
 /// A column of the result: one of the table's, or else the row id.
 pub(super) struct Selected(Option<Column>);
@@ -42,12 +41,12 @@ pub(super) fn select(dataset: &Dataset, paths: Option<&[String]>) -> Result<Vec<
 
 /// The selected columns of the rows with these ids, in their order. An id may come twice.
 pub(super) async fn columns(
-    target: &Target,
+    on: &Searching,
     selected: &[Selected],
     row_ids: &[u64],
 ) -> Result<Vec<(Field, ArrayRef)>> {
     let columns: Vec<&Column> = selected.iter().filter_map(|s| s.0.as_ref()).collect();
-    let mut values = values(target, &columns, row_ids).await?.into_iter();
+    let mut values = values(on, &columns, row_ids).await?.into_iter();
     let named = selected.iter().filter_map(|selected| match &selected.0 {
         None => {
             let ids = Arc::new(UInt64Array::from(row_ids.to_vec())) as ArrayRef;
@@ -63,35 +62,22 @@ pub(super) async fn columns(
 }
 
 pub(crate) async fn values(
-    target: &Target,
+    on: &Searching,
     columns: &[&Column],
     row_ids: &[u64],
 ) -> Result<Vec<(Field, ArrayRef)>> {
     if columns.is_empty() {
         return Ok(Vec::new());
     }
-    let dataset = &target.dataset;
+    let dataset = &on.target.dataset;
     let ids: Vec<i32> = columns.iter().map(|column| column.id).collect();
     let projection: Schema = dataset.schema().project_by_ids(&ids, true);
     let mut distinct = row_ids.to_vec();
     distinct.sort_unstable();
     distinct.dedup();
-    // Opening fragments takes longer than reading a few rows, and Lance does it in one thread.
-    let size = distinct.len().div_ceil(target.cores.count).max(1);
-    let shares = distinct
-        .chunks(size)
-        .chain(distinct.is_empty().then_some(&[][..]));
-    let takes = shares.map(|row_ids| {
-        let (dataset, row_ids) = (dataset.clone(), row_ids.to_vec());
-        let projection = ProjectionRequest::from_schema(projection.clone());
-        async move { Ok(Box::pin(dataset.take_rows(&row_ids, projection)).await?) }
-    });
-    let shares = side_by_side(takes.collect()).await?;
-    let rows = concat_batches(shares[0].schema_ref(), &shares)?;
+    let rows = on.readers.take(dataset, projection, &distinct).await?;
     if rows.num_rows() != distinct.len() {
-        return Err(Error::internal(
-            "the index returned rows that the table does not have; verify and refresh it",
-        ));
+        return Err(missing_rows());
     }
     let place = |id| distinct.partition_point(|other| other < id) as u64;
     let order = UInt64Array::from_iter_values(row_ids.iter().map(place));

@@ -1,6 +1,7 @@
 //! Searches an index in tasks like a build's: plan, gather statistics, search, fetch.
 
 pub(crate) mod fetch;
+mod readers;
 mod request;
 
 use std::sync::Arc;
@@ -11,6 +12,7 @@ use lance::Dataset;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
+pub(crate) use self::readers::Readers;
 pub(crate) use self::request::Query;
 pub use self::request::Search;
 use crate::builder::DistributedIndexBuilder;
@@ -96,8 +98,8 @@ impl DistributedIndexBuilder {
     /// The rows come best first, with the selected columns and then `_score` or `_distance`. Equal
     /// ones come in the order of their row ids.
     pub async fn search(&self, search: Search) -> Result<RecordBatch> {
-        // One task already searches its segments side by side, and Lance probes further in all
-        // of them only if they have too few rows together.
+        // One task already searches its segments side by side. For only some of them, Lance
+        // tests each code against a mask, which takes several times as long.
         let is_vector = matches!(search.query, Query::Vector(_));
         let planner = self
             .clone()
@@ -309,6 +311,7 @@ impl DistributedIndexBuilder {
             limit: search.limit,
             filter: search.filter.clone(),
             scans_rows: false,
+            readers: self.table().readers.clone(),
         };
         Ok((searcher, searching))
     }
@@ -324,7 +327,7 @@ async fn rows(
     let dataset = &searching.target.dataset;
     let selected = fetch::select(dataset, plan.0.search.select.as_deref())?;
     let row_ids: Vec<u64> = hits.iter().map(|hit| hit.row_id).collect();
-    let mut columns = fetch::columns(&searching.target, &selected, &row_ids).await?;
+    let mut columns = fetch::columns(searching, &selected, &row_ids).await?;
     if joining {
         let queries = Int32Array::from_iter_values(hits.iter().map(|hit| hit.query as i32));
         let field = Field::new(QUERY_COLUMN, DataType::Int32, false);

@@ -26,7 +26,7 @@ use super::{Family, Opaque, Target};
 use crate::error::{Error, Result};
 use crate::fragments;
 use crate::options::Options;
-use crate::search::Query;
+use crate::search::{Query, Readers};
 
 /// The rows that one task searches.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -65,6 +65,7 @@ pub(crate) struct Searching {
     pub filter: Option<String>,
     /// Whether any task searches unindexed fragments.
     pub scans_rows: bool,
+    pub readers: Arc<Readers>,
 }
 
 impl Searching {

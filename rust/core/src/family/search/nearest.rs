@@ -18,7 +18,6 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::{Hit, Prepared, Scope, Searcher, Searching, execute, hits_of, top};
-use crate::cores::side_by_side;
 use crate::error::{Error, Result};
 use crate::family::Opaque;
 use crate::limits;
@@ -242,24 +241,14 @@ async fn probe(
         dist_q_c: 0.0,
         approx_mode: Default::default(),
     };
-    // With a fixed number of probes, segments do not depend on each other.
-    let tasks = settings.nprobes.map_or(1, |_| on.target.cores.count);
-    let mut searches = Vec::new();
-    for uuids in uuids.chunks(uuids.len().div_ceil(tasks).max(1)) {
-        let (dataset, segments) = (on.target.dataset.clone(), on.segments_among(uuids));
-        let nearest = ANNIvfPartitionExec::try_new(dataset.clone(), uuids.into(), query.clone())?;
-        let (nearest, filter) = (Arc::new(nearest), on.prefilter(&segments).await?);
-        let search =
-            ANNIvfSubIndexExec::try_new(nearest, dataset, segments, query.clone(), filter)?;
-        let found = execute(Arc::new(search))?;
-        searches.push(
-            found
-                .and_then(|batch| ready(hits_of(&batch, DIST_COL, "")))
-                .try_concat(),
-        );
-    }
-    let hits = side_by_side(searches).await?.concat();
-    Ok(top(hits, query.k, |distance| distance))
+    let (dataset, segments, limit) = (&on.target.dataset, on.segments_among(uuids), query.k);
+    let nearest = ANNIvfPartitionExec::try_new(dataset.clone(), uuids.to_vec(), query.clone())?;
+    let filter = on.prefilter(&segments).await?;
+    let search =
+        ANNIvfSubIndexExec::try_new(Arc::new(nearest), dataset.clone(), segments, query, filter)?;
+    let found = execute(Arc::new(search))?;
+    let hits = found.and_then(|batch| ready(hits_of(&batch, DIST_COL, "")));
+    Ok(top(hits.try_concat().await?, limit, |distance| distance))
 }
 
 /// Gives hits, which ascend by query, the distances of the table's own vectors.
@@ -270,7 +259,7 @@ async fn refine(
     queries: &FixedSizeListArray,
 ) -> Result<()> {
     let row_ids: Vec<u64> = hits.iter().map(|hit| hit.row_id).collect();
-    let read = fetch::values(&on.target, &[&on.target.column], &row_ids).await?;
+    let read = fetch::values(on, &[&on.target.column], &row_ids).await?;
     let vectors = read
         .first()
         .and_then(|(_, values)| values.as_fixed_size_list_opt());
