@@ -53,7 +53,9 @@ impl KMeans<'_> {
         labels.iter().for_each(|label| sizes[*label as usize] += 1);
         if sizes.contains(&rows().len()) {
             // The points are all but identical.
-            return Some(rows().take(count).flatten().copied().collect());
+            let mut first = points[..count * self.dimension].to_vec();
+            self.normalize(&mut first);
+            return Some(first);
         }
         let labels = labels.into_iter().map(|label| label as usize);
         self.train_groups(points, labels, &shares(&sizes, count))

@@ -86,6 +86,15 @@ fn kmeans_gives_every_centroid_for_few_distinct_or_huge_points() {
 }
 
 #[test]
+fn centroids_of_equal_points_have_length_1_under_the_dot_product() {
+    let kmeans = KMeans {
+        metric: Metric::Dot,
+        ..kmeans(1)
+    };
+    assert_eq!(kmeans.train(&[5.0; 600], 300).unwrap(), [1.0; 300]);
+}
+
+#[test]
 fn shares_add_up_and_fit_their_groups() {
     let mut random = SmallRng::seed_from_u64(0);
     for _ in 0..1000 {

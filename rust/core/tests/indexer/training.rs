@@ -1,18 +1,21 @@
 //! A vector model and its graphs are made in tasks, and are as good as those of one node.
 
-use arrow::array::{Array, Float32Array};
+use std::sync::Arc;
+
+use arrow::array::{Array, AsArray, FixedSizeListArray, Float32Array};
+use arrow::datatypes::Float32Type;
 use futures::TryStreamExt;
 use lance_index::IndexType;
 use lance_index::vector::ivf::IvfBuildParams;
 use lance_indexer::{
-    Block, DistributedIndexBuilder, Draft, ErrorKind, Exchange, IndexConfig, Input, Learnt,
+    Block, DistributedIndexBuilder, Draft, ErrorKind, Exchange, IndexConfig, Input, Learnt, Search,
 };
 use lance_linalg::distance::DistanceType;
 
 use crate::corpus::{INDEX, config};
-use crate::embeddings::{lance_params, opened, options, recall, rows, vector};
+use crate::embeddings::{DIMENSION, lance_params, opened, options, recall, rows, vector};
 use crate::stages;
-use crate::table::{Table, assert_refused};
+use crate::table::{Table, assert_refused, batch};
 
 fn in_300_partitions(kind: &str) -> IndexConfig {
     config(
@@ -93,6 +96,31 @@ async fn one_node_runs_the_rounds_and_trains_the_same_model_each_time() {
         models.push(opened(&table).await[0].ivf_model().centroids.clone());
     }
     assert_eq!(models[0], models[1]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_repeated_vector_has_one_centroid_and_one_probe_finds_it() {
+    let seed = |row: i64| if row % 3 == 0 { 0 } else { row };
+    let vectors = (0..3000).map(|row| Some(vector(seed(row)).into_iter().map(Some)));
+    let vectors =
+        FixedSizeListArray::from_iter_primitive::<Float32Type, _, _>(vectors, DIMENSION as i32);
+    let table = Table::new(batch([("vector", Arc::new(vectors) as _)]), 1000).await;
+    for builder in [table.builder(), with_little_memory(&table)] {
+        builder
+            .execute(in_300_partitions("ivf_flat"))
+            .await
+            .unwrap();
+
+        let index = opened(&table).await.remove(0);
+        let centroids = index.ivf_model().centroids.clone().unwrap();
+        let repeated = Float32Array::from(vector(0));
+        let distances = DistanceType::L2.arrow_batch_func()(&repeated, &centroids).unwrap();
+        assert!(distances.values().iter().filter(|d| **d == 0.0).count() <= 1);
+        let search = Search::vector(INDEX, vector(0)).option("nprobes", 1);
+        let found = builder.search(search).await.unwrap();
+        let found = found["_distance"].as_primitive::<Float32Type>();
+        assert_eq!(found.values().to_vec(), [0.0; 10]);
+    }
 }
 
 #[tokio::test(flavor = "multi_thread")]

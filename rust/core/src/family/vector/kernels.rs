@@ -2,11 +2,12 @@
 //!
 //! Vectors of float64 and of bits are left to Lance.
 
+use std::collections::HashSet;
 use std::ops::Range;
 
-use arrow::array::{Array, AsArray, FixedSizeListArray, Float32Array, UInt8Array};
+use arrow::array::{Array, AsArray, BooleanArray, FixedSizeListArray, Float32Array, UInt8Array};
 use arrow::buffer::ScalarBuffer;
-use arrow::compute::cast;
+use arrow::compute::{cast, filter};
 use arrow::datatypes::{DataType, Float32Type};
 use lance_arrow::FixedSizeListArrayExt;
 use lance_index::vector::pq::ProductQuantizer;
@@ -40,6 +41,16 @@ pub(super) fn vectors(numbers: Vec<f32>, like: &FixedSizeListArray) -> Result<Fi
         values,
         like.value_length(),
     )?)
+}
+
+/// Only the first of equal centroids would get rows, and the others would use up a search's probes.
+pub(super) fn distinct(centroids: &FixedSizeListArray) -> Result<FixedSizeListArray> {
+    let (numbers, mut seen) = (floats(centroids)?, HashSet::<Vec<u32>>::new());
+    // The sum makes both zeros one.
+    let is_new = |row: &[f32]| seen.insert(row.iter().map(|x| (x + 0.0).to_bits()).collect());
+    let rows = numbers.chunks_exact(centroids.value_length() as usize);
+    let kept = BooleanArray::from(rows.map(is_new).collect::<Vec<bool>>());
+    Ok(filter(centroids, &kept)?.as_fixed_size_list().clone())
 }
 
 /// Under the cosine metric vectors are normalised, and then the nearest is that by L2.

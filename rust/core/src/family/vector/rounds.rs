@@ -7,7 +7,7 @@
 
 use std::ops::Range;
 
-use arrow::array::{Array, FixedSizeListArray};
+use arrow::array::{Array, AsArray, FixedSizeListArray};
 use arrow::compute::concat;
 use lance_indexer_kernels::Stop;
 use lance_indexer_kernels::kmeans::{MOST_FLAT, shares};
@@ -222,7 +222,8 @@ pub(super) async fn advance(
                 .map(|part| part as &dyn Array)
                 .collect::<Vec<_>>(),
         )?;
-        state.settings.centroids = Some(Matrix::new(arrow::array::as_fixed_size_list_array(&all))?);
+        let all = kernels::distinct(all.as_fixed_size_list())?;
+        state.settings.centroids = Some(Matrix::new(&all)?);
         return state.finish(target).await;
     };
     let mut labels = Labels(Vec::new());

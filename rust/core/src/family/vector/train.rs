@@ -1,6 +1,7 @@
 //! Trains the one model that all workers share.
 
 use arrow::array::{Array, FixedSizeListArray};
+use futures::future::try_join;
 use lance::index::vector::ivf::{build_ivf_model, train_ivf_model_from_sample};
 use lance_index::progress::noop_progress;
 use lance_index::vector::ivf::IvfBuildParams;
@@ -10,6 +11,7 @@ use tokio::runtime::Handle;
 use tokio::task::spawn_blocking;
 
 use super::matrix::Matrix;
+use super::quantizer::Quantizing;
 use super::sample::Source;
 use super::settings::Settings;
 use super::vectors::Shape;
@@ -27,20 +29,42 @@ pub(super) async fn complete(source: &Source<'_>, mut settings: Settings) -> Res
         require(source, &vectors, least, "its quantizer")?;
         sample = Some(vectors);
     }
-    if settings.centroids.is_none() {
-        settings.centroids = Some(Matrix::new(&centroids(source, &settings).await?)?);
-    }
-    let Some(mut sample) = sample else {
-        return Ok(settings);
-    };
-    let metric = source.metric;
-    let train = move |stop: Stop<'_>| {
-        if settings.quantizing.needs_residuals(metric) && !sample.is_empty() {
-            sample = encoder::residuals(&sample, settings.centroids()?, stop)?;
+    let ivf = async {
+        match &settings.centroids {
+            Some(given) => given.rows(),
+            None => centroids(source, &settings).await,
         }
-        let (max_iters, sample_rate) = (settings.max_iters, settings.sample_rate);
-        (settings.quantizing).train(&sample, max_iters, sample_rate, stop)?;
-        Ok(settings)
+    };
+    let (ivf, quantizing) = if settings.quantizing.needs_residuals(source.metric) {
+        let ivf = ivf.await?;
+        let quantizing = quantizer(source, &settings, sample, Some(ivf.clone())).await?;
+        (ivf, quantizing)
+    } else {
+        try_join(ivf, quantizer(source, &settings, sample, None)).await?
+    };
+    settings.centroids = Some(Matrix::new(&ivf)?);
+    settings.quantizing = quantizing;
+    Ok(settings)
+}
+
+/// Trains the quantizer, if there is a sample: on its residuals, if there are centroids.
+async fn quantizer(
+    source: &Source<'_>,
+    settings: &Settings,
+    sample: Option<FixedSizeListArray>,
+    centroids: Option<FixedSizeListArray>,
+) -> Result<Quantizing> {
+    let mut quantizing = settings.quantizing.clone();
+    let Some(mut sample) = sample else {
+        return Ok(quantizing);
+    };
+    let (max_iters, sample_rate) = (settings.max_iters, settings.sample_rate);
+    let train = move |stop: Stop<'_>| {
+        if let Some(centroids) = centroids.filter(|_| !sample.is_empty()) {
+            sample = encoder::residuals(&sample, centroids, stop)?;
+        }
+        quantizing.train(&sample, max_iters, sample_rate, stop)?;
+        Ok(quantizing)
     };
     source.target.cores.start()?.run(train).await
 }
@@ -75,7 +99,7 @@ async fn centroids(source: &Source<'_>, settings: &Settings) -> Result<FixedSize
         let train = move |stop: Stop<'_>| {
             let kmeans = kernels::kmeans(shape.dimension, metric, max_iters, stop);
             let centroids = kmeans.train(&kernels::floats(&sample)?, count);
-            kernels::vectors(centroids.ok_or_else(stopped)?, &sample)
+            kernels::distinct(&kernels::vectors(centroids.ok_or_else(stopped)?, &sample)?)
         };
         return target.cores.start()?.run(train).await;
     }
