@@ -50,6 +50,7 @@ impl Snapshots {
             Some(dataset) => dataset,
             None => {
                 self.opened().clear();
+                table.readers.clear();
                 table
                     .open_for_queries(wanted.map(|wanted| wanted.version))
                     .await?

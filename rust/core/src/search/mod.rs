@@ -105,6 +105,10 @@ impl DistributedIndexBuilder {
             .clone()
             .workers(if is_vector { 1 } else { self.workers });
         let plan = planner.plan_search(search).await?;
+        if plan.task_count() == 1 {
+            let hits = self.search_task(&plan, 0, &[]).await?;
+            return self.fetch_hits(&plan, &[hits]).await;
+        }
         let tasks = || (0..plan.task_count()).collect::<Vec<_>>();
         let gathering = if plan.needs_statistics() {
             tasks()
@@ -176,17 +180,16 @@ impl DistributedIndexBuilder {
             .iter()
             .filter(|segment| !fragments::coverage(&dataset, [*segment]).is_empty());
         let serving: Vec<Uuid> = serving.map(|segment| segment.uuid).collect();
-        let workers = if prepared.spreads { self.workers } else { 1 };
+        // A join spreads by its query vectors, and each of its tasks searches all rows.
+        let is_join = matches!(search.query, Query::Neighbours);
+        let tasks_if = |spreads: bool| if spreads && !is_join { self.workers } else { 1 };
+        let workers = tasks_if(prepared.spreads);
         let groups = serving.chunks(serving.len().div_ceil(workers).max(1));
         let mut tasks: Vec<_> = groups
             .map(|group| Scope::Segments(group.to_vec()))
             .collect();
         let needs_statistics = prepared.sums_statistics && tasks.len() > 1;
-        let scanners = if prepared.spreads_scans {
-            self.workers
-        } else {
-            1
-        };
+        let scanners = tasks_if(prepared.spreads_scans);
         let scans = fragments::balanced_runs(&dataset, &unindexed, scanners)?;
         tasks.extend(scans.into_iter().map(Scope::Unindexed));
         Ok(SearchPlan(Arc::new(Contents {

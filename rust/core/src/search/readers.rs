@@ -1,4 +1,4 @@
-//! Fragments that searches have opened. Opening one takes longer than reading a few of its rows.
+//! Local fragments that searches have opened. Opening one takes longer than reading a few rows.
 
 use std::collections::VecDeque;
 use std::sync::{Mutex, MutexGuard, PoisonError};
@@ -17,6 +17,8 @@ use crate::snapshots::Snapshot;
 
 /// Each may hold a few files open.
 const KEPT: usize = 64;
+/// A kept reader reads its rows one after another, so more than this are faster by a new one.
+const MOST_ROWS: usize = 64;
 
 /// A version, a fragment and some fields.
 type Key = (Snapshot, u64, Vec<i32>);
@@ -37,7 +39,11 @@ impl Readers {
         let is_stored_form = |field: &lance_core::datatypes::Field| {
             !field.is_blob() && !lance_arrow::json::is_json_field(&field.into())
         };
-        if row_ids.is_empty()
+        // Any other reader needs a task, which would end with the runtime of its first search.
+        let is_local = dataset.manifest().base_paths.is_empty()
+            && dataset.object_store(None).await?.is_local();
+        if !is_local
+            || !(1..=MOST_ROWS).contains(&row_ids.len())
             || dataset.manifest().uses_stable_row_ids()
             || !fields.fields_pre_order().all(is_stored_form)
         {
@@ -66,6 +72,11 @@ impl Readers {
         Ok(concat_batches(taken[0].schema_ref(), &taken)?)
     }
 
+    /// Closes them all. Each holds its table's session, and so its cache of indexes.
+    pub fn clear(&self) {
+        self.kept().clear();
+    }
+
     fn kept(&self) -> MutexGuard<'_, VecDeque<(Key, FragmentReader)>> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
@@ -80,11 +91,8 @@ impl Readers {
 async fn open(dataset: &Dataset, id: u64, fields: &Schema) -> Result<FragmentReader> {
     let fragment = dataset.get_fragment(id as usize).ok_or_else(missing_rows)?;
     let store = dataset.object_store(None).await?;
-    let mut config = SchedulerConfig::max_bandwidth(&store);
-    if store.is_local() {
-        // This one reads without handing each request to a task of its own.
-        config = config.with_lite_scheduler();
-    }
+    // This scheduler reads without handing each request to a task of its own.
+    let config = SchedulerConfig::max_bandwidth(&store).with_lite_scheduler();
     // With addresses, a fragment that has none of the fields still has something to read.
     let config = (FragReadConfig::default().with_row_address(true))
         .with_scan_scheduler(ScanScheduler::new(store, config));

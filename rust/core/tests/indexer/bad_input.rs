@@ -93,6 +93,7 @@ async fn planning_names_what_is_wrong() {
             config("x").option("build_partitions", 100_001),
             &["1 to 100000"],
         ),
+        (config("x").option("num_segments", 10_001), &["1 to 10000"]),
         (
             config("x")
                 .option("sort", "native")

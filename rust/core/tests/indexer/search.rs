@@ -13,6 +13,7 @@ use lance_indexer::{Hits, IndexConfig, Search, SearchPlan, Statistics};
 use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
 
+use crate::embeddings;
 use crate::table::{Table, assert_refused, batch};
 
 const DIMENSION: usize = 8;
@@ -351,6 +352,32 @@ async fn neighbours_are_those_of_stock_lance_and_a_join_gives_the_same() {
                 );
                 assert_same(&ranking(&own), &right, &what);
             }
+        }
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn the_few_rows_that_pass_a_filter_have_their_own_distances() {
+    let table = Table::new(embeddings::rows(0..800), 200).await;
+    let config = IndexConfig::new("idx", "vector", "ivf_flat").option("num_partitions", 64);
+    let builder = table.builder();
+    (builder.execute(config.option("num_segments", 4)).await).unwrap();
+    let query = embeddings::vector(900);
+    // Each segment has fewer passing rows than the limit, and some of their vectors are null.
+    for filter in ["id % 34 = 1 OR id = 17", "id IN (17, 34, 35, 500, 777)"] {
+        let mut scan = table.open().await.scan();
+        scan.project(&["id"]).unwrap().prefilter(true);
+        scan.filter(filter).unwrap();
+        let key = Float32Array::from(query.clone());
+        scan.nearest("vector", &key, 10).unwrap().use_index(false);
+        let right = ranking(&Box::pin(scan.try_into_batch()).await.unwrap());
+
+        let found = in_stages(&table, Search::vector("idx", query.clone()).filter(filter)).await;
+
+        assert_eq!(found.len(), right.len(), "{filter}: {found:?}");
+        for (found, right) in found.iter().zip(&right) {
+            assert_eq!(found.0, right.0, "{filter}");
+            assert!((found.1 / right.1 - 1.0).abs() < 1e-4, "{filter}");
         }
     }
 }

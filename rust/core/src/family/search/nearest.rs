@@ -130,10 +130,15 @@ impl Searcher for Nearest {
     async fn best(&self, on: &Searching, hits: Vec<Hit>, vectors: &[Vec<f64>]) -> Result<Vec<Hit>> {
         let settings: Settings = on.settings.read()?;
         // Exact distances must not displace estimated ones before those are refined.
-        let (exact, estimated): (Vec<_>, _) = hits.into_iter().partition(|hit| hit.scanned);
+        let (exact, estimated): (Vec<Hit>, Vec<Hit>) = hits.into_iter().partition(|h| h.scanned);
+        // Where few of a task's rows pass the filter, Lance returns them without a distance.
+        let (mut unreached, mut estimated): (Vec<Hit>, Vec<Hit>) =
+            (estimated.into_iter()).partition(|hit| hit.score() == f32::INFINITY);
+        unreached.sort_by_key(|hit| hit.query);
+        estimated.extend(refined(on, settings.metric()?, unreached, vectors).await?);
         let mut hits = top(estimated, settings.candidates(on), |distance| distance);
         if settings.refine_factor.is_some() || on.scans_rows {
-            refine(on, settings.metric()?, &mut hits, &queries(on, vectors)?).await?;
+            hits = refined(on, settings.metric()?, hits, vectors).await?;
         }
         hits.extend(exact);
         Ok(top(hits, on.limit, |distance| distance))
@@ -251,13 +256,18 @@ async fn probe(
     Ok(top(hits.try_concat().await?, limit, |distance| distance))
 }
 
-/// Gives hits, which ascend by query, the distances of the table's own vectors.
-async fn refine(
+/// Gives hits, which ascend by query, the distances of the table's own vectors. Those whose vectors
+/// have none drop out.
+async fn refined(
     on: &Searching,
     metric: DistanceType,
-    hits: &mut [Hit],
-    queries: &FixedSizeListArray,
-) -> Result<()> {
+    mut hits: Vec<Hit>,
+    vectors: &[Vec<f64>],
+) -> Result<Vec<Hit>> {
+    if hits.is_empty() {
+        return Ok(hits);
+    }
+    let queries = queries(on, vectors)?;
     let row_ids: Vec<u64> = hits.iter().map(|hit| hit.row_id).collect();
     let read = fetch::values(on, &[&on.target.column], &row_ids).await?;
     let vectors = read
@@ -270,10 +280,11 @@ async fn refine(
         let query = query.ok_or_else(|| Error::invalid("a search result is malformed"))?;
         let own = vectors.slice(first, hits.len());
         let distances = metric.arrow_batch_func()(&queries.value(query), &own)?;
-        for (hit, distance) in hits.iter_mut().zip(distances.values()) {
-            hit.score = distance.to_bits();
+        for (hit, distance) in hits.iter_mut().zip(distances.iter()) {
+            hit.score = distance.unwrap_or(f32::NAN).to_bits();
         }
         first += hits.len();
     }
-    Ok(())
+    hits.retain(|hit| !hit.score().is_nan());
+    Ok(hits)
 }
