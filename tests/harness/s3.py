@@ -3,6 +3,7 @@
 import json
 import socket
 import subprocess
+import tempfile
 import time
 import uuid
 from collections.abc import Iterator
@@ -19,6 +20,7 @@ from harness.locations import CACHE, required
 LOOPBACK = "127.0.0.1"
 BUCKET = "tables"
 REGION = "us-east-1"
+STARTS = 3
 
 
 @dataclass(frozen=True)
@@ -85,6 +87,25 @@ def free_ports(count: int) -> list[int]:
 @contextmanager
 def seaweedfs(folder: Path) -> Iterator[S3]:
     """Serves one empty bucket from `folder` to the holders of KEY and NEXT_KEY."""
+    # Another process may take a port between its choice and the server's start.
+    for attempt in range(1, STARTS + 1):
+        with ExitStack() as running:
+            try:
+                s3 = running.enter_context(_server(Path(tempfile.mkdtemp(dir=folder))))
+            except _PortTakenError:
+                if attempt == STARTS:
+                    raise
+            else:
+                yield s3
+                return
+
+
+class _PortTakenError(RuntimeError):
+    pass
+
+
+@contextmanager
+def _server(folder: Path) -> Iterator[S3]:
     credentials = [{"accessKey": key.id, "secretKey": key.secret} for key in (KEY, NEXT_KEY)]
     identity = {"name": "tests", "credentials": credentials, "actions": ["Admin", "Read", "Write", "List"]}
     (folder / "s3.json").write_text(json.dumps({"identities": [identity]}))
@@ -132,4 +153,6 @@ def _wait_until_writable(s3: S3, server: subprocess.Popen, log: Path) -> None:
             time.sleep(0.2)
         else:
             return
-    raise RuntimeError(f"SeaweedFS did not start:\n{log.read_text()[-3000:]}")
+    printed = log.read_text()
+    error = _PortTakenError if "address already in use" in printed else RuntimeError
+    raise error(f"SeaweedFS did not start:\n{printed[-3000:]}")

@@ -10,6 +10,7 @@ import java.util.List;
 import java.util.Map;
 import java.util.stream.Collectors;
 import java.util.stream.IntStream;
+import org.junit.jupiter.api.BeforeAll;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.extension.ExtendWith;
 import org.junit.jupiter.api.io.TempDir;
@@ -22,9 +23,12 @@ class ManyFragmentsTest {
   private static final IndexConfig BY_X =
       IndexConfig.of("by_x", "x", "btree").option("build_partitions", PARTITIONS);
 
+  private static String uri;
+
   /** All fragments share one data file, which spares writing and keeps their values interleaved. */
-  private static String table(Path folder) {
-    String uri = folder.resolve("many.lance").toString();
+  @BeforeAll
+  static void writeTable(@TempDir Path folder) {
+    uri = folder.resolve("many.lance").toString();
     Pylance.run(
         String.join(
             "\n",
@@ -34,13 +38,12 @@ class ManyFragmentsTest {
                 + " fragments))"),
         uri,
         FRAGMENTS);
-    return uri;
   }
 
   @Test
-  void aClustersPlanHasNoSplitForEachFragment(@TempDir Path folder) {
-    try (DistributedIndexBuilder table = TableSettings.of(table(folder)).workers(500).open()) {
-      Plan plan = table.plan(BY_X);
+  void aClustersPlanHasNoSplitForEachFragment() {
+    try (DistributedIndexBuilder table = TableSettings.of(uri).workers(500).open()) {
+      Plan plan = table.plan(BY_X.replace(true));
       assertThat(plan.partitionCount()).isEqualTo(PARTITIONS);
       // An engine tracks one shuffle block for each pair.
       assertThat(plan.splitCount() * plan.partitionCount()).isBetween(500_000, 1_000_000);
@@ -49,8 +52,7 @@ class ManyFragmentsTest {
   }
 
   @Test
-  void blocksAndResultsStaySmallAndTheIndexIsRight(@TempDir Path folder) {
-    String uri = table(folder);
+  void blocksAndResultsStaySmallAndTheIndexIsRight() {
     try (DistributedIndexBuilder table = TableSettings.of(uri).workers(2).open()) {
       Plan plan = table.plan(BY_X);
       Map<Integer, List<Block>> blocks =

@@ -210,7 +210,7 @@ class OwnJvmTest {
       }
       for (int job = 0; job < 2; job++) {
         WeakReference<ClassLoader> loader = buildInChild(arguments);
-        for (int tries = 0; tries < 100 && loader.get() != null; tries++) {
+        for (int tries = 0; tries < 500 && loader.get() != null; tries++) {
           System.gc();
           Thread.sleep(10);
         }

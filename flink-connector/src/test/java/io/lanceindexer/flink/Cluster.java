@@ -119,7 +119,7 @@ final class Cluster implements BeforeAllCallback, AfterEachCallback {
       if (System.nanoTime() > deadline) {
         throw new AssertionError("waited in vain for " + what);
       }
-      Thread.sleep(20);
+      Thread.sleep(40);
     }
   }
 }

@@ -13,11 +13,13 @@ import java.nio.file.Path;
 import java.time.Duration;
 import java.util.List;
 import org.apache.flink.core.execution.JobClient;
+import org.apache.flink.core.execution.SavepointFormatType;
 import org.apache.flink.metrics.Counter;
 import org.apache.flink.metrics.Gauge;
 import org.apache.flink.metrics.Metric;
 import org.apache.flink.streaming.api.environment.StreamExecutionEnvironment;
 import org.junit.jupiter.api.Test;
+import org.junit.jupiter.api.Timeout;
 import org.junit.jupiter.api.extension.ExtendWith;
 import org.junit.jupiter.api.io.TempDir;
 import org.junit.jupiter.params.ParameterizedTest;
@@ -74,6 +76,7 @@ class UpkeepTest {
   }
 
   @Test
+  @Timeout(3600) // For a run with many checkpoints. Each wait has a limit of its own.
   void indexesFollowTheCheckpointsInFewSegmentsAndAVectorIndexWaitsForRows() throws Exception {
     JobClient job =
         start(Events.sink(table).index(BY_ID).index(BY_TEXT).index(BY_VECTOR).upkeepRows(1));
@@ -137,6 +140,20 @@ class UpkeepTest {
     await("the index", () -> isCovered(table, "by_id"));
     Events.assertIds(table, range(0, 400));
     Events.assertIndexEqualsScan(table, "id >= 0", "id = 399");
+  }
+
+  @Test
+  void aStopThatDrainsEndsFullyIndexed(@TempDir Path savepoints) throws Exception {
+    JobClient job = start(Events.sink(table).index(BY_ID).upkeepRows(1_000_000));
+    commit(job, 100);
+    Feed.release(150);
+
+    job.stopWithSavepoint(true, savepoints.toUri().toString(), SavepointFormatType.CANONICAL).get();
+    Cluster.finish(job);
+
+    Events.assertIds(table, range(0, 150));
+    assertThat(isCovered(table, "by_id")).isTrue();
+    Events.assertIndexEqualsScan(table, "id >= 0", "id = 149");
   }
 
   @ParameterizedTest

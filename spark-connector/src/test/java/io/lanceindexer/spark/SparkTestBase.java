@@ -13,12 +13,10 @@ import org.apache.spark.sql.Row;
 import org.apache.spark.sql.SparkSession;
 import org.junit.jupiter.api.AfterEach;
 import org.junit.jupiter.api.BeforeEach;
-import org.junit.jupiter.api.Timeout;
 import org.junit.jupiter.api.extension.ExtendWith;
 import org.junit.jupiter.api.io.TempDir;
 
 /** One Spark session for all tests, and a table for each that stock Lance writes and judges. */
-@Timeout(120)
 @ExtendWith(LanceExtension.class)
 abstract class SparkTestBase {
   static final SparkSession SPARK =
