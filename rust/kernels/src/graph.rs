@@ -1,4 +1,4 @@
-//! Builds an HNSW graph by the rules that Lance builds one by.
+//! Builds an HNSW graph by the rules that Lance builds one by, but for equal nodes.
 //!
 //! Most of Lance's time goes into pruning a node's edges from scratch whenever it gains one. Here
 //! an edge remembers its verdict, and only those that a new edge can change are judged again.
@@ -12,6 +12,9 @@ use rand::{Rng, SeedableRng};
 use rayon::prelude::*;
 
 use crate::Stop;
+
+/// Distances that differ by no more than this share differ by rounding.
+const TIE: f32 = 1e-5;
 
 /// The nodes, numbered from 0.
 pub trait Space: Sync {
@@ -192,7 +195,12 @@ impl<'a, S: Space> Builder<'a, S> {
 
     fn is_direct(&self, edge: &Edge, shorter: &[Edge]) -> bool {
         let mut direct = shorter.iter().filter(|other| other.is_direct);
-        direct.all(|other| edge.distance < self.space.between(edge.to, other.to))
+        direct.all(|other| {
+            let gain = edge.distance - self.space.between(edge.to, other.to);
+            // A node's twin is as far from everything as the node is. If that counted as a way
+            // there, equal codes would keep edges only to each other, and trap searches.
+            gain < 0.0 || (other.distance < edge.distance && gain <= TIE * edge.distance.abs())
+        })
     }
 
     fn link(&self, node: u32, level: usize, mut new: Edge) {

@@ -171,6 +171,17 @@ fn every_one_of_many_equal_nodes_can_be_reached() {
 }
 
 #[test]
+fn equal_nodes_keep_edges_to_other_nodes() {
+    let mut coordinates = random(4, 500 * DIMENSION);
+    coordinates.extend([0.0; 20 * DIMENSION]);
+    let graph = graph::build(&Points(coordinates), OPTIONS, &|| false).unwrap();
+
+    let twins = graph.levels[0][500..].iter();
+    let open = twins.filter(|(_, edges)| edges.iter().any(|edge| edge.to < 500));
+    assert_eq!(open.count(), 20);
+}
+
+#[test]
 fn work_that_is_stopped_gives_nothing() {
     let points = Points(random(3, 100 * DIMENSION));
     assert!(graph::build(&points, OPTIONS, &|| true).is_none());
