@@ -2,6 +2,8 @@
 
 use futures::{StreamExt, TryStreamExt, stream};
 use lance::Dataset;
+use lance_io::object_store::ObjectStore;
+use object_store::ObjectStoreExt;
 use object_store::path::Path;
 use uuid::Uuid;
 
@@ -17,7 +19,7 @@ pub(super) struct Transfer {
 
 pub(super) async fn copy_into(dataset: &Dataset, folder: Uuid, files: Vec<Transfer>) -> Result<()> {
     let store = dataset.object_store(None).await?;
-    let path = |folder, file: &str| file.split('/').fold(folder_of(dataset, folder), Path::join);
+    let path = |folder, file: &str| within(folder_of(dataset, folder), file);
     let paths: Vec<_> = files
         .iter()
         .map(|file| (path(file.folder, &file.from), path(folder, &file.to)))
@@ -25,7 +27,20 @@ pub(super) async fn copy_into(dataset: &Dataset, folder: Uuid, files: Vec<Transf
     let parallelism = store.io_parallelism();
     let copies = stream::iter(paths).map(|(from, to)| {
         let store = store.clone();
-        async move { store.copy(&from, &to).await }
+        async move { copy(&store, &from, &to).await }
     });
     Ok(copies.buffer_unordered(parallelism).try_collect().await?)
+}
+
+pub(super) fn within(folder: Path, file: &str) -> Path {
+    file.split('/').fold(folder, Path::join)
+}
+
+/// Moves no bytes through this node: a server copies by itself, and a local file gets a second
+/// name where the file system has hard links.
+pub(super) async fn copy(store: &ObjectStore, from: &Path, to: &Path) -> lance::Result<()> {
+    if store.has_direct_local_paths() && store.inner.copy(from, to).await.is_ok() {
+        return Ok(());
+    }
+    store.copy(from, to).await
 }

@@ -5,11 +5,11 @@
 
 mod check;
 pub(super) mod documents;
+mod folder;
 pub(super) mod tokenizer;
 mod words;
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
 use async_trait::async_trait;
 use lance::Dataset;
@@ -30,6 +30,7 @@ use serde_json::{Map, Value};
 use uuid::Uuid;
 
 use self::documents::Documents;
+use self::folder::Folder;
 use super::copy::{Transfer, copy_into};
 use super::coverage::{Tally, if_current};
 use super::search::{Searcher, Text};
@@ -113,7 +114,7 @@ impl Family for FullText {
         let files = merge_index_files_with_options(
             dataset.object_store(None).await?.as_ref(),
             &folder_of(dataset, attempt),
-            Arc::new(LanceIndexStore::from_dataset_for_new(dataset, &attempt)?),
+            Folder::open(dataset, attempt).await?,
             FinalizeOptions {
                 consolidate_small_partitions: parts.len() > MOST_PARTITIONS_COPIED,
             },

@@ -11,7 +11,6 @@ use arrow::array::RecordBatch;
 use arrow::datatypes::{DataType, Field, Schema};
 use datafusion::physical_plan::EmptyRecordBatchStream;
 use futures::TryStreamExt;
-use lance::dataset::index::LanceIndexStoreExt;
 use lance_arrow::iter_str_array;
 use lance_core::ROW_ID_FIELD;
 use lance_index::pbold::InvertedIndexDetails;
@@ -20,13 +19,13 @@ use lance_index::scalar::inverted::document_tokenizer::LanceTokenizer;
 use lance_index::scalar::inverted::{
     DocSet, InvertedIndexBuilder, InvertedIndexParams, PostingListBuilder, TokenSet, TokenSetFormat,
 };
-use lance_index::scalar::lance_format::LanceIndexStore;
 use lance_indexer_kernels::Stop;
 use prost_types::Any;
 use serde_json::{Map, Value};
 use uuid::Uuid;
 
 use super::documents::Documents;
+use super::folder::Folder;
 use crate::cores::stopped;
 use crate::error::{Error, Result};
 use crate::family::Target;
@@ -62,10 +61,7 @@ pub(super) async fn write(
     memory: usize,
     attempt: Uuid,
 ) -> Result<Output> {
-    let store = Arc::new(LanceIndexStore::from_dataset_for_new(
-        &target.dataset,
-        &attempt,
-    )?);
+    let store = Folder::open(&target.dataset, attempt).await?;
     // Lance numbers staged parts after their first fragment.
     let first_id = fragments.first().map_or(0, |id| u64::from(*id) << 32);
     let (threads, mut ids) = (target.cores.start()?, Vec::new());
@@ -97,7 +93,7 @@ pub(super) async fn write(
     // An update without rows has Lance stage the parts, and describe them for its merge.
     let details = Any::from_msg(&InvertedIndexDetails::try_from(&params)?)?;
     let version = params.resolved_format_version().index_version();
-    let (source, format) = (Some(store.clone() as _), TokenSetFormat::default());
+    let (source, format) = (Some(store.clone()), TokenSetFormat::default());
     let mut staging = InvertedIndexBuilder::from_existing_index(
         params,
         source,
