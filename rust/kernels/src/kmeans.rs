@@ -121,7 +121,9 @@ impl KMeans<'_> {
         let mut loss = f64::INFINITY;
         for _ in 0..self.max_iters {
             let prepared = Centroids::new(&centroids, dimension, self.metric);
-            let sums = self.chunks(points).zip(tiles).map(|(chunk, tiles)| {
+            // One at a time, so that no thread waits long for the iteration's last.
+            let chunks = self.chunks(points).zip(tiles).with_max_len(1);
+            let sums = chunks.map(|(chunk, tiles)| {
                 (!(self.stop)()).then(|| self.sum(chunk, prepared.nearest(tiles), count))
             });
             // Added in order, so that the threads' timing does not change the result.

@@ -30,6 +30,11 @@ pub(super) fn scan_path(target: &Target, path: &str, fragments: &[u32]) -> Resul
     Ok(scanner)
 }
 
+/// How far a task's reads may run ahead of its decoding. Lance's own limit is hundreds of MiB.
+pub(super) fn read_ahead_bytes(target: &Target) -> u64 {
+    (target.memory_budget as u64 / 8).clamp(1 << 20, 32 << 20)
+}
+
 pub(super) fn row_ids(batch: &RecordBatch) -> &[u64] {
     batch[ROW_ID].as_primitive::<UInt64Type>().values()
 }

@@ -12,7 +12,7 @@ use lance_indexer::{
 };
 use lance_linalg::distance::DistanceType;
 
-use crate::corpus::{INDEX, config};
+use crate::corpus::{INDEX, config, ids};
 use crate::embeddings::{DIMENSION, lance_params, opened, options, recall, rows, vector};
 use crate::stages;
 use crate::table::{Table, assert_refused, batch};
@@ -121,6 +121,41 @@ async fn a_repeated_vector_has_one_centroid_and_one_probe_finds_it() {
         let found = found["_distance"].as_primitive::<Float32Type>();
         assert_eq!(found.values().to_vec(), [0.0; 10]);
     }
+}
+
+/// Two centroids from a sample of sixteen, of a table whose vectors repeat their row's number.
+async fn centroids_of_a_line(kind: &str, dimension: usize) -> [usize; 2] {
+    let vectors = (0..3000).map(|row| Some(vec![Some(row as f32); dimension]));
+    let vectors =
+        FixedSizeListArray::from_iter_primitive::<Float32Type, _, _>(vectors, dimension as i32);
+    let columns = [("id", ids(0..3000)), ("vector", Arc::new(vectors) as _)];
+    let table = Table::new(batch(columns), 1000).await;
+    table.delete("id % 3 = 1 OR id < 200").await;
+
+    let options = [("num_partitions", "2"), ("sample_rate", "8")];
+    let request = config("vector", kind, &options);
+    table.builder().execute(request).await.unwrap();
+
+    let index = opened(&table).await.remove(0);
+    let centroids = index.ivf_model().centroids.clone().unwrap();
+    let numbers = centroids.values().as_primitive::<Float32Type>();
+    let mut rows = [0, dimension].map(|at| numbers.value(at) as usize);
+    rows.sort_unstable();
+    rows
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn centroids_from_part_of_the_quantizers_sample_span_a_sorted_table() {
+    let [low, high] = centroids_of_a_line("ivf_sq", DIMENSION).await;
+    assert!(low < 1200 && high > 2000, "{low} and {high}");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_scan_of_narrow_vectors_samples_the_rows_that_are_taken_of_wide_ones() {
+    assert_eq!(
+        centroids_of_a_line("ivf_flat", 4).await,
+        centroids_of_a_line("ivf_flat", 256).await
+    );
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -69,6 +69,7 @@ pub(super) async fn write(
     let mut batches = scanner
         .with_row_id()
         .batch_readahead(2)
+        .io_buffer_size(values::read_ahead_bytes(target))
         .try_into_stream()
         .await?;
     let mut part = Part::new(&params)?;

@@ -153,7 +153,8 @@ pub(super) async fn encoded(
     scanner
         .with_row_id()
         .batch_size(batch_rows.clamp(64, MOST_BATCH_ROWS))
-        .batch_readahead(at_once);
+        .batch_readahead(at_once)
+        .io_buffer_size(values::read_ahead_bytes(target));
     let batches = scanner.try_into_stream().await?.map_err(Error::from);
     let codes = batches.map_ok(move |batch| {
         let encoder = encoder.clone();

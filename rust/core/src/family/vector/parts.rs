@@ -16,6 +16,7 @@ use lance_index::vector::v3::shuffler::{
     ShufflePartition, ShufflePartitionWindow, ShufflePartitionWindowPlan, ShuffleReader,
 };
 use lance_io::stream::{RecordBatchStream, RecordBatchStreamAdapter};
+use tokio_util::task::AbortOnDropHandle;
 
 use super::graph::Built;
 use super::part::{CODES, GRAPHS, Note};
@@ -29,11 +30,13 @@ use crate::output::Output;
 
 /// The share of a task's memory that one read of consecutive IVF partitions may fill.
 const WINDOWS_IN_BUDGET: usize = 8;
+/// Local reads are cheap. Small ones overlap with the writing, and their memory is used again.
+const LOCAL_READ_BYTES: usize = 4 << 20;
 
 pub(super) struct Parts {
     /// Gets each graph when its codes are read.
     pub graphs: Waiting,
-    parts: Vec<Part>,
+    parts: Vec<Arc<Part>>,
     sizes: Vec<usize>,
     loss: f64,
     row_bytes: usize,
@@ -71,11 +74,15 @@ impl Parts {
         let widths = fields.filter_map(|field| field.data_type().byte_width_opt());
         // A node has up to twice m edges, each a number and a distance.
         let edge_bytes = (settings.graph.as_ref()).map_or(0, |graph| 16 * graph.params().m);
+        let mut window_bytes = target.memory_budget / WINDOWS_IN_BUDGET;
+        if target.dataset.object_store(None).await?.is_local() {
+            window_bytes = window_bytes.min(parts.len() * LOCAL_READ_BYTES);
+        }
         Ok(Self {
             graphs: Waiting::default(),
             row_bytes: widths.sum::<usize>().max(1) + edge_bytes,
-            window_bytes: target.memory_budget / WINDOWS_IN_BUDGET,
-            parts,
+            window_bytes,
+            parts: parts.into_iter().map(Arc::new).collect(),
             sizes,
             loss,
         })
@@ -84,8 +91,13 @@ impl Parts {
     /// One read of each part's codes, however many IVF partitions the range has.
     async fn read(&self, range: Range<usize>) -> lance::Result<Vec<Option<Batches>>> {
         let mut partitions = vec![Vec::new(); range.len()];
-        let reads = self.parts.iter();
-        let reads = reads.map(|part| part.read(range.clone(), &self.graphs));
+        // As tasks, because Lance does not poll a read while it writes.
+        let reads = self.parts.iter().cloned().map(|part| {
+            let (range, graphs) = (range.clone(), self.graphs.clone());
+            let read = async move { part.read(range, &graphs).await };
+            let read = AbortOnDropHandle::new(tokio::spawn(read));
+            async { read.await? }
+        });
         for (partition, codes) in try_join_all(reads.collect::<Vec<_>>()).await?.concat() {
             partitions[partition - range.start].push(codes);
         }

@@ -1,7 +1,9 @@
 //! The vectors that a model learns from. The same table always gives the same sample.
 
-use arrow::array::{Array, AsArray, BooleanArray, FixedSizeListArray};
+use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, FixedSizeListArray};
 use arrow::compute::{concat, filter};
+use futures::TryStreamExt;
+use lance::dataset::fragment::FileFragment;
 use lance::index::vector::utils::maybe_sample_training_data;
 use lance_linalg::distance::DistanceType;
 use xxhash_rust::xxh3::xxh3_64;
@@ -9,7 +11,14 @@ use xxhash_rust::xxh3::xxh3_64;
 use super::vectors::{self, Shape};
 use crate::error::Result;
 use crate::family::Target;
+use crate::family::values::{self, VALUE};
 use crate::fragments::{self, read_each};
+
+/// Reading one row by itself costs about as much as scanning this many bytes.
+const READ_COSTS_BYTES: usize = 16 << 10;
+
+/// A fragment, and some ascending offsets among its live rows.
+type Take = (FileFragment, Vec<u32>);
 
 pub(super) struct Source<'a> {
     pub target: &'a Target,
@@ -50,40 +59,68 @@ impl Source<'_> {
         Ok(!Shape::of(self.target)?.multiple && fragments.iter().all(|f| f.num_rows().is_some()))
     }
 
-    /// Some ascending members of a sample of `size` rows, which has one from each of as many equal
-    /// stretches. Gives those that an index would hold, and which ones they are.
+    /// Some ascending members of a sample of `size` rows. Gives those that an index would hold,
+    /// and which ones they are.
     pub async fn read(
         &self,
         size: usize,
         members: impl Iterator<Item = usize>,
     ) -> Result<(FixedSizeListArray, BooleanArray)> {
-        let (dataset, column) = (&self.target.dataset, &self.target.column);
-        let total = self.rows()? as u128;
-        let start = |member: usize| (member as u128 * total / size as u128) as u64;
-        let row = |member: usize| {
-            let length = (start(member + 1) - start(member)).max(1);
-            start(member) + xxh3_64(&(member as u64).to_le_bytes()) % length
-        };
+        let total = self.rows()? as u64;
+        let row = |member| row_of(member, size, total);
         let (mut rows, mut first, mut takes) = (members.map(row).peekable(), 0, Vec::new());
-        for fragment in fragments::open(dataset, self.fragments)? {
-            let end = first + fragments::size(fragment.metadata());
-            let own = std::iter::from_fn(|| rows.next_if(|row| *row < end));
+        let (mut wanted, mut among) = (0, 0);
+        for fragment in fragments::open(&self.target.dataset, self.fragments)? {
+            let size = fragments::size(fragment.metadata());
+            let own = std::iter::from_fn(|| rows.next_if(|row| *row < first + size));
             let offsets: Vec<u32> = own.map(|row| (row - first) as u32).collect();
-            takes.extend((!offsets.is_empty()).then_some((fragment, offsets)));
-            first = end;
+            first += size;
+            if !offsets.is_empty() {
+                (wanted, among) = (wanted + offsets.len(), among + size as usize);
+                takes.push((fragment, offsets));
+            }
         }
+        let shape = Shape::of(self.target)?;
+        let read = match among * shape.vector_bytes() < wanted * READ_COSTS_BYTES {
+            true => self.scan_for(&takes).await?,
+            false => self.take(takes).await?,
+        };
+        if read.is_empty() {
+            return self.usable(&shape.zeros(0)?);
+        }
+        let all = concat(&read.iter().map(AsRef::as_ref).collect::<Vec<_>>())?;
+        self.usable(all.as_fixed_size_list())
+    }
+
+    async fn take(&self, takes: Vec<Take>) -> Result<Vec<ArrayRef>> {
+        let (dataset, column) = (&self.target.dataset, &self.target.column);
         let projection = &dataset.schema().project_by_ids(&[column.id], true);
         let taken = read_each(takes, |(fragment, offsets)| async move {
             let batch = Box::pin(fragment.take(&offsets, projection)).await?;
             Ok(column.values_in(&batch)?.1.clone())
         });
-        match taken.await?.as_slice() {
-            [] => self.usable(&Shape::of(self.target)?.zeros(0)?),
-            taken => {
-                let all = concat(&taken.iter().map(AsRef::as_ref).collect::<Vec<_>>())?;
-                self.usable(all.as_fixed_size_list())
-            }
+        taken.await
+    }
+
+    /// Gives what [`Self::take`] gives, by reading the whole of each fragment.
+    async fn scan_for(&self, takes: &[Take]) -> Result<Vec<ArrayRef>> {
+        let (mut ids, mut rows, mut first) = (Vec::new(), Vec::new(), 0);
+        for (fragment, offsets) in takes {
+            ids.push(fragment.id() as u32);
+            rows.extend(offsets.iter().map(|offset| first + u64::from(*offset)));
+            first += fragments::size(fragment.metadata());
         }
+        let mut scanner = values::scan(self.target, &ids)?;
+        scanner.io_buffer_size(values::read_ahead_bytes(self.target));
+        let mut batches = scanner.try_into_stream().await?;
+        let (mut rows, mut first, mut picked) = (rows.into_iter().peekable(), 0, Vec::new());
+        while let Some(batch) = batches.try_next().await? {
+            let end = first + batch.num_rows() as u64;
+            let own = std::iter::from_fn(|| rows.next_if(|row| *row < end));
+            picked.push(pick(&batch[VALUE], own.map(|row| row - first))?);
+            first = end;
+        }
+        Ok(picked)
     }
 
     fn usable(&self, read: &FixedSizeListArray) -> Result<(FixedSizeListArray, BooleanArray)> {
@@ -94,4 +131,27 @@ impl Source<'_> {
             kept,
         ))
     }
+}
+
+/// At most `size` of a sample's vectors, from all parts of it.
+pub(super) fn thinned(sample: FixedSizeListArray, size: usize) -> Result<FixedSizeListArray> {
+    if sample.len() <= size {
+        return Ok(sample);
+    }
+    let kept = (0..size).map(|member| row_of(member, size, sample.len() as u64));
+    Ok(pick(&sample, kept)?.as_fixed_size_list().clone())
+}
+
+/// Some distinct rows. Arrow's `take` would copy a vector number by number.
+fn pick(vectors: &dyn Array, rows: impl Iterator<Item = u64>) -> Result<ArrayRef> {
+    let mut kept = vec![false; vectors.len()];
+    rows.for_each(|row| kept[row as usize] = true);
+    Ok(filter(vectors, &kept.into())?)
+}
+
+/// A sample of `size` among `total` rows has one from each of as many equal stretches.
+fn row_of(member: usize, size: usize, total: u64) -> u64 {
+    let start = |member: usize| (member as u128 * u128::from(total) / size as u128) as u64;
+    let length = (start(member + 1) - start(member)).max(1);
+    start(member) + xxh3_64(&(member as u64).to_le_bytes()) % length
 }

@@ -12,7 +12,7 @@ use tokio::task::spawn_blocking;
 
 use super::matrix::Matrix;
 use super::quantizer::Quantizing;
-use super::sample::Source;
+use super::sample::{Source, thinned};
 use super::settings::Settings;
 use super::vectors::Shape;
 use super::{encoder, kernels};
@@ -29,10 +29,11 @@ pub(super) async fn complete(source: &Source<'_>, mut settings: Settings) -> Res
         require(source, &vectors, least, "its quantizer")?;
         sample = Some(vectors);
     }
+    let drawn = sample.clone();
     let ivf = async {
         match &settings.centroids {
             Some(given) => given.rows(),
-            None => centroids(source, &settings).await,
+            None => centroids(source, &settings, drawn).await,
         }
     };
     let (ivf, quantizing) = if settings.quantizing.needs_residuals(source.metric) {
@@ -77,7 +78,12 @@ pub(super) fn partition_count(settings: &Settings, vectors: usize) -> Result<usi
     Ok(chosen.unwrap_or_else(|| recommended_num_partitions(vectors, size)))
 }
 
-async fn centroids(source: &Source<'_>, settings: &Settings) -> Result<FixedSizeListArray> {
+/// `drawn` is the quantizer's sample, which saves reading another if it is large enough.
+async fn centroids(
+    source: &Source<'_>,
+    settings: &Settings,
+    drawn: Option<FixedSizeListArray>,
+) -> Result<FixedSizeListArray> {
     let (target, metric) = (source.target, source.metric);
     let shape = Shape::of(target)?;
     let mut count = partition_count(settings, source.rows()?)?;
@@ -88,7 +94,11 @@ async fn centroids(source: &Source<'_>, settings: &Settings) -> Result<FixedSize
 
     let streams = settings.streams();
     let wanted = count * streams.map_or(settings.sample_rate, |_| 2);
-    let sample = source.draw(count, wanted).await?;
+    let enough = wanted.min(source.rows()?).max(count);
+    let sample = match drawn.filter(|drawn| drawn.len() >= enough) {
+        Some(drawn) => thinned(drawn, wanted)?,
+        None => source.draw(count, wanted).await?,
+    };
     if sample.len() < count {
         // The rows that a default count went by are mostly null.
         count = partition_count(settings, sample.len())?;
