@@ -1,23 +1,20 @@
 //! Blocks, which engines move from splits to partitions, and the place where they wait.
 
 use std::collections::{BTreeMap, HashMap, VecDeque};
-use std::fs::File;
-use std::ops::Range;
-use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
 use bytes::{Buf, BufMut, Bytes};
-use rustix::fs::{FallocateFlags, fallocate};
 use uuid::Uuid;
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::error::{Error, Result};
 use crate::family::Task;
 use crate::results::PartitionResult;
+use crate::spill::{LARGEST_WRITE, Spill};
 
 /// The last byte is the format's version.
-const MAGIC: &[u8; 8] = b"LIXBLK\0\x01";
+const MAGIC: &[u8; 8] = b"LIXBLK\0\x02";
 /// The magic and a checksum of all after it, then the label.
 const SEAL_BYTES: usize = 16;
 const HEADER_BYTES: usize = SEAL_BYTES + 32;
@@ -25,8 +22,8 @@ const HEADER_BYTES: usize = SEAL_BYTES + 32;
 /// Partitions spill into this many files. Writers then seldom wait for each other, and a file goes
 /// as soon as its partitions are built.
 const SPILL_FILES: u32 = 64;
-/// A spill file grows by this much at a time.
-const RESERVED_BYTES: u64 = 2 << 20;
+/// The bytes that wait for a write to those files add this share to the budget.
+const WRITES_IN_BUDGET: usize = 8;
 
 /// Where a block belongs.
 #[derive(Debug, Clone, Copy, Default)]
@@ -141,15 +138,15 @@ type Shelf = BTreeMap<(u32, u32, u32), Slot>;
 struct State {
     shelves: HashMap<(Uuid, u32), Shelf>,
     in_memory: usize,
-    /// Each file, which its blocks keep open, and its length.
-    spills: HashMap<u32, (Weak<File>, u64)>,
+    /// The files, which their blocks keep open.
+    spills: HashMap<u32, Weak<Spill>>,
 }
 
 #[derive(Clone)]
 enum Slot {
     Memory(Bytes),
     Disk {
-        file: Arc<File>,
+        file: Arc<Spill>,
         offset: u64,
         size: usize,
     },
@@ -181,7 +178,9 @@ impl Exchange {
         let mut state = self.state();
         let shelf = state.shelves.entry((label.segment_id, label.partition));
         let place = (label.split, label.run, label.sequence);
-        shelf.or_default().insert(place, slot);
+        if let Some(Slot::Memory(repeated)) = shelf.or_default().insert(place, slot) {
+            state.in_memory -= repeated.len();
+        }
         Ok(())
     }
 
@@ -192,24 +191,15 @@ impl Exchange {
             state.in_memory += size;
             return Ok(Slot::Memory(payload));
         }
-        let (open, length) = state.spills.entry(partition % SPILL_FILES).or_default();
+        let open = state.spills.entry(partition % SPILL_FILES).or_default();
         let file = match open.upgrade() {
             Some(file) => file,
-            None => {
-                let file = Arc::new(tempfile::tempfile_in(&self.spill_folder)?);
-                (*open, *length) = (Arc::downgrade(&file), 0);
-                file
-            }
+            None => Arc::new(Spill::new(&self.spill_folder)?),
         };
-        let offset = std::mem::replace(length, *length + size as u64);
+        *open = Arc::downgrade(&file);
+        let share = self.memory_budget / WRITES_IN_BUDGET / state.spills.len();
         drop(state);
-        let reserved = |length: u64| length.next_multiple_of(RESERVED_BYTES);
-        // Small files are not worth the room.
-        reserve(
-            &file,
-            reserved(offset.max(1))..reserved(offset + size as u64),
-        );
-        file.write_all_at(&payload, offset)?;
+        let offset = file.append(&payload, 1 << share.clamp(1, LARGEST_WRITE).ilog2())?;
         Ok(Slot::Disk { file, offset, size })
     }
 
@@ -240,19 +230,6 @@ impl Exchange {
     }
 }
 
-/// Allocates a range of a file ahead, which makes writing it a third faster. If the system cannot,
-/// the writes will say why or work anyway.
-pub(crate) fn reserve(file: &File, range: Range<u64>) {
-    if !range.is_empty() {
-        let _ = fallocate(
-            file,
-            FallocateFlags::empty(),
-            range.start,
-            range.end - range.start,
-        );
-    }
-}
-
 /// The blocks of one sorted run for one partition.
 #[derive(Default)]
 pub(crate) struct Run(VecDeque<Slot>);
@@ -266,11 +243,7 @@ impl Run {
         Ok(match self.0.pop_front() {
             None => None,
             Some(Slot::Memory(payload)) => Some(payload),
-            Some(Slot::Disk { file, offset, size }) => {
-                let mut payload = vec![0; size];
-                file.read_exact_at(&mut payload, offset)?;
-                Some(payload.into())
-            }
+            Some(Slot::Disk { file, offset, size }) => Some(file.read(offset, size)?.into()),
         })
     }
 }

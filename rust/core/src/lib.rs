@@ -35,6 +35,7 @@ mod listing;
 mod location;
 mod options;
 mod output;
+mod page_cache;
 mod plan;
 mod planning;
 #[doc(hidden)]
@@ -44,6 +45,7 @@ mod results;
 mod resume;
 mod search;
 mod snapshots;
+mod spill;
 mod stamp;
 mod storage;
 mod table;

@@ -9,6 +9,7 @@ use arrow::datatypes::{DataType, Field, TimeUnit, i256};
 use datafusion::functions::core::expr_ext::FieldAccessor;
 use datafusion::logical_expr::{Expr, ident, lit};
 use datafusion::scalar::ScalarValue;
+use futures::TryStreamExt;
 use lance::dataset::WriteParams;
 use lance::dataset::index::LanceIndexStoreExt;
 use lance_file::version::LanceFileVersion;
@@ -236,6 +237,37 @@ async fn pages_are_in_arrows_order_when_runs_spill() {
         );
         table.assert_verified("idx").await;
     }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn keys_that_differ_by_any_number_of_bits_cross_blocks_whole() {
+    for bits in [0, 1, 8, 9, 31, 32, 33, 56, 57, 64] {
+        let far = 7 ^ u64::MAX.unbounded_shr(64 - bits);
+        let values = UInt64Array::from(vec![far, 7, far, far, 7, 7]);
+        let table = Table::new(batch([("x", Arc::new(values.clone()) as _)]), 3).await;
+        table
+            .builder()
+            .workers(1)
+            .execute(config("x"))
+            .await
+            .unwrap();
+        let sorted = arrow::compute::sort(&values, None).unwrap();
+        assert_eq!(&pages(&table).await[0]["values"], &sorted, "{bits} bits");
+        table.assert_verified("idx").await;
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn blocks_of_random_words_take_ten_bytes_a_row() {
+    let random = &mut StdRng::seed_from_u64(7);
+    let values = Int64Array::from_iter_values((0..60_000).map(|_| random.random()));
+    let table = Table::new(batch([("x", Arc::new(values) as _)]), 20_000).await;
+    let builder = table.builder().workers(1);
+    let plan = builder.plan(config("x")).await.unwrap();
+    let blocks = builder.split(&plan, 0).await.unwrap();
+    let sizes = blocks.map_ok(|block| block.as_bytes().len());
+    let bytes: usize = sizes.try_collect::<Vec<_>>().await.unwrap().iter().sum();
+    assert_eq!((plan.split_count(), bytes / 60_000), (1, 10));
 }
 
 #[tokio::test(flavor = "multi_thread")]

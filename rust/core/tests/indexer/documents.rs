@@ -91,7 +91,7 @@ fn arbitrary_bytes_are_refused() {
     let run = runner().run(&any::<Vec<u8>>(), |bytes| {
         prop_assert!(Plan::decode(&bytes).is_err());
         prop_assert!(PartitionResult::decode(&bytes).is_err());
-        prop_assert!(Block::from_bytes([b"LIXBLK\0\x01", &bytes[..]].concat().into()).is_err());
+        prop_assert!(Block::from_bytes([b"LIXBLK\0\x02", &bytes[..]].concat().into()).is_err());
         Ok(())
     });
     run.unwrap();

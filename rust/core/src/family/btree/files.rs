@@ -4,6 +4,7 @@
 //! `page_lookup.lance` has each page's first value, last value and number of nulls.
 
 use std::collections::HashMap;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, RecordBatch, UInt32Array};
@@ -17,12 +18,13 @@ use lance_index::scalar::btree::{
 };
 use lance_index::scalar::lance_format::LanceIndexStore;
 use lance_index::scalar::{IndexReader, IndexStore};
+use lance_io::local::to_local_path;
 use prost_types::Any;
 use uuid::Uuid;
 
 use crate::error::{Error, Result};
 use crate::family::Target;
-use crate::output::Output;
+use crate::output::{Output, folder_of};
 
 pub(super) const PAGES: &str = "page_data.lance";
 pub(super) const LOOKUP: &str = BTREE_LOOKUP_NAME;
@@ -45,6 +47,11 @@ pub(super) fn store(target: &Target, uuid: Uuid) -> Result<LanceIndexStore> {
         &target.dataset,
         &uuid,
     )?)
+}
+
+/// Where a folder's pages are, in a store that has local paths.
+pub(super) fn local_pages(target: &Target, uuid: Uuid) -> PathBuf {
+    to_local_path(&folder_of(&target.dataset, uuid).join(PAGES)).into()
 }
 
 pub(super) fn output(target: &Target, uuid: Uuid, files: Vec<(String, u64)>) -> Result<Output> {

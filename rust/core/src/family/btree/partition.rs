@@ -18,6 +18,7 @@ use super::tally::{Counter, Tally};
 use crate::error::{Error, Result};
 use crate::family::{Opaque, Task};
 use crate::output::Output;
+use crate::page_cache::{LARGE_BYTES, write_behind};
 
 /// What a merge needs to know about a partition, beside its edges.
 #[derive(Debug, Serialize, Deserialize)]
@@ -136,7 +137,13 @@ impl<'a> PageWriter<'a> {
         if let Some(mut file) = self.file {
             let edges = self.edges.write(self.task.target, self.attempt);
             let (pages, edges) = futures::join!(file.finish(), edges);
-            written.extend([(PAGES.into(), pages?.size_bytes), (EDGES.into(), edges?)]);
+            let size = pages?.size_bytes;
+            written.extend([(PAGES.into(), size), (EDGES.into(), edges?)]);
+            let store = self.task.target.dataset.object_store(None).await?;
+            let segment_bytes = size * self.task.layout.partitions.len() as u64;
+            if segment_bytes >= LARGE_BYTES && store.has_direct_local_paths() {
+                write_behind(files::local_pages(self.task.target, self.attempt));
+            }
         }
         let mut output = files::output(self.task.target, self.attempt, written)?;
         output.note = Opaque::new(&Summary {

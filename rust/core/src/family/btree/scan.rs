@@ -11,10 +11,13 @@ use lance::dataset::fragment::{FileFragment, FragReadConfig, FragmentReader};
 use lance_core::ROW_ADDR;
 use lance_core::datatypes::Schema;
 use lance_io::scheduler::{ScanScheduler, SchedulerConfig};
+use tokio::sync::mpsc;
+use tokio_util::task::AbortOnDropHandle;
 
 use super::codec::Codec;
 use crate::error::{Error, Result};
 use crate::family::Target;
+use crate::family::values::read_ahead_bytes;
 use crate::fragments;
 
 /// Some of the column's values, and their rows' addresses.
@@ -48,8 +51,8 @@ impl ColumnReader {
 
     async fn open(&self, fragment: &FileFragment, addresses: bool) -> Result<FragmentReader> {
         let store = self.target.dataset.object_store(None).await?;
-        let read_ahead = (self.target.memory_budget / 8).clamp(1 << 20, 32 << 20);
-        let scheduler = ScanScheduler::new(store, SchedulerConfig::new(read_ahead as u64));
+        let read_ahead = read_ahead_bytes(&self.target);
+        let scheduler = ScanScheduler::new(store, SchedulerConfig::new(read_ahead));
         let config = FragReadConfig::default()
             .with_row_address(addresses)
             .with_scan_scheduler(scheduler);
@@ -60,7 +63,11 @@ impl ColumnReader {
     pub fn scan(&self, ids: &[u32], codec: &Codec) -> Result<BoxStream<'static, Result<Values>>> {
         const OPENED_AHEAD: usize = 4;
         const DECODED_AHEAD: usize = 2;
-        let batch_rows = if codec.has_words() { 1 << 16 } else { 1 << 13 };
+        // A whole run of words can be ready. Other keys may be large.
+        let (batch_rows, waiting) = match codec.has_words() {
+            true => (1 << 16, 3),
+            false => (1 << 13, 1),
+        };
         let this = self.clone();
         let fragments = stream::iter(fragments::open(&self.target.dataset, ids)?);
         let readers = fragments.map(move |fragment| {
@@ -79,7 +86,7 @@ impl ColumnReader {
             Ok(batches.map(move |batch| this.pick(&batch?, &mut next)))
         };
         let fragments = readers.buffered(OPENED_AHEAD).and_then(read);
-        Ok(fragments.try_flatten().boxed())
+        Ok(ahead(fragments.try_flatten().boxed(), waiting))
     }
 
     fn is_stored_in(&self, fragment: &FileFragment) -> bool {
@@ -114,4 +121,25 @@ impl ColumnReader {
         };
         Ok(Values { values, addresses })
     }
+}
+
+/// Reads on a task of its own, which goes on while the caller sorts, until `most` batches wait.
+fn ahead(
+    mut batches: BoxStream<'static, Result<Values>>,
+    most: usize,
+) -> BoxStream<'static, Result<Values>> {
+    let (sender, receiver) = mpsc::channel(most);
+    let reading = AbortOnDropHandle::new(tokio::spawn(async move {
+        while let Some(batch) = batches.try_next().await?
+            && sender.send(batch).await.is_ok()
+        {}
+        Ok::<_, Error>(())
+    }));
+    let received = stream::try_unfold((receiver, reading), |(mut receiver, reading)| async {
+        match receiver.recv().await {
+            Some(batch) => Ok(Some((batch, (receiver, reading)))),
+            None => reading.await?.map(|()| None),
+        }
+    });
+    received.boxed()
 }

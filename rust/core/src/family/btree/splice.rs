@@ -22,7 +22,7 @@ use tokio::io::AsyncWrite;
 use tokio::task::spawn_blocking;
 
 use crate::error::Result;
-use crate::exchange::reserve;
+use crate::page_cache::{self, LARGE_BYTES};
 
 /// Lance aligns its buffers to this.
 const BUFFER_BYTES: u64 = 64;
@@ -50,6 +50,7 @@ pub(super) async fn join(
     std::fs::create_dir_all(joined.parent().unwrap_or(joined))?;
     let mut out = Arc::new(File::create_new(joined)?);
     let mut pages: Vec<Vec<_>> = files[0].column_infos.iter().map(|_| Vec::new()).collect();
+    let is_large = files.iter().map(|file| file.num_data_bytes).sum::<u64>() >= LARGE_BYTES;
     let (mut end, mut rows) = (0_u64, 0);
     for (path, file) in paths.iter().zip(files) {
         let start = end.next_multiple_of(BUFFER_BYTES);
@@ -68,7 +69,7 @@ pub(super) async fn join(
             }
         }
         rows += file.num_rows;
-        copy(Arc::new(File::open(path)?), &out, start..end).await?;
+        copy(Arc::new(File::open(path)?), &out, start..end, is_large).await?;
     }
     out.seek(SeekFrom::Start(end))?;
 
@@ -91,11 +92,12 @@ pub(super) async fn join(
 }
 
 /// Fills a range of one file from the start of another.
-async fn copy(from: Arc<File>, to: &Arc<File>, range: Range<u64>) -> Result<()> {
+async fn copy(from: Arc<File>, to: &Arc<File>, range: Range<u64>, is_large: bool) -> Result<()> {
     for mut at in range.clone().step_by(STEP_BYTES as usize) {
         let (from, to, end) = (from.clone(), to.clone(), range.end.min(at + STEP_BYTES));
         let step = move || {
-            reserve(&to, at..end);
+            page_cache::reserve(&to, at..end);
+            let read = at - range.start..end - range.start;
             let mut buffer = vec![0; WRITE_BYTES.min(end - at) as usize];
             while at < end {
                 let next = (at + 1).next_multiple_of(WRITE_BYTES).min(end);
@@ -103,6 +105,9 @@ async fn copy(from: Arc<File>, to: &Arc<File>, range: Range<u64>) -> Result<()> 
                 from.read_exact_at(bytes, at - range.start)?;
                 to.write_all_at(bytes, at)?;
                 at = next;
+            }
+            if is_large {
+                page_cache::forget(&from, read);
             }
             io::Result::Ok(())
         };

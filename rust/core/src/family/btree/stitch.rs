@@ -1,6 +1,5 @@
 //! The merge stage: checks that the partitions make one order, and copies their encoded pages.
 
-use std::path::PathBuf;
 use std::sync::Arc;
 
 use futures::TryStreamExt;
@@ -9,7 +8,6 @@ use lance_file::concat::{
 };
 use lance_file::reader::FileReader;
 use lance_index::scalar::IndexStore;
-use lance_io::local::to_local_path;
 use lance_io::scheduler::{ScanScheduler, SchedulerConfig};
 use lance_io::utils::CachedFileSize;
 use uuid::Uuid;
@@ -113,7 +111,7 @@ async fn copy_encoded(target: &Target, parts: &[Part], attempt: Uuid) -> Result<
         .await?;
         let mut rows = footers.iter().zip(parts);
         if splice::are_alike(&footers) && rows.all(|(file, p)| file.num_rows == p.summary.rows) {
-            let local = |uuid| PathBuf::from(to_local_path(&path(uuid)));
+            let local = |uuid| files::local_pages(target, uuid);
             let paths = parts.iter().map(|part| local(part.uuid));
             return Ok(Some(
                 splice::join(paths.collect(), &footers, &local(attempt)).await?,
