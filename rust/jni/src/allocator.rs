@@ -4,7 +4,9 @@
 //! takes up to half of a build's time, and what is freed in one thread is of no use to the next.
 
 use std::ffi::{CStr, c_char};
+use std::ptr::null_mut;
 
+use tikv_jemalloc_sys::mallctl;
 use tikv_jemallocator::Jemalloc;
 
 #[global_allocator]
@@ -17,3 +19,10 @@ const SETTINGS: &CStr = c"narenas:1,oversize_threshold:0,thp:always,dirty_decay_
 
 #[unsafe(export_name = "_rjem_malloc_conf")]
 static SETTINGS_FOR_JEMALLOC: &c_char = unsafe { &*SETTINGS.as_ptr() };
+
+/// Returns freed memory to the system now.
+pub(crate) fn give_back() {
+    const ALL_ARENAS: &CStr = c"arena.4096.purge";
+    // SAFETY: this control reads and writes no value.
+    unsafe { mallctl(ALL_ARENAS.as_ptr(), null_mut(), null_mut(), null_mut(), 0) };
+}

@@ -190,6 +190,9 @@ pub fn merge<'local>(
         let (table, plan) = table_and_plan(env, table, &plan)?;
         let segment = unsigned(segment, "the segment")?;
         let partitions = decode_all(env, &partitions, PartitionResult::decode)?;
+        // The memory that held the sorted rows can then cache the merged file.
+        #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+        crate::allocator::give_back();
         let merged = table.run(env, async move |builder| {
             builder.merge_metadata(&plan, segment, &partitions).await
         })?;
