@@ -8,6 +8,9 @@ from bench.turns import Job
 
 TIME = Target(must=12, aim=10.5, at_most=True)
 MEMORY = Target(must=1.25, aim=1.1, at_most=True)
+PAUSE_SECONDS = 12
+"""Some virtual machines give free memory to their host within seconds, and are slow to get it back. Without a pause
+the small build would run in what the large one has just freed, and the large one would not."""
 
 
 def run(settings: Settings) -> Iterator[Figure]:
@@ -17,7 +20,7 @@ def run(settings: Settings) -> Iterator[Figure]:
         builders.thread_pool(settings) as verifier,
         builders.thread_pool(settings) as first,
         builders.thread_pool(settings) as second,
-        turns.in_turns(settings, verifier, (first, few), (second, many)) as (small, large),
+        turns.in_turns(settings, verifier, (first, few), (second, many), pause_seconds=PAUSE_SECONDS) as (small, large),
     ):
         for what, form, before, after, target in (
             ("Time", "{:.2f} s", small.seconds, large.seconds, TIME),
