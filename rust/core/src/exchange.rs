@@ -22,7 +22,7 @@ const HEADER_BYTES: usize = SEAL_BYTES + 32;
 /// Partitions spill into this many files. Writers then seldom wait for each other, and a file goes
 /// as soon as its partitions are built.
 const SPILL_FILES: u32 = 64;
-/// The bytes that wait for a write to those files add this share to the budget.
+/// This share of the budget is for the bytes that wait for a write to those files.
 const WRITES_IN_BUDGET: usize = 8;
 
 /// Where a block belongs.
@@ -186,8 +186,9 @@ impl Exchange {
 
     fn store(&self, payload: Bytes, partition: u32) -> Result<Slot> {
         let size = payload.len();
+        let for_writes = self.memory_budget / WRITES_IN_BUDGET;
         let mut state = self.state();
-        if state.in_memory + size <= self.memory_budget {
+        if state.in_memory + size <= self.memory_budget - for_writes {
             state.in_memory += size;
             return Ok(Slot::Memory(payload));
         }
@@ -197,7 +198,7 @@ impl Exchange {
             None => Arc::new(Spill::new(&self.spill_folder)?),
         };
         *open = Arc::downgrade(&file);
-        let share = self.memory_budget / WRITES_IN_BUDGET / state.spills.len();
+        let share = for_writes / state.spills.len();
         drop(state);
         let offset = file.append(&payload, 1 << share.clamp(1, LARGEST_WRITE).ilog2())?;
         Ok(Slot::Disk { file, offset, size })
