@@ -10,6 +10,7 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use crate::error::{Error, Result};
 use crate::family::Task;
+use crate::page_cache::close_behind;
 use crate::results::PartitionResult;
 use crate::spill::{LARGEST_WRITE, Spill};
 
@@ -214,8 +215,14 @@ impl Exchange {
                 state.in_memory -= payload.len();
             }
         }
-        // Closing a large file takes a while, and other builds need the lock.
         drop(state);
+        let spill = shelf.into_values().find_map(|slot| match slot {
+            Slot::Memory(_) => None,
+            Slot::Disk { file, .. } => Some(file),
+        });
+        if let Some(unused) = spill.and_then(Arc::into_inner) {
+            close_behind(unused);
+        }
     }
 
     /// A partition's runs, in the order of their splits. They stay, so a build can run twice.

@@ -20,6 +20,7 @@ use std::time::{Duration, Instant};
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt, stream};
 use lance::Dataset;
+use lance_io::local::to_local_path;
 use lance_io::object_store::ObjectStore;
 use object_store::path::Path;
 use object_store::{ObjectMeta, ObjectStoreExt};
@@ -31,6 +32,7 @@ use crate::document;
 use crate::error::Result;
 use crate::fragments::read_each;
 use crate::output::folder_of;
+use crate::page_cache;
 use crate::table::{Table, is_absent, stored_segments};
 
 const FOLDER: &str = "_index_builds";
@@ -227,7 +229,13 @@ impl Journal {
     }
 
     async fn remove_folder(&self, folder: Path) -> Result<()> {
-        match self.store.remove_dir_all(folder).await {
+        let held = match self.store.has_direct_local_paths() {
+            true => page_cache::hold_large(to_local_path(&folder).as_ref()),
+            false => Vec::new(),
+        };
+        let removed = self.store.remove_dir_all(folder).await;
+        held.into_iter().for_each(page_cache::close_behind);
+        match removed {
             Err(error) if !is_absent(&error) => Err(error.into()),
             _ => Ok(()),
         }

@@ -52,7 +52,8 @@ pub(super) async fn join(
     let mut pages: Vec<Vec<_>> = files[0].column_infos.iter().map(|_| Vec::new()).collect();
     let is_large = files.iter().map(|file| file.num_data_bytes).sum::<u64>() >= LARGE_BYTES;
     let (mut end, mut rows) = (0_u64, 0);
-    for (path, file) in paths.iter().zip(files) {
+    let mut ranges = Vec::new();
+    for file in files {
         let start = end.next_multiple_of(BUFFER_BYTES);
         end = start;
         for (pages, column) in pages.iter_mut().zip(&file.column_infos) {
@@ -69,7 +70,13 @@ pub(super) async fn join(
             }
         }
         rows += file.num_rows;
-        copy(Arc::new(File::open(path)?), &out, start..end, is_large).await?;
+        ranges.push(start..end);
+    }
+    // All at once: allocating reads from the disk, which the copy will keep busy.
+    let whole = out.clone();
+    spawn_blocking(move || page_cache::reserve(&whole, 0..end)).await?;
+    for (path, range) in paths.iter().zip(ranges) {
+        copy(Arc::new(File::open(path)?), &out, range, is_large).await?;
     }
     out.seek(SeekFrom::Start(end))?;
 
@@ -96,7 +103,6 @@ async fn copy(from: Arc<File>, to: &Arc<File>, range: Range<u64>, is_large: bool
     for mut at in range.clone().step_by(STEP_BYTES as usize) {
         let (from, to, end) = (from.clone(), to.clone(), range.end.min(at + STEP_BYTES));
         let step = move || {
-            page_cache::reserve(&to, at..end);
             let read = at - range.start..end - range.start;
             let mut buffer = vec![0; WRITE_BYTES.min(end - at) as usize];
             while at < end {
