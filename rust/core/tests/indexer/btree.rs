@@ -239,6 +239,31 @@ async fn pages_are_in_arrows_order_when_runs_spill() {
     }
 }
 
+#[cfg(target_os = "linux")]
+#[tokio::test(flavor = "multi_thread")]
+async fn large_partitions_are_removed_and_then_closed() {
+    let random = &mut StdRng::seed_from_u64(7);
+    let values = Int64Array::from_iter_values((0..300_000).map(|_| random.random()));
+    let table = Table::new(batch([("x", Arc::new(values) as _)]), 100_000).await;
+    let config = config("x").option("build_partitions", 2);
+    table.builder().execute(config).await.unwrap();
+    assert_eq!(table.list("_indices").len(), 1);
+
+    let is_held = || {
+        let open = std::fs::read_dir("/proc/self/fd").unwrap().flatten();
+        open.filter_map(|file| file.path().read_link().ok())
+            .any(|path| path.starts_with(table.path("_indices")))
+    };
+    let closed = async {
+        while is_held() {
+            tokio::time::sleep(std::time::Duration::from_millis(10)).await;
+        }
+    };
+    let closed = tokio::time::timeout(std::time::Duration::from_secs(60), closed).await;
+    closed.expect("a removed partition stays open");
+    table.assert_verified("idx").await;
+}
+
 #[tokio::test(flavor = "multi_thread")]
 async fn keys_that_differ_by_any_number_of_bits_cross_blocks_whole() {
     for bits in [0, 1, 8, 9, 31, 32, 33, 56, 57, 64] {
