@@ -22,7 +22,7 @@ ROWS = tables.events(0, 2000)
 PARTITIONS = 4
 STAGES = {
     "plan": [DATA_READ],
-    "split": [write_of("/heartbeat$"), DATA_READ],
+    "split": [write_of(r"/plan\.json$"), DATA_READ],
     "build": [PARTITION_DONE, PARTITION_DONE, INDEX_WRITE],
     "merge": [*[PARTITION_DONE] * PARTITIONS, INDEX_WRITE],
     "commit": [COMMIT],
