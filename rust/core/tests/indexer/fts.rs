@@ -194,6 +194,22 @@ async fn odd_words_in_several_parts_score_as_on_one_node() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn long_texts_among_short_ones_score_as_on_one_node() {
+    // With this memory limit a few thousand words wait for their lists, fewer than a long text has.
+    let text = |row| {
+        let words = words(row)?.join(" ") + " ";
+        Some(words.repeat(if row % 500 == 1 { 8000 } else { 3 }))
+    };
+    let column = Arc::new(StringArray::from_iter((0..3000).map(text)));
+    let table = Table::new(batch([("id", ids(0..3000)), ("Body text", column)]), 1500).await;
+    for with_position in [false, true] {
+        let options = json!({"with_position": with_position, "memory_limit": 1});
+        create(&table, TEXT, &options).await;
+        assert_as_one_node(&table, TEXT, &json!({"with_position": with_position})).await;
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn many_small_partitions_are_joined() {
     let table = Table::with_row_ids(rows(0..400), 20, true).await;
     let options = [("build_partitions", "20"), ("With_Position", "TRUE")];

@@ -14,10 +14,10 @@ use futures::TryStreamExt;
 use lance_arrow::iter_str_array;
 use lance_core::ROW_ID_FIELD;
 use lance_index::pbold::InvertedIndexDetails;
-use lance_index::scalar::inverted::builder::{InnerBuilder, PositionRecorder};
+use lance_index::scalar::inverted::builder::InnerBuilder;
 use lance_index::scalar::inverted::document_tokenizer::LanceTokenizer;
 use lance_index::scalar::inverted::{
-    DocSet, InvertedIndexBuilder, InvertedIndexParams, PostingListBuilder, TokenSet, TokenSetFormat,
+    DocSet, InvertedIndexBuilder, InvertedIndexParams, TokenSet, TokenSetFormat,
 };
 use lance_indexer_kernels::Stop;
 use prost_types::Any;
@@ -26,20 +26,19 @@ use uuid::Uuid;
 
 use super::documents::Documents;
 use super::folder::Folder;
+use super::postings::{DROPPED, Postings};
 use crate::cores::stopped;
 use crate::error::{Error, Result};
 use crate::family::Target;
 use crate::family::values::{self, VALUE, row_ids};
 use crate::output::Output;
 
-/// The term of a word that the analysis drops.
-const DROPPED: u32 = u32::MAX;
 /// About what each of these takes in memory, with room for vectors that grow by doubling.
 const WORD_BYTES: usize = 64;
-const TERM_BYTES: usize = 64 + 2 * size_of::<PostingListBuilder>();
+const TERM_BYTES: usize = 64;
 const DOCUMENT_BYTES: usize = 24;
-const POSTING_BYTES: usize = 4;
-const POSITION_BYTES: usize = 3;
+/// So many words are found, and then looked up together, so that their cache misses overlap.
+const WORDS_AT_ONCE: usize = 64;
 
 /// Whether this module can build with these settings. It has one thread.
 pub(super) fn suit(documents: &Documents, settings: &Map<String, Value>) -> bool {
@@ -72,7 +71,7 @@ pub(super) async fn write(
         .io_buffer_size(values::read_ahead_bytes(target))
         .try_into_stream()
         .await?;
-    let mut part = Part::new(&params)?;
+    let mut part = Part::new(&params, memory)?;
     loop {
         let batch = batches.try_next().await?;
         let is_last = batch.is_none();
@@ -80,10 +79,11 @@ pub(super) async fn write(
             let add = move |stop: Stop<'_>| part.add(&batch, stop).map(|()| part);
             part = threads.clone().run(add).await?;
         }
-        if (is_last || part.bytes >= memory) && !part.documents.is_empty() {
-            let full = std::mem::replace(&mut part, Part::new(&params)?);
+        if (is_last || part.bytes + part.postings.bytes() >= memory) && !part.documents.is_empty() {
+            let full = std::mem::replace(&mut part, Part::new(&params, memory)?);
             let id = first_id + ids.len() as u64;
-            Box::pin(full.into_builder(id).write(store.as_ref())).await?;
+            let mut builder = threads.clone().run(move |_| full.into_builder(id)).await?;
+            Box::pin(builder.write(store.as_ref())).await?;
             ids.push(id);
         }
         if is_last {
@@ -121,85 +121,85 @@ struct Part {
     short_words: AHashMap<[u64; 2], u32>,
     long_words: AHashMap<Box<str>, u32>,
     terms: TokenSet,
-    postings: Vec<PostingListBuilder>,
+    postings: Postings,
     documents: DocSet,
-    /// How often the current document has each term, and which terms it has.
-    counts: Vec<u32>,
-    present: Vec<u32>,
+    /// The memory of all but the postings.
     bytes: usize,
 }
 
 impl Part {
-    fn new(params: &InvertedIndexParams) -> Result<Self> {
+    fn new(params: &InvertedIndexParams, memory: usize) -> Result<Self> {
         Ok(Self {
             params: params.clone(),
             analysis: params.build()?,
             short_words: AHashMap::new(),
             long_words: AHashMap::new(),
             terms: TokenSet::default(),
-            postings: Vec::new(),
+            postings: Postings::new(params, memory),
             documents: DocSet::default(),
-            counts: Vec::new(),
-            present: Vec::new(),
             bytes: 0,
         })
     }
 
     fn add(&mut self, batch: &RecordBatch, stop: Stop<'_>) -> Result<()> {
+        let (mut found, mut terms) = (Vec::new(), Vec::new());
         for (text, row_id) in iter_str_array(&batch[VALUE]).zip(row_ids(batch)) {
             if stop() {
                 return Err(stopped());
             }
-            self.add_document(text.unwrap_or_default(), *row_id)?;
+            let words = (text.unwrap_or_default()).split(|c: char| !c.is_alphanumeric());
+            let words = words.filter(|word| !word.is_empty());
+            let mut words = words.map(|word| (word, short_key(word.as_bytes())));
+            terms.clear();
+            loop {
+                found.extend(words.by_ref().take(WORDS_AT_ONCE));
+                if found.is_empty() {
+                    break;
+                }
+                terms.extend((found.drain(..)).map(|(word, short)| self.term_of(word, short)));
+            }
+            self.add_document(&terms, *row_id)?;
         }
         Ok(())
     }
 
-    /// As in Lance, a dropped word keeps its position, and a text without terms is no document.
-    fn add_document(&mut self, text: &str, row_id: u64) -> Result<()> {
+    /// As in Lance, a text without terms is no document.
+    fn add_document(&mut self, terms: &[u32], row_id: u64) -> Result<()> {
         let too_large = |_| Error::invalid(format!("the text with row id {row_id} is too large"));
         let document = u32::try_from(self.documents.len()).map_err(too_large)?;
-        let (has_positions, mut length) = (self.params.has_positions(), 0);
-        let words = text.split(|c: char| !c.is_alphanumeric());
-        for (position, word) in words.filter(|word| !word.is_empty()).enumerate() {
-            let position = u32::try_from(position).map_err(too_large)?;
-            let term = self.term_of(word);
-            let Some(count) = self.counts.get_mut(term as usize) else {
-                continue;
-            };
-            self.present.extend((*count == 0).then_some(term));
-            *count += 1;
-            length += 1;
-            if has_positions {
-                self.postings[term as usize].add_occurrence(document, position)?;
-                self.bytes += POSITION_BYTES;
-            }
+        u32::try_from(terms.len()).map_err(too_large)?;
+        let length = terms.iter().filter(|term| **term != DROPPED).count();
+        if length == 0 {
+            return Ok(());
         }
-        if length > 0 {
-            self.documents.append(row_id, length);
-            self.bytes += DOCUMENT_BYTES + POSTING_BYTES * self.present.len();
-        }
-        for term in self.present.drain(..) {
-            let count = std::mem::take(&mut self.counts[term as usize]);
-            match has_positions {
-                true => self.postings[term as usize].finish_open_doc(document)?,
-                false => self.postings[term as usize].add(document, PositionRecorder::Count(count)),
-            }
-        }
-        Ok(())
+        self.documents.append(row_id, length as u32);
+        self.bytes += DOCUMENT_BYTES;
+        self.postings.add(document, terms)
     }
 
     #[inline]
-    fn term_of(&mut self, word: &str) -> u32 {
-        let short = short_key(word.as_bytes());
+    fn term_of(&mut self, word: &str, short: Option<[u64; 2]>) -> u32 {
         let known = match &short {
             Some(key) => self.short_words.get(key),
             None => self.long_words.get(word),
         };
-        if let Some(term) = known {
-            return *term;
+        match known {
+            Some(term) => *term,
+            None => self.learn(word, short),
         }
-        let term = self.analyse(word);
+    }
+
+    #[cold]
+    fn learn(&mut self, word: &str, short: Option<[u64; 2]>) -> u32 {
+        self.bytes += WORD_BYTES + word.len();
+        let mut tokens = self.analysis.token_stream_for_doc(word);
+        let term = match tokens.advance() {
+            true => self.terms.add(tokens.token().text.clone()),
+            false => DROPPED,
+        };
+        if self.postings.include(term) {
+            self.bytes += TERM_BYTES + word.len();
+        }
         match short {
             Some(key) => self.short_words.insert(key, term),
             None => self.long_words.insert(word.into(), term),
@@ -207,29 +207,7 @@ impl Part {
         term
     }
 
-    #[cold]
-    fn analyse(&mut self, word: &str) -> u32 {
-        self.bytes += WORD_BYTES + word.len();
-        let mut tokens = self.analysis.token_stream_for_doc(word);
-        if !tokens.advance() {
-            return DROPPED;
-        }
-        let term = self.terms.add(tokens.token().text.clone());
-        if term as usize == self.postings.len() {
-            self.postings.push(
-                PostingListBuilder::new_with_posting_tail_codec_and_block_size(
-                    self.params.has_positions(),
-                    self.params.resolved_format_version().posting_tail_codec(),
-                    self.params.posting_block_size(),
-                ),
-            );
-            self.counts.push(0);
-            self.bytes += TERM_BYTES + word.len();
-        }
-        term
-    }
-
-    fn into_builder(self, id: u64) -> InnerBuilder {
+    fn into_builder(self, id: u64) -> Result<InnerBuilder> {
         let mut builder = InnerBuilder::new_with_format_version_and_block_size(
             id,
             self.params.has_positions(),
@@ -239,8 +217,8 @@ impl Part {
         );
         builder.set_tokens(self.terms);
         builder.set_docs(self.documents);
-        builder.set_posting_lists(self.postings);
-        builder
+        builder.set_posting_lists(self.postings.finish()?);
+        Ok(builder)
     }
 }
 
