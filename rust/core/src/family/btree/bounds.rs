@@ -4,6 +4,7 @@
 
 use std::ops::RangeInclusive;
 
+use futures::{StreamExt, TryStreamExt, stream};
 use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
 use serde::{Deserialize, Serialize};
@@ -12,9 +13,9 @@ use super::codec::Codec;
 use super::rows::{KeyedRows, Position};
 use super::scan::ColumnReader;
 use crate::document::base64_bytes;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::family::{Layout, Opaque, Share, Target};
-use crate::fragments::{self, read_each};
+use crate::fragments::{self, CONCURRENT_READS};
 use crate::limits::PARTITIONS;
 
 /// This many make partitions differ in size by about 6%.
@@ -120,7 +121,7 @@ async fn sample(
         start += size;
     }
     let reader = &ColumnReader::new(target);
-    let samples = read_each(takes, |(fragment, offsets)| async move {
+    let read = |(fragment, offsets): (_, Vec<u32>)| async move {
         let mut positions = Vec::new();
         for taken in reader.take(fragment, &offsets).await? {
             let rows = KeyedRows::of(codec, &taken.values, &taken.addresses)?;
@@ -130,7 +131,12 @@ async fn sample(
                 (key.map(cut), address)
             }));
         }
-        Ok(positions)
-    });
-    Ok(samples.await?.concat())
+        Ok::<_, Error>(positions)
+    };
+    // The reads are tiny and all workers wait for them, so as many run as the store can take.
+    let store = target.dataset.object_store(None).await?;
+    let reads: Vec<_> = takes.into_iter().map(read).collect();
+    let samples =
+        stream::iter(reads).buffer_unordered(store.io_parallelism().max(CONCURRENT_READS));
+    samples.try_concat().await
 }

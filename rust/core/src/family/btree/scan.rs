@@ -62,6 +62,7 @@ impl ColumnReader {
     /// The live rows of some fragments, in the order of their addresses.
     pub fn scan(&self, ids: &[u32], codec: &Codec) -> Result<BoxStream<'static, Result<Values>>> {
         const OPENED_AHEAD: usize = 4;
+        const READ_AT_ONCE: usize = 2;
         const DECODED_AHEAD: usize = 2;
         // A whole run of words can be ready. Other keys may be large.
         let (batch_rows, waiting) = match codec.has_words() {
@@ -85,7 +86,12 @@ impl ColumnReader {
             let batches = batches.buffered(DECODED_AHEAD);
             Ok(batches.map(move |batch| this.pick(&batch?, &mut next)))
         };
-        let fragments = readers.buffered(OPENED_AHEAD).and_then(read);
+        // As tasks, so that the next fragment is read while this one is decoded.
+        let reads = readers.buffered(OPENED_AHEAD).map_ok(move |opened| {
+            let reading = AbortOnDropHandle::new(tokio::spawn(read(opened)));
+            async { reading.await? }
+        });
+        let fragments = reads.try_buffered(READ_AT_ONCE);
         Ok(ahead(fragments.try_flatten().boxed(), waiting))
     }
 

@@ -6,6 +6,7 @@ use futures::TryStreamExt;
 use lance::dataset::fragment::FileFragment;
 use lance::index::vector::utils::maybe_sample_training_data;
 use lance_linalg::distance::DistanceType;
+use tokio_util::task::AbortOnDropHandle;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::vectors::{self, Shape};
@@ -82,7 +83,11 @@ impl Source<'_> {
         }
         let shape = Shape::of(self.target)?;
         let read = match among * shape.vector_bytes() < wanted * READ_COSTS_BYTES {
-            true => self.scan_for(&takes).await?,
+            true => {
+                let each = takes.len().div_ceil(self.target.cores.count).max(1);
+                let scans = read_each(takes.chunks(each), |takes| self.scan_for(takes));
+                scans.await?.concat()
+            }
             false => self.take(takes).await?,
         };
         if read.is_empty() {
@@ -102,7 +107,7 @@ impl Source<'_> {
         taken.await
     }
 
-    /// Gives what [`Self::take`] gives, by reading the whole of each fragment.
+    /// Gives what [`Self::take`] gives, by reading the whole of each fragment on one core.
     async fn scan_for(&self, takes: &[Take]) -> Result<Vec<ArrayRef>> {
         let (mut ids, mut rows, mut first) = (Vec::new(), Vec::new(), 0);
         for (fragment, offsets) in takes {
@@ -113,14 +118,17 @@ impl Source<'_> {
         let mut scanner = values::scan(self.target, &ids)?;
         scanner.io_buffer_size(values::read_ahead_bytes(self.target));
         let mut batches = scanner.try_into_stream().await?;
-        let (mut rows, mut first, mut picked) = (rows.into_iter().peekable(), 0, Vec::new());
-        while let Some(batch) = batches.try_next().await? {
-            let end = first + batch.num_rows() as u64;
-            let own = std::iter::from_fn(|| rows.next_if(|row| *row < end));
-            picked.push(pick(&batch[VALUE], own.map(|row| row - first))?);
-            first = end;
-        }
-        Ok(picked)
+        let scan = async move {
+            let (mut rows, mut first, mut picked) = (rows.into_iter().peekable(), 0, Vec::new());
+            while let Some(batch) = batches.try_next().await? {
+                let end = first + batch.num_rows() as u64;
+                let own = std::iter::from_fn(|| rows.next_if(|row| *row < end));
+                picked.push(pick(&batch[VALUE], own.map(|row| row - first))?);
+                first = end;
+            }
+            Ok(picked)
+        };
+        AbortOnDropHandle::new(tokio::spawn(scan)).await?
     }
 
     fn usable(&self, read: &FixedSizeListArray) -> Result<(FixedSizeListArray, BooleanArray)> {
