@@ -1,6 +1,7 @@
 //! Blocks, which engines move from splits to partitions, and the place where they wait.
 
-use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
+use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
@@ -10,7 +11,7 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use crate::error::{Error, Result};
 use crate::family::Task;
-use crate::page_cache::close_behind;
+use crate::page_cache::{close_behind, prefetch};
 use crate::results::PartitionResult;
 use crate::spill::{LARGEST_WRITE, Spill};
 
@@ -141,6 +142,36 @@ struct State {
     in_memory: usize,
     /// The files, which their blocks keep open.
     spills: HashMap<u32, Weak<Spill>>,
+    /// The partitions whose builds have begun, and those that the disk was asked to read.
+    begun: HashSet<(Uuid, u32)>,
+    prefetched: HashSet<(Uuid, u32)>,
+}
+
+impl State {
+    /// Notes that a build begins. Gives what to prefetch: its spilled blocks, and those of as many
+    /// further partitions as are being built, since engines take partitions in order.
+    fn begin(&mut self, segment_id: Uuid, partition: u32) -> Vec<(Arc<Spill>, Range<u64>)> {
+        self.begun.insert((segment_id, partition));
+        let soon = (partition..).take(1 + self.begun.len());
+        let shelves = soon.filter_map(|partition| {
+            let key = (segment_id, partition);
+            (self.shelves.get(&key)).filter(|_| self.prefetched.insert(key))
+        });
+        shelves.flat_map(spilled_ranges).collect()
+    }
+}
+
+/// Where a shelf's blocks are in their file, with neighbours joined.
+fn spilled_ranges(shelf: &Shelf) -> Vec<(Arc<Spill>, Range<u64>)> {
+    let spilled = shelf.values().filter_map(|slot| match slot {
+        Slot::Memory(_) => None,
+        Slot::Disk { file, offset, size } => Some((file, *offset..offset + *size as u64)),
+    });
+    let mut spilled: Vec<_> = spilled.collect();
+    spilled.sort_unstable_by_key(|(_, range)| range.start);
+    let stretches = spilled.chunk_by(|a, b| a.1.end == b.1.start);
+    let joined = stretches.map(|all| (all[0].0.clone(), all[0].1.start..all[all.len() - 1].1.end));
+    joined.collect()
 }
 
 #[derive(Clone)]
@@ -210,6 +241,8 @@ impl Exchange {
         let key = (built.segment_id, built.partition as u32);
         let mut state = self.state();
         let shelf = state.shelves.remove(&key).unwrap_or_default();
+        state.begun.remove(&key);
+        state.prefetched.remove(&key);
         for slot in shelf.values() {
             if let Slot::Memory(payload) = slot {
                 state.in_memory -= payload.len();
@@ -227,7 +260,8 @@ impl Exchange {
 
     /// A partition's runs, in the order of their splits. They stay, so a build can run twice.
     pub(crate) fn runs(&self, segment_id: Uuid, partition: usize) -> Vec<Run> {
-        let state = self.state();
+        let mut state = self.state();
+        prefetch(state.begin(segment_id, partition as u32));
         let shelf = state.shelves.get(&(segment_id, partition as u32));
         let mut runs: BTreeMap<(u32, u32), Run> = BTreeMap::new();
         for ((split, run, _), slot) in shelf.into_iter().flatten() {

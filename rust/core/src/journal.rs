@@ -224,18 +224,16 @@ impl Journal {
         let commits = self.commits().await?.into_iter();
         let committed = commits.flat_map(|(_, uuids)| uuids).collect();
         let attempts = self.attempts(&committed).await?;
+        let mut held = page_cache::Held::default();
+        if self.store.has_direct_local_paths() {
+            (attempts.iter()).for_each(|folder| held.add_large(to_local_path(folder).as_ref()));
+        }
         read_each(attempts, |folder| self.remove_folder(folder)).await?;
         self.remove_folder(self.folder.clone()).await
     }
 
     async fn remove_folder(&self, folder: Path) -> Result<()> {
-        let held = match self.store.has_direct_local_paths() {
-            true => page_cache::hold_large(to_local_path(&folder).as_ref()),
-            false => Vec::new(),
-        };
-        let removed = self.store.remove_dir_all(folder).await;
-        held.into_iter().for_each(page_cache::close_behind);
-        match removed {
+        match self.store.remove_dir_all(folder).await {
             Err(error) if !is_absent(&error) => Err(error.into()),
             _ => Ok(()),
         }

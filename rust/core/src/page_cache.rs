@@ -1,20 +1,29 @@
 //! Hints about local files. Each is only for speed, so a system may refuse it.
 
 use std::fs::File;
+use std::io;
 use std::ops::Range;
+use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{FallocateFlags, fallocate};
-use tokio::sync::Semaphore;
+use tokio::sync::{Semaphore, SemaphorePermit};
 
 /// Files of fewer bytes in all are likely to be deleted before the system writes them out.
 pub(crate) const LARGE_BYTES: u64 = 1 << 30;
 /// A smaller file is freed in less time than a thread takes to start.
 const SLOW_TO_FREE_BYTES: u64 = 1 << 20;
-const HELD_FILES: usize = 4;
+/// Linux cuts a larger request to read ahead short on some disks.
+const PREFETCH_BYTES: u64 = 256 << 10;
 
-/// Limits the files that are held open, and their threads.
+/// Limits the files that are open only to be freed later.
 static FREEING: Semaphore = Semaphore::const_new(64);
+
+/// Not on the runtime, which would wait for the work when it shuts down.
+fn in_background(work: impl FnOnce() + Send + 'static) {
+    let thread = std::thread::Builder::new().name("lance-indexer-disk".into());
+    let _ = thread.spawn(work);
+}
 
 /// Allocates a range of a file ahead, which makes writing it a third faster.
 pub(crate) fn reserve(file: &File, range: Range<u64>) {
@@ -27,37 +36,95 @@ pub(crate) fn reserve(file: &File, range: Range<u64>) {
 /// Has the disk take a finished file now, while the cores have other work. Linux slows every
 /// writer down once a share of its memory waits for the disk.
 pub(crate) fn write_behind(path: PathBuf) {
-    // Not on the runtime, which would wait for it when it shuts down.
-    let thread = std::thread::Builder::new().name("lance-indexer-flush".into());
-    let _ = thread.spawn(|| File::open(path)?.sync_data());
+    in_background(|| drop(File::open(path).and_then(write_out)));
+}
+
+/// In steps, so that no read queues behind the whole file. A sync would also have the disk empty
+/// its own cache, which stops it for longer.
+#[cfg(target_os = "linux")]
+fn write_out(file: File) -> io::Result<()> {
+    use std::os::fd::AsRawFd;
+    const STEP_BYTES: i64 = 8 << 20;
+    let flags = libc::SYNC_FILE_RANGE_WRITE | libc::SYNC_FILE_RANGE_WAIT_AFTER;
+    for start in (0..file.metadata()?.len() as i64).step_by(STEP_BYTES as usize) {
+        // SAFETY: the file is open, and the call touches none of this process's memory.
+        if unsafe { libc::sync_file_range(file.as_raw_fd(), start, STEP_BYTES, flags) } != 0 {
+            return Err(io::Error::last_os_error());
+        }
+    }
+    Ok(())
+}
+
+#[cfg(not(target_os = "linux"))]
+fn write_out(file: File) -> io::Result<()> {
+    file.sync_data()
+}
+
+/// Has the disk read some ranges of files that will soon be needed, where they are not cached.
+pub(crate) fn prefetch(ranges: Vec<(impl AsFd + Send + 'static, Range<u64>)>) {
+    if cfg!(not(target_os = "linux")) || ranges.is_empty() {
+        return;
+    }
+    in_background(|| {
+        for (file, range) in ranges {
+            for start in range.clone().step_by(PREFETCH_BYTES as usize) {
+                advise(&file, start..range.end.min(start + PREFETCH_BYTES), true);
+            }
+        }
+    });
 }
 
 /// Closes a file that has no name, without waiting. The last close frees its blocks, and waits for
 /// the disk where the file system discards them.
 pub(crate) fn close_behind(file: impl Send + 'static) {
     if let Ok(permit) = FREEING.try_acquire() {
-        let thread = std::thread::Builder::new().name("lance-indexer-free".into());
-        let _ = thread.spawn(move || drop((file, permit)));
+        in_background(move || drop((file, permit)));
     }
 }
 
-/// Opens some of a folder's large files. Removing the folder then only takes their names, and
-/// leaves the rest to [`close_behind`].
-pub(crate) fn hold_large(folder: &Path) -> Vec<File> {
-    let entries = folder.read_dir().into_iter().flatten().flatten();
-    entries
-        .filter(|entry| (entry.metadata()).is_ok_and(|file| file.len() >= SLOW_TO_FREE_BYTES))
-        .filter_map(|entry| File::open(entry.path()).ok())
-        .take(HELD_FILES)
-        .collect()
+/// Open files, whose removal only takes their names. They are freed in the background when this
+/// is dropped, and no sooner: removals would wait for the disk behind them.
+#[derive(Default)]
+pub(crate) struct Held(Vec<(File, SemaphorePermit<'static>)>);
+
+impl Held {
+    /// Opens a folder's large files, as far as the limit allows.
+    pub fn add_large(&mut self, folder: &Path) {
+        let entries = folder.read_dir().into_iter().flatten().flatten();
+        let large = entries
+            .filter(|entry| (entry.metadata()).is_ok_and(|file| file.len() >= SLOW_TO_FREE_BYTES));
+        self.0.extend(large.map_while(|entry| {
+            let permit = FREEING.try_acquire().ok()?;
+            Some((File::open(entry.path()).ok()?, permit))
+        }));
+    }
+}
+
+impl Drop for Held {
+    fn drop(&mut self) {
+        let files = std::mem::take(&mut self.0);
+        if !files.is_empty() {
+            in_background(|| drop(files));
+        }
+    }
 }
 
 /// Frees the memory that caches a range which is on disk, for the next write to use.
 pub(crate) fn forget(file: &File, range: Range<u64>) {
-    #[cfg(target_os = "linux")]
-    if let length @ Some(_) = std::num::NonZero::new(range.end - range.start) {
-        let _ = rustix::fs::fadvise(file, range.start, length, rustix::fs::Advice::DontNeed);
-    }
-    #[cfg(not(target_os = "linux"))]
-    let _ = (file, range);
+    advise(file, range, false);
 }
+
+#[cfg(target_os = "linux")]
+fn advise(file: impl AsFd, range: Range<u64>, is_needed: bool) {
+    use rustix::fs::{Advice, fadvise};
+    let advice = match is_needed {
+        true => Advice::WillNeed,
+        false => Advice::DontNeed,
+    };
+    if let length @ Some(_) = std::num::NonZero::new(range.end - range.start) {
+        let _ = fadvise(file, range.start, length, advice);
+    }
+}
+
+#[cfg(not(target_os = "linux"))]
+fn advise(_: impl AsFd, _: Range<u64>, _: bool) {}

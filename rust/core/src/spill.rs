@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io::Result;
+use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::sync::{Mutex, MutexGuard, PoisonError};
@@ -21,6 +22,12 @@ pub(crate) struct Spill {
 struct Tail {
     start: u64,
     bytes: Vec<u8>,
+}
+
+impl AsFd for Spill {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.file.as_fd()
+    }
 }
 
 impl Spill {

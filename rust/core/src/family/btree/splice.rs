@@ -75,7 +75,10 @@ pub(super) async fn join(
     // All at once: allocating reads from the disk, which the copy will keep busy.
     let whole = out.clone();
     spawn_blocking(move || page_cache::reserve(&whole, 0..end)).await?;
-    for (path, range) in paths.iter().zip(ranges) {
+    for (nth, (path, range)) in paths.iter().zip(ranges).enumerate() {
+        if is_large && let Some(next) = paths.get(nth + 1) {
+            page_cache::prefetch(vec![(File::open(next)?, 0..files[nth + 1].num_data_bytes)]);
+        }
         copy(Arc::new(File::open(path)?), &out, range, is_large).await?;
     }
     out.seek(SeekFrom::Start(end))?;
