@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from statistics import mean, median
 
 from bench import builders, generated, kinds, turns
@@ -10,6 +11,8 @@ from bench.frame import Figure, Settings, Target
 from bench.turns import Job
 
 SPEED_UP = Target(must=1.6, aim=1.9)
+LONGER_TEXT = 8
+"""Each worker writes the whole vocabulary, at a cost that more documents do not raise. So two lengths are timed."""
 
 
 def _machine_gain(settings: Settings, singles: list[Builder], job: Job) -> float:
@@ -28,13 +31,14 @@ def run(settings: Settings) -> Iterator[Figure]:
     if len(builders.CORES) < 2:
         raise RuntimeError("comparing two workers with one takes two cores")
     btree = Job(generated.keys, settings.rows, "id", "btree")
+    text, *vectors = (kinds.job_of(settings, kind) for kind in ("fts", "ivf_sq", "ivf_hnsw_sq"))
     first, second = builders.CORES[:2]
     with (
         builders.thread_pool(settings, cores=[first]) as one,
         builders.thread_pool(settings, cores=[second]) as other,
         builders.thread_pool(settings, cores=[first, second]) as two,
     ):
-        for job in (btree, *(kinds.job_of(settings, kind) for kind in ("fts", "ivf_sq", "ivf_hnsw_sq"))):
+        for job in (btree, text, replace(text, rows=LONGER_TEXT * text.rows), *vectors):
             with turns.in_turns(settings, two, (one, job), (two, job)) as (alone, together):
                 speed_up = alone.seconds / together.seconds
             cells = {
