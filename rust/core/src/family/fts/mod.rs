@@ -6,6 +6,7 @@
 mod check;
 pub(super) mod documents;
 mod folder;
+mod part_files;
 mod postings;
 pub(super) mod tokenizer;
 mod words;

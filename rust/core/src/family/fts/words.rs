@@ -14,7 +14,6 @@ use futures::TryStreamExt;
 use lance_arrow::iter_str_array;
 use lance_core::ROW_ID_FIELD;
 use lance_index::pbold::InvertedIndexDetails;
-use lance_index::scalar::inverted::builder::InnerBuilder;
 use lance_index::scalar::inverted::document_tokenizer::LanceTokenizer;
 use lance_index::scalar::inverted::{
     DocSet, InvertedIndexBuilder, InvertedIndexParams, TokenSet, TokenSetFormat,
@@ -26,6 +25,7 @@ use uuid::Uuid;
 
 use super::documents::Documents;
 use super::folder::Folder;
+use super::part_files::Contents;
 use super::postings::{DROPPED, Postings};
 use crate::cores::stopped;
 use crate::error::{Error, Result};
@@ -82,8 +82,8 @@ pub(super) async fn write(
         if (is_last || part.bytes + part.postings.bytes() >= memory) && !part.documents.is_empty() {
             let full = std::mem::replace(&mut part, Part::new(&params, memory)?);
             let id = first_id + ids.len() as u64;
-            let mut builder = threads.clone().run(move |_| full.into_builder(id)).await?;
-            Box::pin(builder.write(store.as_ref())).await?;
+            let contents = threads.clone().run(move |_| full.finish(id)).await?;
+            Box::pin(contents.write(target, attempt)).await?;
             ids.push(id);
         }
         if is_last {
@@ -207,18 +207,15 @@ impl Part {
         term
     }
 
-    fn into_builder(self, id: u64) -> Result<InnerBuilder> {
-        let mut builder = InnerBuilder::new_with_format_version_and_block_size(
+    fn finish(self, id: u64) -> Result<Contents> {
+        Ok(Contents {
+            bytes: self.bytes + self.postings.bytes(),
+            params: self.params,
             id,
-            self.params.has_positions(),
-            TokenSetFormat::default(),
-            self.params.resolved_format_version(),
-            self.params.posting_block_size(),
-        );
-        builder.set_tokens(self.terms);
-        builder.set_docs(self.documents);
-        builder.set_posting_lists(self.postings.finish()?);
-        Ok(builder)
+            terms: self.terms,
+            lists: self.postings.finish()?,
+            documents: self.documents,
+        })
     }
 }
 
