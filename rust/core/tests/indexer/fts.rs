@@ -210,22 +210,6 @@ async fn long_texts_among_short_ones_score_as_on_one_node() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn a_part_that_several_cores_encode_scores_as_on_one_node() {
-    let text = |row| Some(format!("w{row} {} w{}", words(row)?.join(" "), row / 2));
-    let column = Arc::new(StringArray::from_iter((0..5000).map(text)));
-    let table = Table::new(batch([("id", ids(0..5000)), ("Body text", column)]), 5000).await;
-    for options in [json!({}), json!({"with_position": true})] {
-        create(&table, TEXT, &options).await;
-        assert_as_one_node(&table, TEXT, &options).await;
-        let ours = table.open().await;
-        for row in [1, 2501, 4999] {
-            let own = MatchQuery::new(format!("w{row}")).with_column(Some(TEXT.into()));
-            assert_eq!(scores(&ours, &own.into()).await[0].0, row);
-        }
-    }
-}
-
-#[tokio::test(flavor = "multi_thread")]
 async fn many_small_partitions_are_joined() {
     let table = Table::with_row_ids(rows(0..400), 20, true).await;
     let options = [("build_partitions", "20"), ("With_Position", "TRUE")];

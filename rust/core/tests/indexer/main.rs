@@ -13,6 +13,7 @@ mod fts;
 mod guard;
 mod locations;
 mod model;
+mod postings;
 mod read;
 mod resume;
 mod scalar;

@@ -17,7 +17,6 @@ use lance_io::object_store::ObjectStore;
 use object_store::path::Path;
 use uuid::Uuid;
 
-use super::part_files::Kept;
 use crate::family::copy::{copy, within};
 use crate::output::folder_of;
 
@@ -26,22 +25,11 @@ pub(super) struct Folder {
     files: Arc<dyn IndexStore>,
     store: Arc<ObjectStore>,
     path: Path,
-    /// Gets new files in place of the store.
-    kept: Option<Kept>,
 }
 
 impl Folder {
     pub async fn open(dataset: &Dataset, uuid: Uuid) -> Result<Arc<dyn IndexStore>> {
-        Self::keeping(dataset, uuid, None).await
-    }
-
-    pub async fn keeping(
-        dataset: &Dataset,
-        uuid: Uuid,
-        kept: Option<Kept>,
-    ) -> Result<Arc<dyn IndexStore>> {
         Ok(Arc::new(Self {
-            kept,
             files: Arc::new(LanceIndexStore::from_dataset_for_new(dataset, &uuid)?),
             store: dataset.object_store(None).await?,
             path: folder_of(dataset, uuid),
@@ -105,10 +93,7 @@ impl IndexStore for Folder {
     }
 
     async fn new_index_file(&self, name: &str, schema: SchemaRef) -> Result<Box<dyn IndexWriter>> {
-        match &self.kept {
-            Some(kept) => Ok(kept.writer(name, schema)),
-            None => self.files.new_index_file(name, schema).await,
-        }
+        self.files.new_index_file(name, schema).await
     }
 
     async fn open_index_file(&self, name: &str) -> Result<Arc<dyn IndexReader>> {

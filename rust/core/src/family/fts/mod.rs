@@ -6,8 +6,11 @@
 mod check;
 pub(super) mod documents;
 mod folder;
+mod impacts;
+mod list;
 mod part_files;
 mod postings;
+mod rows;
 pub(super) mod tokenizer;
 mod words;
 

@@ -1,156 +1,155 @@
 //! Writes the three files of a part: postings, terms and documents.
-//!
-//! Lance encodes them one after another on one thread. A small part, as of a refresh, often has the
-//! other cores idle, and its terms are most of its cost. So several builders each encode a share
-//! into memory, and the files are put together from those.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
-use async_trait::async_trait;
-use futures::future::{try_join, try_join_all};
-use lance_index::scalar::inverted::builder::InnerBuilder;
+use futures::future::try_join3;
+use futures::{StreamExt, TryStreamExt, stream};
+use lance_index::scalar::IndexStore;
+use lance_index::scalar::inverted::builder::{InnerBuilder, PositionRecorder};
 use lance_index::scalar::inverted::{
-    DocSet, INVERT_LIST_FILE, InvertedIndexParams, PostingListBuilder, TokenSet, TokenSetFormat,
+    DOCS_FILE, DocSet, INVERT_LIST_FILE, InvertedIndexParams, PostingListBuilder, TOKENS_FILE,
+    TokenSet, TokenSetFormat,
 };
-use lance_index::scalar::{IndexFile, IndexWriter};
-use uuid::Uuid;
+use lance_indexer_kernels::Stop;
 
-use super::folder::Folder;
-use crate::error::Result;
-use crate::family::Target;
+use super::list::{Block, List};
+use super::rows;
+use crate::cores::{Cores, stopped};
+use crate::error::{Error, Result};
 
-/// Each builder needs its own copy of the documents.
-const MOST_DOCUMENTS_SHARED: usize = 1 << 16;
-const FEWEST_TERMS_IN_SHARE: usize = 1024;
-/// The encoded postings wait in memory, so the part may take only this share of a task's.
-const SHARED_IN_BUDGET: usize = 8;
+/// One thread encodes lists of about this much memory at a time.
+const SHARE_BYTES: usize = 256 << 10;
+/// Where the documents file records the sum of their lengths.
+const TOTAL_TERMS_KEY: &str = "total_tokens";
 
 /// A finished part, in memory.
 pub(super) struct Contents {
     pub params: InvertedIndexParams,
     pub id: u64,
     pub terms: TokenSet,
-    pub lists: Vec<PostingListBuilder>,
+    pub lists: Vec<List>,
     pub documents: DocSet,
-    /// About how much memory it takes.
-    pub bytes: usize,
 }
 
 impl Contents {
-    fn builder(&self, documents: DocSet, lists: Vec<PostingListBuilder>) -> InnerBuilder {
-        let mut builder = InnerBuilder::new_with_format_version_and_block_size(
-            self.id,
-            self.params.has_positions(),
-            TokenSetFormat::default(),
-            self.params.resolved_format_version(),
-            self.params.posting_block_size(),
-        );
-        builder.set_docs(documents);
-        builder.set_posting_lists(lists);
-        builder
-    }
-
-    pub async fn write(mut self, target: &Target, attempt: Uuid) -> Result<()> {
-        let store = Folder::open(&target.dataset, attempt).await?;
-        let mut lists = std::mem::take(&mut self.lists);
-        let documents = std::mem::take(&mut self.documents);
-        let count = (target.cores.count).min(lists.len() / FEWEST_TERMS_IN_SHARE);
-        let is_small = documents.len() <= MOST_DOCUMENTS_SHARED
-            && self.bytes <= target.memory_budget / SHARED_IN_BUDGET;
-        if count < 2 || !is_small {
-            let mut whole = self.builder(documents, lists);
-            whole.set_tokens(self.terms);
-            Box::pin(whole.write(store.as_ref())).await?;
+    /// Uses the cores that the builder's other tasks leave idle.
+    pub async fn write(self, store: &dyn IndexStore, cores: &Cores) -> Result<()> {
+        let threads = cores.start()?;
+        let Some(schema) = rows::schema(&self.params) else {
+            let mut builder = threads.run(|stop| self.into_builder(stop)).await?;
+            Box::pin(builder.write(store)).await?;
             return Ok(());
-        }
-
-        let each = lists.len() / count;
-        let mut shares: Vec<_> = (0..count)
-            .rev()
-            .map(|nth| self.builder(documents.clone(), lists.split_off(nth * each)))
-            .collect();
-        shares.reverse();
-        let mut rest = self.builder(documents, Vec::new());
-        rest.set_tokens(self.terms);
-        let encode = |mut builder: InnerBuilder| async move {
-            let kept = Kept::default();
-            let folder = Folder::keeping(&target.dataset, attempt, Some(kept.clone())).await?;
-            Box::pin(builder.write(folder.as_ref())).await?;
-            lance::Result::Ok(kept.take())
         };
-        let shares: Vec<_> = shares.into_iter().map(encode).collect();
-        let (files, shares) = try_join(encode(rest), try_join_all(shares)).await?;
-        let is_postings = |file: &File| file.name.ends_with(INVERT_LIST_FILE);
-        let postings = shares.into_iter().flatten().filter(is_postings);
-        let mut postings: Vec<_> = postings.flat_map(|file| file.batches).collect();
-        for mut file in files {
-            if is_postings(&file) {
-                file.batches.append(&mut postings);
-            }
-            let mut writer = store.new_index_file(&file.name, file.schema).await?;
-            for batch in file.batches {
-                writer.write_record_batch(batch).await?;
-            }
-            writer.finish_with_metadata(file.metadata).await?;
-        }
+        let id = self.id;
+        let [postings_name, terms_name, documents_name] =
+            [INVERT_LIST_FILE, TOKENS_FILE, DOCS_FILE].map(|file| format!("part_{id}_{file}"));
+        let (terms, documents) = (self.terms, Arc::new(self.documents));
+        let layout = (schema, self.params.has_positions());
+        let postings = write_postings(store, &postings_name, self.lists, &documents, layout, cores);
+        let terms = async {
+            let encode = |_: Stop<'_>| Ok(terms.to_batch(TokenSetFormat::default())?);
+            write_batch(store, &terms_name, threads.run(encode).await?, None).await
+        };
+        let total = (TOTAL_TERMS_KEY, documents.total_tokens_num());
+        let documents = write_batch(store, &documents_name, documents.to_batch()?, Some(total));
+        try_join3(postings, terms, documents).await?;
         Ok(())
     }
-}
 
-#[derive(Debug, Clone)]
-struct File {
-    name: String,
-    schema: SchemaRef,
-    batches: Vec<RecordBatch>,
-    metadata: HashMap<String, String>,
-}
-
-/// Finished files that were kept in memory.
-#[derive(Debug, Clone, Default)]
-pub(super) struct Kept(Arc<Mutex<Vec<File>>>);
-
-impl Kept {
-    pub fn writer(&self, name: &str, schema: SchemaRef) -> Box<dyn IndexWriter> {
-        let file = File {
-            name: name.into(),
-            schema,
-            batches: Vec::new(),
-            metadata: HashMap::new(),
-        };
-        Box::new(Keeper(file, self.clone()))
-    }
-
-    fn take(&self) -> Vec<File> {
-        std::mem::take(&mut self.0.lock().unwrap_or_else(PoisonError::into_inner))
+    /// For the layouts that only Lance encodes.
+    fn into_builder(self, stop: Stop<'_>) -> Result<InnerBuilder> {
+        let params = &self.params;
+        let mut builder = InnerBuilder::new_with_format_version_and_block_size(
+            self.id,
+            params.has_positions(),
+            TokenSetFormat::default(),
+            params.resolved_format_version(),
+            params.posting_block_size(),
+        );
+        let lists = self.lists.into_iter().map(|list| match stop() {
+            true => Err(stopped()),
+            false => lance_list(&list, params),
+        });
+        builder.set_posting_lists(lists.collect::<Result<_>>()?);
+        builder.set_tokens(self.terms);
+        builder.set_docs(self.documents);
+        Ok(builder)
     }
 }
 
-struct Keeper(File, Kept);
-
-#[async_trait]
-impl IndexWriter for Keeper {
-    async fn write_record_batch(&mut self, batch: RecordBatch) -> lance::Result<u64> {
-        self.0.batches.push(batch);
-        Ok(self.0.batches.len() as u64 - 1)
+async fn write_postings(
+    store: &dyn IndexStore,
+    name: &str,
+    lists: Vec<List>,
+    documents: &Arc<DocSet>,
+    layout: (SchemaRef, bool),
+    cores: &Cores,
+) -> Result<()> {
+    let (threads, documents) = (cores.start()?, documents.clone());
+    let mut writer = store.new_index_file(name, layout.0.clone()).await?;
+    let encode = move |share: Vec<List>| {
+        let (documents, layout) = (documents.clone(), layout.clone());
+        (threads.clone()).run(move |stop| rows::encode(share, &documents, layout, stop))
+    };
+    let encoded = stream::iter(shares(lists)).map(encode);
+    let mut batches = encoded.buffered(cores.count + 1).boxed();
+    while let Some(batch) = batches.try_next().await? {
+        writer.write_record_batch(batch).await?;
     }
+    writer.finish().await.map(drop).map_err(Error::from)
+}
 
-    async fn finish(&mut self) -> lance::Result<IndexFile> {
-        self.finish_with_metadata(HashMap::new()).await
-    }
+fn shares(lists: Vec<List>) -> impl Iterator<Item = Vec<List>> {
+    let mut lists = lists.into_iter();
+    std::iter::from_fn(move || {
+        let (mut share, mut bytes) = (Vec::new(), 0);
+        while bytes < SHARE_BYTES
+            && let Some(list) = lists.next()
+        {
+            bytes += size_of::<List>() + list.heap_bytes();
+            share.push(list);
+        }
+        (!share.is_empty()).then_some(share)
+    })
+}
 
-    async fn finish_with_metadata(
-        &mut self,
-        metadata: HashMap<String, String>,
-    ) -> lance::Result<IndexFile> {
-        let Self(file, Kept(kept)) = self;
-        file.metadata = metadata;
-        (kept.lock().unwrap_or_else(PoisonError::into_inner)).push(file.clone());
-        Ok(IndexFile {
-            path: file.name.clone(),
-            size_bytes: 0,
-        })
+async fn write_batch(
+    store: &dyn IndexStore,
+    name: &str,
+    batch: RecordBatch,
+    note: Option<(&str, u64)>,
+) -> Result<()> {
+    let mut writer = store.new_index_file(name, batch.schema()).await?;
+    writer.write_record_batch(batch).await?;
+    let note = note.map(|(key, value)| (key.to_string(), value.to_string()));
+    (writer.finish_with_metadata(HashMap::from_iter(note))).await?;
+    Ok(())
+}
+
+fn lance_list(list: &List, params: &InvertedIndexParams) -> Result<PostingListBuilder> {
+    let mut built = PostingListBuilder::new_with_posting_tail_codec_and_block_size(
+        params.has_positions(),
+        params.resolved_format_version().posting_tail_codec(),
+        params.posting_block_size(),
+    );
+    let (mut reader, mut block) = (list.reader(params.has_positions()), Block::default());
+    while reader.read(&mut block) {
+        let mut gaps = block.gaps.iter();
+        for (&document, &frequency) in block.documents.iter().zip(&block.frequencies) {
+            if !params.has_positions() {
+                built.add(document, PositionRecorder::Count(frequency));
+                continue;
+            }
+            let mut position = 0;
+            for gap in gaps.by_ref().take(frequency as usize) {
+                position += gap;
+                built.add_occurrence(document, position)?;
+            }
+            built.finish_open_doc(document)?;
+        }
     }
+    Ok(built)
 }

@@ -1,12 +1,9 @@
-//! Turns documents' terms into Lance's posting lists.
+//! Turns documents' terms into posting lists.
 //!
 //! Adding each word to its list at once misses the processor's cache nearly every time. So words
 //! wait, are sorted by term, and then each list takes all of its own.
 
-use lance_index::scalar::inverted::builder::PositionRecorder;
-use lance_index::scalar::inverted::{InvertedIndexParams, PostingListBuilder};
-
-use crate::error::Result;
+use super::list::{List, Occurrence};
 
 /// The term of a word that the analysis drops. As in Lance, the word keeps its position.
 pub(super) const DROPPED: u32 = u32::MAX;
@@ -15,19 +12,11 @@ const WAITING_IN_MEMORY: usize = 8;
 const MOST_WAITING: usize = 1 << 20;
 /// About what each of these takes in memory, with room for vectors that grow by doubling.
 const WAITING_BYTES: usize = 20;
-const LIST_BYTES: usize = 8 + 2 * size_of::<PostingListBuilder>();
-const POSTING_BYTES: usize = 4;
-const POSITION_BYTES: usize = 3;
-
-#[derive(Clone, Copy, Default)]
-struct Occurrence {
-    document: u32,
-    position: u32,
-}
+const LIST_BYTES: usize = 8 + 2 * size_of::<List>();
 
 pub(super) struct Postings {
-    params: InvertedIndexParams,
-    lists: Vec<PostingListBuilder>,
+    with_positions: bool,
+    lists: Vec<List>,
     /// The terms of the words that wait, and each of their documents with its count of words.
     waiting: Vec<u32>,
     documents: Vec<(u32, u32)>,
@@ -37,9 +26,9 @@ pub(super) struct Postings {
 }
 
 impl Postings {
-    pub fn new(params: &InvertedIndexParams, memory: usize) -> Self {
+    pub fn new(with_positions: bool, memory: usize) -> Self {
         Self {
-            params: params.clone(),
+            with_positions,
             lists: Vec::new(),
             waiting: Vec::new(),
             documents: Vec::new(),
@@ -58,52 +47,34 @@ impl Postings {
     pub fn include(&mut self, term: u32) -> bool {
         let is_new = term as usize == self.lists.len();
         if is_new {
-            self.lists.push(
-                PostingListBuilder::new_with_posting_tail_codec_and_block_size(
-                    self.params.has_positions(),
-                    self.params.resolved_format_version().posting_tail_codec(),
-                    self.params.posting_block_size(),
-                ),
-            );
+            self.lists.push(List::default());
             self.bytes += LIST_BYTES;
         }
         is_new
     }
 
     /// Takes the term of each word of a document. Documents come in order.
-    pub fn add(&mut self, document: u32, terms: &[u32]) -> Result<()> {
+    pub fn add(&mut self, document: u32, terms: &[u32]) {
         if self.waiting.len() + terms.len() > self.most_waiting {
-            self.deal()?;
+            self.deal();
         }
         self.waiting.extend_from_slice(terms);
         self.documents.push((document, terms.len() as u32));
-        Ok(())
     }
 
-    pub fn finish(mut self) -> Result<Vec<PostingListBuilder>> {
-        self.deal()?;
-        Ok(self.lists)
+    pub fn finish(mut self) -> Vec<List> {
+        self.deal();
+        self.lists
     }
 
-    fn deal(&mut self) -> Result<()> {
+    fn deal(&mut self) {
         let (ends, mut start) = (self.sort(), 0);
         for (list, end) in self.lists.iter_mut().zip(ends) {
             let own = &self.sorted[std::mem::replace(&mut start, end as usize)..end as usize];
-            for within in own.chunk_by(|a, b| a.document == b.document) {
-                let document = within[0].document;
-                self.bytes += POSTING_BYTES;
-                if !self.params.has_positions() {
-                    list.add(document, PositionRecorder::Count(within.len() as u32));
-                    continue;
-                }
-                for occurrence in within {
-                    list.add_occurrence(document, occurrence.position)?;
-                }
-                list.finish_open_doc(document)?;
-                self.bytes += POSITION_BYTES * within.len();
-            }
+            let before = list.heap_bytes();
+            list.extend(own, self.with_positions);
+            self.bytes += list.heap_bytes() - before;
         }
-        Ok(())
     }
 
     /// Moves the words that wait into `sorted`, and gives each term's end there.

@@ -1,8 +1,8 @@
 //! Builds the postings of plain text under the `simple` tokenizer, analysing each distinct word once.
 //!
 //! Lance lowers, stems and looks up every occurrence, which is most of its time. With this
-//! tokenizer a word's term depends on nothing around it, so it can be remembered. The analysis,
-//! the postings and the files are still Lance's.
+//! tokenizer a word's term depends on nothing around it, so it can be remembered. The analysis
+//! is still Lance's.
 
 use std::sync::Arc;
 
@@ -82,8 +82,8 @@ pub(super) async fn write(
         if (is_last || part.bytes + part.postings.bytes() >= memory) && !part.documents.is_empty() {
             let full = std::mem::replace(&mut part, Part::new(&params, memory)?);
             let id = first_id + ids.len() as u64;
-            let contents = threads.clone().run(move |_| full.finish(id)).await?;
-            Box::pin(contents.write(target, attempt)).await?;
+            let contents = threads.clone().run(move |_| Ok(full.finish(id))).await?;
+            Box::pin(contents.write(store.as_ref(), &target.cores)).await?;
             ids.push(id);
         }
         if is_last {
@@ -135,7 +135,7 @@ impl Part {
             short_words: AHashMap::new(),
             long_words: AHashMap::new(),
             terms: TokenSet::default(),
-            postings: Postings::new(params, memory),
+            postings: Postings::new(params.has_positions(), memory),
             documents: DocSet::default(),
             bytes: 0,
         })
@@ -174,7 +174,8 @@ impl Part {
         }
         self.documents.append(row_id, length as u32);
         self.bytes += DOCUMENT_BYTES;
-        self.postings.add(document, terms)
+        self.postings.add(document, terms);
+        Ok(())
     }
 
     #[inline]
@@ -207,15 +208,14 @@ impl Part {
         term
     }
 
-    fn finish(self, id: u64) -> Result<Contents> {
-        Ok(Contents {
-            bytes: self.bytes + self.postings.bytes(),
+    fn finish(self, id: u64) -> Contents {
+        Contents {
             params: self.params,
             id,
             terms: self.terms,
-            lists: self.postings.finish()?,
+            lists: self.postings.finish(),
             documents: self.documents,
-        })
+        }
     }
 }
 
