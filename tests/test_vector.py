@@ -7,6 +7,7 @@ import pytest
 
 from harness import tables
 from harness.answers import assert_covered, recall, segment_ids
+from harness.cli import FAILED
 
 # Training is random, so two stock builds differ by a few points. Workers that disagree on the model lose 25 or more.
 TRAINING_NOISE = 0.1
@@ -72,3 +73,17 @@ def test_a_flat_index_is_exact_for_other_elements_and_skips_null_vectors(cli, tm
             for indexed in (True, False)
         )
         assert found == pytest.approx(right, rel=1e-3, abs=1e-3)
+
+
+def test_codes_past_the_budget_go_to_the_spill_folder(cli, tmp_path):
+    flat = np.random.default_rng(0).random(20_000 * 64, "float32")
+    path = tables.write(tmp_path, pa.table({"vector": pa.FixedSizeListArray.from_arrays(flat, 64)}))
+    spill = tmp_path / "spill"
+    create = (path, "idx", "vector", "ivf_flat", "--workers", 1, "--memory", "2M", "--spill-folder", spill)
+
+    assert f"cannot spill sorted rows to {spill}" in cli.create(*create, expect=FAILED).stderr
+    spill.mkdir()
+    cli.create(*create)
+
+    cli("verify", path, "idx")
+    assert list(spill.iterdir()) == []

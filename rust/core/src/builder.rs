@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::fmt;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use arrow::datatypes::SchemaRef;
@@ -30,6 +31,7 @@ pub struct DistributedIndexBuilder {
     pub(crate) workers: usize,
     pub(crate) cores: Cores,
     pub(crate) task_memory_budget: usize,
+    pub(crate) spill_folder: Option<PathBuf>,
 }
 
 impl DistributedIndexBuilder {
@@ -45,6 +47,7 @@ impl DistributedIndexBuilder {
             workers: cores.count,
             cores,
             task_memory_budget: DEFAULT_TASK_MEMORY,
+            spill_folder: None,
         }
     }
 
@@ -72,6 +75,13 @@ impl DistributedIndexBuilder {
     /// Sets the bytes that one task may hold for sorting. The default is 256 MiB.
     pub fn task_memory_budget(mut self, bytes: usize) -> Self {
         self.task_memory_budget = bytes.max(LEAST_TASK_MEMORY);
+        self
+    }
+
+    /// Sets where tasks spill what passes their budget. The default is the temporary folder.
+    #[doc(hidden)]
+    pub fn spill_folder(mut self, folder: PathBuf) -> Self {
+        self.spill_folder = Some(folder);
         self
     }
 
@@ -109,6 +119,7 @@ impl DistributedIndexBuilder {
             name: name.to_string(),
             kind: kind.name,
             memory_budget: self.task_memory_budget,
+            spill_folder: self.spill_folder.clone(),
             cores: self.cores.clone(),
         }
     }

@@ -37,7 +37,7 @@ impl DistributedIndexBuilder {
     async fn build_segments(&self, plan: &Plan) -> Result<Vec<SegmentResult>> {
         let mut left = self.remaining(plan).await?;
         let budget = self.task_memory_budget.saturating_mul(self.workers);
-        let exchange = Arc::new(Exchange::new(budget, None));
+        let exchange = Arc::new(Exchange::new(budget, self.spill_folder.clone()));
         let wanted = Arc::new(left.partitions.clone());
         self.run_each(left.splits, |builder, split| {
             let (plan, exchange, wanted) = (plan.clone(), exchange.clone(), wanted.clone());

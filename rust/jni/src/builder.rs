@@ -80,11 +80,13 @@ pub fn open<'local>(
     workers: jint,
     task_memory: jlong,
     index_cache: jlong,
+    spill_folder: JString<'local>,
 ) -> jlong {
     entry(env, |env| {
         let builder = DistributedIndexBuilder::new(uri.try_to_string(env)?)
             .storage_options(from_json(env, &storage_options)?)
             .index_cache_size(unsigned(index_cache, "the index cache's size")?)
+            .spill_folder(spill_folder.try_to_string(env)?.into())
             .workers(unsigned(workers, "workers")?)
             .task_memory_budget(unsigned(task_memory, "the memory budget")?);
         Ok(handles::insert(Table {

@@ -12,6 +12,7 @@ mod values;
 mod vector;
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
@@ -85,6 +86,7 @@ pub(crate) struct Target {
     pub kind: &'static str,
     /// The bytes that this one task may hold.
     pub memory_budget: usize,
+    pub spill_folder: Option<PathBuf>,
     pub cores: Cores,
 }
 

@@ -164,7 +164,8 @@ impl Family for Vector {
             Rows::Runs(runs) => Grouped::new(runs, task.layout.splits.len())?,
             Rows::Sorted(_) => return Err(not_sorted(task.target)),
             Rows::Fragments(own) => {
-                let exchange = Exchange::new(task.target.memory_budget / 2, None);
+                let folder = task.target.spill_folder.clone();
+                let exchange = Exchange::new(task.target.memory_budget / 2, folder);
                 let mut blocks = blocks(task, own, own, Label::default(), 1).await?;
                 while let Some(block) = blocks.try_next().await? {
                     exchange.put(block)?;

@@ -40,10 +40,12 @@ public final class DistributedIndexBuilder implements AutoCloseable {
   }
 
   private final TableSettings settings;
+  private final String spillFolder;
   private final NativeHandle handle;
 
   DistributedIndexBuilder(TableSettings settings) {
     this.settings = settings;
+    this.spillFolder = settings.spillFolder().orElse(System.getProperty("java.io.tmpdir"));
     this.handle =
         new NativeHandle(
             () ->
@@ -52,7 +54,8 @@ public final class DistributedIndexBuilder implements AutoCloseable {
                     JsonWriter.string(settings.storageOptions()),
                     settings.workers(),
                     settings.taskMemoryBudget(),
-                    settings.indexCacheSize()));
+                    settings.indexCacheSize(),
+                    spillFolder));
   }
 
   /** Opens a table with the default {@link TableSettings}. */
@@ -232,7 +235,7 @@ public final class DistributedIndexBuilder implements AutoCloseable {
   }
 
   private Stages stages() {
-    return new TableStages(handle, settings);
+    return new TableStages(handle, spillFolder);
   }
 
   private TableQueries queries() {

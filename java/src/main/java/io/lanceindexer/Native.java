@@ -12,7 +12,12 @@ final class Native {
   // builder.rs
 
   static native long open(
-      String uri, String storageOptions, int workers, long taskMemory, long indexCache);
+      String uri,
+      String storageOptions,
+      int workers,
+      long taskMemory,
+      long indexCache,
+      String spillFolder);
 
   static native void updateStorageOptions(long table, String storageOptions);
 

@@ -9,11 +9,11 @@ import java.util.List;
 /** Runs the internal stages on a builder's table. */
 final class TableStages extends Stages {
   private final NativeHandle table;
-  private final TableSettings settings;
+  private final String spillFolder;
 
-  TableStages(NativeHandle table, TableSettings settings) {
+  TableStages(NativeHandle table, String spillFolder) {
     this.table = table;
-    this.settings = settings;
+    this.spillFolder = spillFolder;
   }
 
   @Override
@@ -43,8 +43,7 @@ final class TableStages extends Stages {
 
   @Override
   public Exchange newExchange(long memoryBudget) {
-    String folder = settings.spillFolder().orElse(System.getProperty("java.io.tmpdir"));
-    return new NativeExchange(table, memoryBudget, folder);
+    return new NativeExchange(table, memoryBudget, spillFolder);
   }
 
   @Override
