@@ -15,7 +15,9 @@ from harness.answers import scores
 SPEED_UP = Target(must=0.9, aim=1.3)
 RECALL = Target(must=0.95, form="{:.0%} of stock")
 """Training is random, so two builds by the same builder differ by a few per cent."""
-QUERIES = 100
+TEXT_QUERIES = 10
+QUERIES = 1000
+"""With a hundred, chance alone moves a recall of 0.6 by as much as its target allows."""
 NPROBES = 16
 
 TEXT = {"base_tokenizer": "simple", "with_position": False, "stem": True, "remove_stop_words": True}
@@ -44,7 +46,7 @@ def job_of(settings: Settings, kind: str) -> Job:
 
 def _require_equal_scores(ours: lance.LanceDataset, theirs: lance.LanceDataset) -> None:
     """For one word of each of a few documents, both find the same rows with the same scores."""
-    for text in ours.head(QUERIES // 10)["text"].to_pylist():
+    for text in ours.head(TEXT_QUERIES)["text"].to_pylist():
         own, stock = (scores(table, MatchQuery(max(text.split()), "text")) for table in (ours, theirs))
         if not own or own.keys() != stock.keys():
             raise RuntimeError(f"the indexes find {len(own)} and {len(stock)} rows for a word of {text!r}")
@@ -56,8 +58,9 @@ def _recalls(job: Job, tables: list[lance.LanceDataset]) -> list[float]:
     rows = tables[0].to_table(with_row_id=True)
     vectors = rows["vector"].combine_chunks().values.to_numpy().reshape(job.rows, -1)
     queries = generated.vectors(job.rows, job.rows + QUERIES)["vector"].values.to_numpy().reshape(QUERIES, -1)
-    distances = np.einsum("ij,ij->i", vectors, vectors) - 2 * queries @ vectors.T
-    truth = rows["_rowid"].to_numpy()[np.argpartition(distances, 10)[:, :10]]
+    ids, squares = rows["_rowid"].to_numpy(), np.einsum("ij,ij->i", vectors, vectors)
+    distances = (row for some in np.array_split(queries, 20) for row in squares - 2 * some @ vectors.T)
+    truth = [ids[np.argpartition(row, 10)[:10]] for row in distances]
 
     def recall(table: lance.LanceDataset, query: np.ndarray, right: np.ndarray) -> float:
         nearest = {"column": "vector", "q": query, "k": 10, "nprobes": NPROBES}
