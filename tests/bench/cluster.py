@@ -19,7 +19,7 @@ DELAY_SECONDS = 0.02
 PROJECTED_ROWS = 10**10
 PROJECTED_CORES = (100, 1000)
 SEGMENT_ROWS = 10**9
-"""The rows that a plan gives to one segment, and so to one merge task."""
+"""The rows that a plan gives to one segment, and so to one task that samples and one that merges."""
 LARGEST_PARTITION = 2**25
 PARTITIONS_PER_CORE = 2
 
@@ -91,17 +91,18 @@ def _sampling_seconds(build: list[Exchange]) -> float:
     return planned - began + DELAY_SECONDS
 
 
-def _sampling_reads(rows: int, cores: int) -> float:
+def _sampling_reads(rows: int, cores: float) -> float:
     partitions = max(PARTITIONS_PER_CORE * cores, rows / LARGEST_PARTITION)
     return min(max(rows / 2**17, 32 * partitions), 256 * partitions)
 
 
 def _projection(rows: int, runs: Runs, sampling: float) -> Iterator[Figure]:
-    """Sampling grows with its reads, other tasks share the cores evenly, and segments merge side by side."""
+    """Segments are sampled and merged side by side, and other tasks share the cores evenly."""
     headings = (f"{PROJECTED_ROWS:,} rows", "Cores", "Sampling", "Split and build", "Merge", "Build time")
     for cores in PROJECTED_CORES:
+        reads = _sampling_reads(SEGMENT_ROWS, cores * SEGMENT_ROWS / PROJECTED_ROWS)
         stages = (
-            sampling / _sampling_reads(rows, len(builders.CORES)) * _sampling_reads(PROJECTED_ROWS, cores),
+            sampling / _sampling_reads(rows, len(builders.CORES)) * reads,
             (runs.stage_seconds("split") + runs.stage_seconds("build")) / rows * PROJECTED_ROWS / cores,
             runs.stage_seconds("merge") / rows * SEGMENT_ROWS,
         )

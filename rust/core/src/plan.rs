@@ -22,7 +22,7 @@ pub struct Plan(pub(crate) Arc<Contents>);
 
 document!(Plan, "plan");
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct Contents {
     pub table: String,
     /// The latest version when the plan was made.

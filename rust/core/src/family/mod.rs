@@ -148,7 +148,7 @@ pub(crate) enum Share {
 }
 
 /// How finely the user wants a segment shared out.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
 pub(crate) struct Spread {
     /// The number of tasks that can run at once.
     pub workers: usize,
@@ -250,6 +250,11 @@ pub(crate) trait Family: Send + Sync {
         spread: Spread,
     ) -> Result<Layout> {
         Layout::by_fragments(target, fragments, spread)
+    }
+
+    /// About how many reads of rows [`Family::lay_out`] makes.
+    fn layout_reads(&self, _: &Target, _fragments: &[u32], _: Spread) -> Result<u64> {
+        Ok(0)
     }
 
     /// Sorts the rows of one of the layout's splits, and cuts them into blocks for the partitions.

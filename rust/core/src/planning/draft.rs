@@ -1,20 +1,22 @@
-//! A plan in the making, for an index whose model is trained in rounds of tasks.
+//! A plan in the making, where rounds of tasks train its model or lay its segments out.
 
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
+use super::outline::Outline;
 use crate::builder::DistributedIndexBuilder;
 use crate::document::document;
 use crate::error::{Error, Result};
 use crate::family::{Kind, Opaque, Target, Training};
-use crate::plan::Plan;
+use crate::journal::Journal;
+use crate::plan::{Plan, SegmentPlan};
 use crate::request::Request;
 use crate::results::{Tagged, in_order};
 use crate::stamp::ColumnStamp;
 
-/// A finished plan, or a round of training that must run first.
+/// A finished plan, or a round of tasks that must run first.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Draft(pub(super) Progress);
 
@@ -24,18 +26,28 @@ document!(Draft, "draft");
 #[serde(rename_all = "snake_case")]
 pub(super) enum Progress {
     Planned(Plan),
-    Training(Arc<Round>),
+    Round(Arc<Round>),
 }
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) struct Round {
     id: Uuid,
     subject: Subject,
-    state: Opaque,
+    work: Work,
     tasks: usize,
 }
 
-/// What is being trained.
+/// What the tasks of a round do.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Work {
+    /// The family's tasks, from its state.
+    Train(Opaque),
+    /// One task for each new segment.
+    LayOut(Box<Outline>),
+}
+
+/// What is being planned.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(super) struct Subject {
     pub table: String,
@@ -55,11 +67,11 @@ pub struct Learnt(Tagged<Opaque>);
 document!(Learnt, "training result");
 
 impl Draft {
-    pub(super) fn of_round(subject: Subject, state: Opaque, tasks: usize) -> Self {
-        Self(Progress::Training(Arc::new(Round {
+    pub(super) fn of_round(subject: Subject, work: Work, tasks: usize) -> Self {
+        Self(Progress::Round(Arc::new(Round {
             id: Uuid::new_v4(),
             subject,
-            state,
+            work,
             tasks,
         })))
     }
@@ -69,18 +81,18 @@ impl Draft {
         self.round().map_or(0, |round| round.tasks)
     }
 
-    /// The plan, once the training is over.
+    /// The plan, once the rounds are over.
     pub fn plan(&self) -> Result<Plan> {
         match &self.0 {
             Progress::Planned(plan) => Ok(plan.clone()),
-            Progress::Training(_) => Err(Error::invalid("the draft has tasks left")),
+            Progress::Round(_) => Err(Error::invalid("the draft has tasks left")),
         }
     }
 
     fn round(&self) -> Result<&Round> {
         match &self.0 {
             Progress::Planned(_) => Err(Error::invalid("the draft has no tasks")),
-            Progress::Training(round) => Ok(round),
+            Progress::Round(round) => Ok(round),
         }
     }
 }
@@ -101,7 +113,13 @@ impl DistributedIndexBuilder {
                 return Err(Error::invalid(format!("the draft has no task {task}")));
             }
             let (kind, target) = self.open_round(round).await?;
-            let value = kind.family.train_task(&target, &round.state, task).await;
+            let value = match &round.work {
+                Work::Train(state) => kind.family.train_task(&target, state, task).await,
+                Work::LayOut(outline) => {
+                    let segment = outline.lay_out(kind, &target, task).await;
+                    segment.and_then(|segment| Opaque::new(&segment))
+                }
+            };
             let value = self.explain(round.subject.version, value).await?;
             Ok(Learnt(Tagged::new(round.id, task, value)))
         };
@@ -114,11 +132,20 @@ impl DistributedIndexBuilder {
             let round = draft.round()?;
             let results = in_order(round.id, round.tasks, results.iter().map(|r| r.0.clone()))?;
             let (kind, target) = self.open_round(round).await?;
-            let training = kind.family.advance(&target, &round.state, results).await;
+            let training = match &round.work {
+                Work::Train(state) => kind.family.advance(&target, state, results).await,
+                Work::LayOut(outline) => {
+                    let segments = results.iter().map(Opaque::read::<SegmentPlan>);
+                    let segments = segments.collect::<Result<Vec<_>>>()?;
+                    let journal = Journal::open(&target.dataset, outline.contents.journal).await?;
+                    let plan = Outline::clone(outline).finish(&journal, segments).await?;
+                    return Ok(Draft(Progress::Planned(plan)));
+                }
+            };
             let subject = &round.subject;
             match self.explain(subject.version, training).await? {
                 Training::Round { state, tasks } => {
-                    Ok(Draft::of_round(subject.clone(), state, tasks))
+                    Ok(Draft::of_round(subject.clone(), Work::Train(state), tasks))
                 }
                 Training::Done(settings) => {
                     let (request, trained) = (subject.request.clone(), Some((subject, settings)));

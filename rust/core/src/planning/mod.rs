@@ -2,29 +2,30 @@
 
 mod create;
 mod draft;
+mod outline;
 mod superseded;
 mod upkeep;
 
 use std::collections::HashSet;
-use std::sync::Arc;
 
 use uuid::Uuid;
 use xxhash_rust::xxh3::xxh3_128;
 
 pub use self::draft::{Draft, Learnt};
-use self::draft::{Progress, Subject};
+use self::draft::{Progress, Subject, Work};
+use self::outline::Outline;
 use crate::builder::DistributedIndexBuilder;
 use crate::commit::{chosen_uuid, guard};
 use crate::error::{Error, ErrorKind, Result};
-use crate::family::{Kind, Layout, Opaque, Spread, Target, Training};
-use crate::fragments::{self, read_each};
+use crate::family::{Kind, Opaque, Spread, Target, Training};
+use crate::fragments;
 use crate::journal::{Journal, PLAN};
 use crate::limits;
 use crate::options::Options;
 use crate::plan::{Change, Contents, Plan, SegmentPlan};
 use crate::request::Request;
 use crate::resume::has_progress;
-use crate::stamp::{ColumnStamp, FragmentStamp};
+use crate::stamp::ColumnStamp;
 
 /// Past this size, merges should run side by side.
 const SEGMENT_ROWS: u64 = 1_000_000_000;
@@ -86,14 +87,23 @@ impl DistributedIndexBuilder {
         };
         check_sort(&intent, engine_can_sort)?;
         let journal = self.open_journal(&intent).await?;
-        if let Some((settings, segments)) = resumable(&intent, &journal.1).await? {
-            return self.plan_intent(intent, journal, settings, segments).await;
-        }
         let Intent { kind, target, .. } = &intent;
-        let column = ColumnStamp::of(&target.dataset, &target.column);
+        let subject = Subject {
+            table: self.table().uri()?,
+            version: target.dataset.version_id(),
+            name: target.name.clone(),
+            kind: kind.name.to_string(),
+            column: ColumnStamp::of(&target.dataset, &target.column),
+            request,
+            engine_can_sort,
+            untrained: intent.settings.clone(),
+        };
+        if let Some((settings, segments)) = resumable(&intent, &journal.1).await? {
+            return (self.plan_intent(intent, subject, journal, settings, segments)).await;
+        }
         let (untrained, fragments) = (intent.settings.clone(), intent.groups.concat());
         let training = match trained {
-            Some((was, settings)) if was.column == column && was.untrained == untrained => {
+            Some((was, settings)) if was.column == subject.column && was.untrained == untrained => {
                 Training::Done(settings)
             }
             _ if fragments.is_empty() => Training::Done(untrained),
@@ -106,21 +116,10 @@ impl DistributedIndexBuilder {
         };
         match training {
             Training::Done(settings) => {
-                self.plan_intent(intent, journal, settings, Vec::new())
-                    .await
+                (self.plan_intent(intent, subject, journal, settings, Vec::new())).await
             }
             Training::Round { state, tasks } => {
-                let subject = Subject {
-                    table: self.table().uri()?,
-                    version: target.dataset.version_id(),
-                    name: target.name.clone(),
-                    kind: kind.name.to_string(),
-                    column,
-                    request,
-                    engine_can_sort,
-                    untrained: intent.settings,
-                };
-                Ok(Draft::of_round(subject, state, tasks))
+                Ok(Draft::of_round(subject, Work::Train(state), tasks))
             }
         }
     }
@@ -143,66 +142,56 @@ impl DistributedIndexBuilder {
     async fn plan_intent(
         &self,
         intent: Intent,
+        subject: Subject,
         (journal_id, journal): (Uuid, Journal),
         settings: Opaque,
-        mut segments: Vec<SegmentPlan>,
+        segments: Vec<SegmentPlan>,
     ) -> Result<Draft> {
-        let Intent { kind, target, .. } = &intent;
-        for group in left_over(&intent.groups, &segments) {
-            segments.push(self.plan_segment(&intent, &settings, &group).await?);
+        let outline = Outline {
+            groups: left_over(&intent.groups, &segments),
+            spread: self.spread(&intent),
+            task_memory_budget: self.task_memory_budget,
+            contents: Contents {
+                table: subject.table.clone(),
+                version: subject.version,
+                name: subject.name.clone(),
+                kind: subject.kind.clone(),
+                column: subject.column.clone(),
+                settings,
+                engine_sorts: intent.build.engine_sorts,
+                uuid: intent.uuid,
+                journal: journal_id,
+                change: intent.change,
+                segments,
+            },
+        };
+        let (kind, target, count) = (intent.kind, &intent.target, outline.groups.len());
+        if self.workers > 1 && outline.gains_from_tasks(kind, target)? {
+            let work = Work::LayOut(Box::new(outline));
+            return Ok(Draft::of_round(subject, work, count));
         }
-        segments.sort_by_key(|segment| segment.fragments.first().map(|stamp| stamp.id));
-        let plan = Plan(Arc::new(Contents {
-            table: self.table().uri()?,
-            version: target.dataset.version_id(),
-            name: target.name.clone(),
-            kind: kind.name.to_string(),
-            column: ColumnStamp::of(&target.dataset, &target.column),
-            settings,
-            engine_sorts: intent.build.engine_sorts,
-            uuid: intent.uuid,
-            journal: journal_id,
-            change: intent.change,
-            segments,
-        }));
-        limits::PARTITIONS.check(plan.partition_count(), "the plan")?;
-        if plan.segment_count() > 0 {
-            journal.write(PLAN, &plan).await?;
+        let mut laid_out = Vec::new();
+        for nth in 0..count {
+            laid_out.push(outline.lay_out(kind, target, nth).await?);
         }
+        let plan = outline.finish(&journal, laid_out).await?;
         Ok(Draft(Progress::Planned(plan)))
     }
 
-    async fn plan_segment(
-        &self,
-        intent: &Intent,
-        settings: &Opaque,
-        ids: &[u32],
-    ) -> Result<SegmentPlan> {
-        let Intent { kind, target, .. } = intent;
-        let groups = intent.groups.len();
-        let spread = Spread {
+    /// Each segment's share of the workers and the partitions.
+    fn spread(&self, intent: &Intent) -> Spread {
+        let groups = intent.groups.len().max(1);
+        Spread {
             workers: self
                 .workers
                 .div_ceil(groups)
                 .min(limits::PARTITIONS.most / 4),
-            partitions: match kind.family.merges(target) {
+            partitions: match intent.kind.family.merges(&intent.target) {
                 true => intent.build.partitions.map(|all| all.div_ceil(groups)),
                 false => Some(1),
             },
             engine_sorts: intent.build.engine_sorts,
-        };
-        let stamps = read_each(fragments::select(&target.dataset, ids)?, |fragment| {
-            FragmentStamp::of(&target.dataset, &target.column, fragment)
-        });
-        Ok(SegmentPlan {
-            id: Uuid::new_v4(),
-            version: target.dataset.version_id(),
-            fragments: stamps.await?,
-            layout: match ids {
-                [] => Layout::default(),
-                _ => kind.family.lay_out(target, settings, ids, spread).await?,
-            },
-        })
+        }
     }
 }
 

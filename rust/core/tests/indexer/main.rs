@@ -13,6 +13,7 @@ mod fts;
 mod guard;
 mod locations;
 mod model;
+mod outline;
 mod postings;
 mod read;
 mod resume;

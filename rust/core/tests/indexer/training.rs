@@ -8,7 +8,7 @@ use futures::TryStreamExt;
 use lance_index::IndexType;
 use lance_index::vector::ivf::IvfBuildParams;
 use lance_indexer::{
-    Block, DistributedIndexBuilder, Draft, ErrorKind, Exchange, IndexConfig, Input, Learnt, Search,
+    Block, DistributedIndexBuilder, ErrorKind, Exchange, IndexConfig, Input, Search,
 };
 use lance_linalg::distance::DistanceType;
 
@@ -28,16 +28,6 @@ fn in_300_partitions(kind: &str) -> IndexConfig {
 /// A sample of the whole table does not fit one of its tasks.
 fn with_little_memory(table: &Table) -> DistributedIndexBuilder {
     table.builder().task_memory_budget(256 << 10)
-}
-
-async fn run_tasks(table: &Table, draft: &Draft) -> Vec<Learnt> {
-    let draft = Draft::decode(&draft.encode().unwrap()).unwrap();
-    let mut results = Vec::new();
-    for task in (0..draft.task_count()).rev() {
-        let learnt = table.builder().run_draft_task(&draft, task).await.unwrap();
-        results.push(Learnt::decode(&learnt.encode().unwrap()).unwrap());
-    }
-    results
 }
 
 /// The mean distance from vectors that are not in the table to their nearest centroid.
@@ -66,7 +56,7 @@ async fn centroids_from_two_rounds_of_tasks_are_as_near_as_lances() {
     let mut draft = builder.draft(request, false).await.unwrap();
     for round in 0..2 {
         assert!(draft.task_count() >= 2);
-        let results = run_tasks(&table, &draft).await;
+        let results = stages::draft_tasks(&table.builder(), &draft).await;
         let too_few = builder.advance_draft(&draft, &results[1..]).await;
         assert_refused(too_few, ErrorKind::InvalidInput, &["task"]);
         table.append(rows(6000 + round..6001 + round)).await;

@@ -36,6 +36,24 @@ struct End {
     address: u64,
 }
 
+pub(super) struct SampleSize {
+    rows: u64,
+    pub reads: u64,
+}
+
+impl SampleSize {
+    /// The sample that cuts `total` rows into so many partitions.
+    pub fn of(total: u64, partitions: usize) -> Self {
+        let wanted = match partitions {
+            1 => 0,
+            _ => (SAMPLES_PER_PARTITION * partitions).min(MOST_SAMPLES.max(partitions)),
+        };
+        let rows = total.min(wanted as u64);
+        let reads = (total / ROWS_PER_READ).clamp(rows.div_ceil(MOST_SAMPLES_PER_READ), rows);
+        Self { rows, reads }
+    }
+}
+
 /// Ranges with about as many rows each: the fewest whose blocks a task can hold in memory.
 pub(super) async fn sampled(
     target: &Target,
@@ -44,10 +62,9 @@ pub(super) async fn sampled(
     counts: RangeInclusive<usize>,
 ) -> Result<Vec<Share>> {
     let (count, most) = counts.into_inner();
-    let wanted = (SAMPLES_PER_PARTITION * count).min(MOST_SAMPLES.max(count));
     let mut sample = match count {
         1 => Vec::new(),
-        _ => sample(target, codec, ids, wanted).await?,
+        _ => sample(target, codec, ids, count).await?,
     };
     sample.sort_unstable();
     let row_bytes = sample
@@ -89,23 +106,21 @@ pub(super) fn ends(layout: &Layout) -> Result<Vec<Option<Position>>> {
     layout.partitions.iter().map(end).collect()
 }
 
-/// About `wanted` rows: a few neighbours at random from each of some equal stretches. Deleted ones
-/// drop out.
+/// A few neighbours at random from each of some equal stretches of rows. Deleted ones drop out.
 async fn sample(
     target: &Target,
     codec: &Codec,
     ids: &[u32],
-    wanted: usize,
+    partitions: usize,
 ) -> Result<Vec<Position>> {
     let fragments = fragments::open(&target.dataset, ids)?;
     let sizes = fragments::physical_rows(&target.dataset, ids).await?;
     let total: u64 = sizes.iter().sum();
-    let wanted = total.min(wanted as u64);
-    let reads = (total / ROWS_PER_READ).clamp(wanted.div_ceil(MOST_SAMPLES_PER_READ), wanted);
+    let SampleSize { rows, reads } = SampleSize::of(total, partitions);
     let mut random = SmallRng::seed_from_u64(total);
     let neighbours = |read: u64| {
         let (start, end) = (read * total / reads, (read + 1) * total / reads);
-        let count = wanted.div_ceil(reads).min(end - start);
+        let count = rows.div_ceil(reads).min(end - start);
         let first = random.random_range(start..=end - count);
         first..first + count
     };

@@ -73,6 +73,13 @@ fn codec(target: &Target) -> Result<Codec> {
     })
 }
 
+fn task_count(rows: u64, spread: Spread) -> usize {
+    (TASKS_PER_WORKER * spread.workers as u64)
+        .min(rows / FEWEST_TASK_ROWS)
+        .max(rows.div_ceil(MOST_TASK_ROWS))
+        .max(1) as usize
+}
+
 fn checker<'a>(target: &'a Target, segments: &'a [IndexMetadata]) -> Result<Checker<'a>> {
     Ok(Checker {
         target,
@@ -119,11 +126,7 @@ impl Family for BTree {
         ids: &[u32],
         spread: Spread,
     ) -> Result<Layout> {
-        let rows = fragments::live_rows(&target.dataset, ids)?;
-        let tasks = (TASKS_PER_WORKER * spread.workers as u64)
-            .min(rows / FEWEST_TASK_ROWS)
-            .max(rows.div_ceil(MOST_TASK_ROWS))
-            .max(1) as usize;
+        let tasks = task_count(fragments::live_rows(&target.dataset, ids)?, spread);
         let count = spread.partitions.unwrap_or(tasks);
         let most = spread.partitions.unwrap_or(4 * tasks);
         let splits = tasks.max(spread.workers.min(count));
@@ -133,6 +136,15 @@ impl Family for BTree {
                 true => bounds::open_ended(count),
                 false => bounds::sampled(target, &codec(target)?, ids, count..=most).await?,
             },
+        })
+    }
+
+    fn layout_reads(&self, target: &Target, ids: &[u32], spread: Spread) -> Result<u64> {
+        let rows = fragments::live_rows(&target.dataset, ids)?;
+        let count = spread.partitions.unwrap_or(task_count(rows, spread));
+        Ok(match spread.engine_sorts {
+            true => 0,
+            false => bounds::SampleSize::of(rows, count).reads,
         })
     }
 
