@@ -1,30 +1,35 @@
 """Two workers in a process that may use two cores, against one worker in a process that may use one."""
 
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from statistics import mean, median
+from statistics import harmonic_mean
 
 from bench import builders, generated, kinds, turns
-from bench.builders import Builder
 from bench.frame import Figure, Settings, Target
-from bench.turns import Job
+from bench.turns import Job, Runs
 
 SPEED_UP = Target(must=1.6, aim=1.9)
 LONGER_TEXT = 8
 """Each worker writes the whole vocabulary, at a cost that more documents do not raise. So two lengths are timed."""
 
 
-def _machine_gain(settings: Settings, singles: list[Builder], job: Job) -> float:
-    """How much more two one-worker builds that share nothing get done side by side than one alone."""
-
-    def build(number: int) -> float:
-        with generated.table(settings, job.generate, job.rows) as path:
-            return singles[number].create(path, job.column, job.kind, **job.options).seconds
-
-    turns.warm_up(settings, singles[1], job)
-    with ThreadPoolExecutor(2) as threads:
-        return median(2 * build(0) / mean(threads.map(build, range(2))) for _ in range(settings.runs))
+def _figure(job: Job, before: Runs, together: Runs, after: Runs) -> Figure:
+    """Shared cores differ in speed, and drift. So each turn is set against the mean speed of its own two cores."""
+    timed = [
+        (harmonic_mean([first.seconds, second.seconds]), two.seconds)
+        for first, two, second in zip(before.builds, together.builds, after.builds, strict=True)
+    ]
+    timed.sort(key=lambda turn: turn[0] / turn[1])
+    speed_ups, middle = [one / two for one, two in timed], (len(timed) - 1) // 2
+    cells = {
+        "Index": f"`{job.kind}`",
+        "Rows": f"{job.rows:,}",
+        "One worker": f"{timed[middle][0]:.2f} s",
+        "Two workers": f"{timed[middle][1]:.2f} s",
+        "Speed-up": f"{speed_ups[middle]:.2f}x",
+        "Worst and best turn": f"{speed_ups[0]:.2f}x, {speed_ups[-1]:.2f}x",
+    }
+    return Figure("workers", cells, speed_ups[middle], SPEED_UP)
 
 
 def run(settings: Settings) -> Iterator[Figure]:
@@ -39,14 +44,5 @@ def run(settings: Settings) -> Iterator[Figure]:
         builders.thread_pool(settings, cores=[first, second]) as two,
     ):
         for job in (btree, text, replace(text, rows=LONGER_TEXT * text.rows), *vectors):
-            with turns.in_turns(settings, two, (one, job), (two, job)) as (alone, together):
-                speed_up = alone.seconds / together.seconds
-            cells = {
-                "Index": f"`{job.kind}`",
-                "Rows": f"{job.rows:,}",
-                "One worker": f"{alone.seconds:.2f} s",
-                "Two workers": f"{together.seconds:.2f} s",
-                "Speed-up": f"{speed_up:.2f}x",
-                "Two separate builds": f"{_machine_gain(settings, [one, other], job):.2f}x",
-            }
-            yield Figure("workers", cells, speed_up, SPEED_UP)
+            with turns.in_turns(settings, two, (one, job), (two, job), (other, job)) as runs:
+                yield _figure(job, *runs)
