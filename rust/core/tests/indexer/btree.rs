@@ -239,6 +239,26 @@ async fn pages_are_in_arrows_order_when_runs_spill() {
     }
 }
 
+#[tokio::test(flavor = "multi_thread")]
+async fn nulls_and_equal_keys_keep_their_rows_order_through_long_blocks() {
+    for (seed, data_type) in (0..12).zip([DataType::Int64, DataType::Utf8].iter().cycle()) {
+        let random = &mut StdRng::seed_from_u64(seed);
+        let values = skewed_values(data_type, 30_000, random);
+        let table = Table::new(batch([("x", values.clone())]), 10_000).await;
+        let config = config("x").option("build_partitions", 2);
+        table.builder().workers(3).execute(config).await.unwrap();
+
+        let compare = make_comparator(&values, &values, Default::default()).unwrap();
+        let mut rows: Vec<usize> = (0..values.len()).collect();
+        rows.sort_by(|a, b| compare(*a, *b));
+        let address = |row: usize| (((row / 10_000) << 32) + row % 10_000) as u64;
+        let expected = UInt64Array::from_iter_values(rows.into_iter().map(address));
+        let pages = pages(&table).await;
+        assert_eq!(pages[0]["ids"].to_data(), expected.to_data(), "seed {seed}");
+        table.assert_verified("idx").await;
+    }
+}
+
 #[cfg(target_os = "linux")]
 #[tokio::test(flavor = "multi_thread")]
 async fn large_partitions_are_removed_and_then_closed() {
