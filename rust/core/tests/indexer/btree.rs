@@ -165,18 +165,26 @@ fn skewed_values(data_type: &DataType, rows: usize, random: &mut StdRng) -> Arra
 
 /// Every row of a segment's pages.
 async fn pages(table: &Table) -> Vec<RecordBatch> {
-    let (dataset, mut pages) = (table.open().await, Vec::new());
+    let mut pages = Vec::new();
     for segment in table.segments("idx").await {
-        let store = LanceIndexStore::from_dataset_for_existing(&dataset, &segment);
-        let file = store
-            .await
-            .unwrap()
-            .open_index_file("page_data.lance")
-            .await
-            .unwrap();
+        let file = table.index_file(&segment, "page_data.lance").await;
         pages.push(file.read_range(0..file.num_rows(), None).await.unwrap());
     }
     pages
+}
+
+/// Requires the rows in the order of their values, and then of their addresses.
+async fn assert_in_stable_order(table: &Table, values: &dyn Array, fragment: usize, what: &str) {
+    let compare = make_comparator(values, values, Default::default()).unwrap();
+    let mut rows: Vec<u64> = (0..values.len() as u64).collect();
+    rows.sort_by(|a, b| compare(*a as usize, *b as usize));
+    let address = |row: &u64| ((row / fragment as u64) << 32) + row % fragment as u64;
+    let addresses = UInt64Array::from_iter_values(rows.iter().map(address));
+    let sorted = take(values, &UInt64Array::from(rows), None).unwrap();
+    let pages = pages(table).await;
+    assert!(pages[0]["ids"].to_data() == addresses.to_data(), "{what}");
+    assert!(pages[0]["values"].to_data() == sorted.to_data(), "{what}");
+    table.assert_verified("idx").await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -248,15 +256,46 @@ async fn nulls_and_equal_keys_keep_their_rows_order_through_long_blocks() {
         let config = config("x").option("build_partitions", 2);
         table.builder().workers(3).execute(config).await.unwrap();
 
-        let compare = make_comparator(&values, &values, Default::default()).unwrap();
-        let mut rows: Vec<usize> = (0..values.len()).collect();
-        rows.sort_by(|a, b| compare(*a, *b));
-        let address = |row: usize| (((row / 10_000) << 32) + row % 10_000) as u64;
-        let expected = UInt64Array::from_iter_values(rows.into_iter().map(address));
-        let pages = pages(&table).await;
-        assert_eq!(pages[0]["ids"].to_data(), expected.to_data(), "seed {seed}");
-        table.assert_verified("idx").await;
+        assert_in_stable_order(&table, &values, 10_000, &format!("seed {seed}")).await;
     }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn runs_that_outgrow_the_cache_keep_their_rows_order() {
+    const ROWS: usize = 300_000;
+    let random = &mut StdRng::seed_from_u64(7);
+    let distinct: Vec<u64> = (0..ROWS / 3).map(|_| random.random()).collect();
+    let mut drawn = |shift: fn(usize) -> usize| {
+        let key = |row| distinct[random.random_range(0..distinct.len())] >> shift(row);
+        UInt64Array::from_iter_values((0..ROWS).map(key))
+    };
+    let (even, narrow, skewed) = (drawn(|_| 0), drawn(|_| 61), drawn(|row| row % 64));
+    let bytes = BinaryArray::from_iter_values(even.values().iter().map(|key| key.to_be_bytes()));
+    let columns: [(_, ArrayRef); _] = [
+        ("even", Arc::new(even)),
+        ("narrow", Arc::new(narrow)),
+        ("skewed", Arc::new(skewed)),
+        ("bytes", Arc::new(bytes)),
+    ];
+    let table = Table::new(batch(columns.clone()), ROWS).await;
+    for (column, values) in columns {
+        // Runs grow with the partitions, and these many make the table one run.
+        let config = config(column).option("build_partitions", 150);
+        table.builder().execute(config).await.unwrap();
+        assert_in_stable_order(&table, &values, ROWS, column).await;
+        table.builder().drop_index("idx").await.unwrap();
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn partitions_that_take_several_steps_to_copy_arrive_whole() {
+    let random = &mut StdRng::seed_from_u64(7);
+    let values: Vec<[u8; 1024]> = (0..20_000).map(|_| random.random()).collect();
+    let values: ArrayRef = Arc::new(FixedSizeBinaryArray::try_from_iter(values.iter()).unwrap());
+    let table = Table::new(batch([("x", values.clone())]), 5_000).await;
+    let config = config("x").option("build_partitions", 2);
+    table.builder().execute(config).await.unwrap();
+    assert_in_stable_order(&table, &values, 5_000, "two partitions of 10 MB").await;
 }
 
 #[cfg(target_os = "linux")]

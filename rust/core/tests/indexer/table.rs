@@ -7,8 +7,11 @@ use arrow::array::{ArrayRef, AsArray, RecordBatch, RecordBatchIterator};
 use arrow::datatypes::UInt64Type;
 use datafusion::logical_expr::Expr;
 use lance::Dataset;
+use lance::dataset::index::LanceIndexStoreExt;
 use lance::dataset::{WriteMode, WriteParams};
 use lance::index::DatasetIndexExt;
+use lance_index::scalar::lance_format::LanceIndexStore;
+use lance_index::scalar::{IndexReader, IndexStore};
 use lance_indexer::{DistributedIndexBuilder, Error, ErrorKind, Result};
 use lance_table::format::IndexMetadata;
 use tempfile::TempDir;
@@ -99,6 +102,13 @@ impl Table {
 
     pub async fn segments(&self, index: &str) -> Vec<IndexMetadata> {
         self.open().await.load_indices_by_name(index).await.unwrap()
+    }
+
+    /// A file of a segment.
+    pub async fn index_file(&self, segment: &IndexMetadata, name: &str) -> Arc<dyn IndexReader> {
+        let dataset = self.open().await;
+        let store = LanceIndexStore::from_dataset_for_existing(&dataset, segment).await;
+        store.unwrap().open_index_file(name).await.unwrap()
     }
 
     pub fn path(&self, within: &str) -> PathBuf {

@@ -81,7 +81,7 @@ pub(super) async fn read(target: &Target, codec: &Codec, folder: Uuid) -> Result
     let store = target.dataset.object_store(None).await?;
     let block = Block::from_bytes(store.read_one_all(&path).await?)?;
     let mut edges = KeyedRows::new(codec);
-    payload::append(&block.payload(), &mut edges)?;
+    payload::Reader::new(block.payload())?.read(usize::MAX, &mut edges)?;
     match edges.len() {
         0 | 1 => Err(Error::invalid(format!("{path} is malformed"))),
         _ => Ok(edges),

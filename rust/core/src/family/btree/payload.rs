@@ -10,7 +10,7 @@
 
 use std::ops::Range;
 
-use bytes::{Buf, BufMut};
+use bytes::{Buf, BufMut, Bytes};
 
 use super::key::Keys;
 use super::rows::KeyedRows;
@@ -53,42 +53,79 @@ pub(super) fn of_earlier_rows(label: Label, count: u64) -> Block {
     })
 }
 
-/// Appends a block's rows, and gives its count of earlier rows.
-pub(super) fn append(mut payload: &[u8], rows: &mut KeyedRows) -> Result<u64> {
-    let input = &mut payload;
-    let earlier = input.try_get_u64_le().map_err(|_| malformed())?;
-    get_list(input, &mut rows.null_addresses)?;
-    get_list(input, &mut rows.addresses)?;
-    match &mut rows.keys {
-        Keys::Words(words) => {
-            let start = words.len();
-            words.extend((start < rows.addresses.len()).then_some(0));
-            get_list(input, words)?;
-            if start < words.len() {
-                let mut sum = input.try_get_u64_le().map_err(|_| malformed())?;
-                for word in &mut words[start..] {
-                    sum = sum.wrapping_add(*word);
-                    *word = sum;
+/// Gives a block's rows a few at a time, so that they are decoded into the processor's cache.
+#[derive(Default)]
+pub(super) struct Reader {
+    /// The rows that its split has for earlier partitions.
+    pub earlier_rows: u64,
+    /// All its rows, read or not.
+    pub rows: usize,
+    nulls: List,
+    addresses: List,
+    /// The steps between words, or the lengths of other keys.
+    keys: List,
+    /// The first word, or the bytes of the other keys.
+    rest: Bytes,
+    last_word: u64,
+}
+
+impl Reader {
+    pub fn new(mut payload: Bytes) -> Result<Self> {
+        let earlier_rows = payload.try_get_u64_le().map_err(|_| malformed())?;
+        let (nulls, addresses) = (List::take(&mut payload)?, List::take(&mut payload)?);
+        Ok(Self {
+            earlier_rows,
+            rows: nulls.left + addresses.left,
+            nulls,
+            addresses,
+            keys: List::take(&mut payload)?,
+            rest: payload,
+            last_word: 0,
+        })
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.nulls.left + self.addresses.left == 0
+    }
+
+    /// Appends all nulls that are left, and up to `most` other rows.
+    pub fn read(&mut self, most: usize, rows: &mut KeyedRows) -> Result<()> {
+        let count = most.min(self.addresses.left);
+        rows.null_addresses.extend(self.nulls.next(usize::MAX));
+        rows.addresses.extend(self.addresses.next(count));
+        match &mut rows.keys {
+            Keys::Words(words) => {
+                if count > 0 && self.rest.len() == size_of::<u64>() {
+                    self.last_word = self.rest.get_u64_le();
+                    words.push(self.last_word);
                 }
+                let mut word = self.last_word;
+                let steps = self.keys.next(rows.addresses.len() - words.len());
+                words.extend(steps.map(move |step| {
+                    word = word.wrapping_add(step);
+                    word
+                }));
+                self.last_word = words.last().copied().unwrap_or(0);
+            }
+            Keys::Bytes(keys) => {
+                let mut end = keys.data.len() as u64;
+                keys.offsets.extend(self.keys.next(count).map(|length| {
+                    end = end.saturating_add(length);
+                    end as i32
+                }));
+                let size = end as usize - keys.data.len();
+                let data = self.rest.get(..size).ok_or_else(malformed)?;
+                keys.check_room(size)?;
+                keys.data.extend_from_slice(data);
+                self.rest.advance(size);
+                expect_reading(&self.rest, size);
             }
         }
-        Keys::Bytes(keys) => {
-            let mut lengths = Vec::new();
-            get_list(input, &mut lengths)?;
-            let total = lengths.iter().fold(0, |sum, n| n.saturating_add(sum));
-            let data = (input.split_off(..total as usize)).ok_or_else(malformed)?;
-            keys.check_room(data.len())?;
-            let mut end = keys.data.len() as u64;
-            keys.offsets.extend(lengths.iter().map(|length| {
-                end += length;
-                end as i32
-            }));
-            keys.data.extend_from_slice(data);
+        let has_surplus = self.is_empty() && self.keys.left + self.rest.len() > 0;
+        match !has_surplus && rows.keys.len() == rows.addresses.len() {
+            true => Ok(()),
+            false => Err(malformed()),
         }
-    }
-    match input.is_empty() && rows.keys.len() == rows.addresses.len() {
-        true => Ok(earlier),
-        false => Err(malformed()),
     }
 }
 
@@ -113,26 +150,67 @@ fn put_list(out: &mut Vec<u8>, numbers: &[u64]) {
     }
 }
 
-fn get_list(input: &mut &[u8], numbers: &mut Vec<u64>) -> Result<()> {
-    let count = input.try_get_u32_le().map_err(|_| malformed())? as usize;
-    if count == 0 {
-        return Ok(());
+/// The numbers of a list that have not been read.
+#[derive(Default)]
+struct List {
+    left: usize,
+    first: u64,
+    low_bits: u8,
+    width: u8,
+    stored: Bytes,
+    start: usize,
+}
+
+impl List {
+    fn take(input: &mut Bytes) -> Result<Self> {
+        let left = input.try_get_u32_le().map_err(|_| malformed())? as usize;
+        if left == 0 {
+            return Ok(Self::default());
+        }
+        let mut header = input.get(..10).ok_or_else(malformed)?;
+        let (first, low_bits, width) = (header.get_u64_le(), header.get_u8(), header.get_u8());
+        let size = 10 + usize::from(width) * left + PADDING;
+        if low_bits > 32 || width > 8 || input.len() < size {
+            return Err(malformed());
+        }
+        Ok(Self {
+            left,
+            first,
+            low_bits,
+            width,
+            stored: input.split_to(size),
+            start: 10,
+        })
     }
-    let mut header = input.split_off(..10).ok_or_else(malformed)?;
-    let (first, low_bits, width) = (header.get_u64_le(), header.get_u8(), header.get_u8());
-    if low_bits > 32 || width > 8 {
-        return Err(malformed());
+
+    fn next(&mut self, most: usize) -> impl Iterator<Item = u64> {
+        let mask = |bits: u8| u64::MAX.unbounded_shr(u32::from(64 - bits));
+        let (first, low_bits, width) = (self.first, self.low_bits, usize::from(self.width));
+        let (low, whole) = (mask(low_bits), mask(8 * self.width));
+        let (count, stored) = (most.min(self.left), &self.stored[self.start..]);
+        self.left -= count;
+        self.start += count * width;
+        expect_reading(&stored[count * width..], count * width);
+        (0..count).map(move |nth| {
+            let mut word = [0; PADDING];
+            word.copy_from_slice(&stored[nth * width..][..PADDING]);
+            let packed = u64::from_le_bytes(word) & whole;
+            first ^ (packed & low | packed >> low_bits << 32)
+        })
     }
-    let mask = |bits: u8| u64::MAX.unbounded_shr(u32::from(64 - bits));
-    let (low, whole, width) = (mask(low_bits), mask(8 * width), usize::from(width));
-    let stored = (input.split_off(..width * count + PADDING)).ok_or_else(malformed)?;
-    numbers.extend((0..count).map(|nth| {
-        let mut word = [0; PADDING];
-        word.copy_from_slice(&stored[nth * width..][..PADDING]);
-        let packed = u64::from_le_bytes(word) & whole;
-        first ^ (packed & low | packed >> low_bits << 32)
-    }));
-    Ok(())
+}
+
+/// Has the processor fetch up to `size` bytes. It cannot foresee the reads of hundreds of runs.
+fn expect_reading(bytes: &[u8], size: usize) {
+    const MOST_BYTES: usize = 4096;
+    for _line in bytes[..bytes.len().min(size).min(MOST_BYTES)].chunks(64) {
+        #[cfg(target_arch = "x86_64")]
+        // SAFETY: every x86-64 has this instruction, and it is only a hint.
+        unsafe {
+            use std::arch::x86_64::{_MM_HINT_T1, _mm_prefetch};
+            _mm_prefetch::<_MM_HINT_T1>(_line.as_ptr().cast());
+        }
+    }
 }
 
 fn malformed() -> Error {

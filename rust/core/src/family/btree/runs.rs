@@ -25,10 +25,10 @@ type Mark = (Vec<u8>, usize);
 
 struct Cursor {
     run: Run,
-    /// Of the last two blocks at most. Those before `next` are merged.
+    block: payload::Reader,
+    /// Decoded from two blocks at most. Those before `next` are merged.
     rows: KeyedRows,
     next: usize,
-    last_block_rows: usize,
 }
 
 impl Cursor {
@@ -36,21 +36,26 @@ impl Cursor {
         self.rows.len() - self.next
     }
 
-    /// Adds the next block, and gives its count of earlier rows. `None` at the run's end.
-    fn load(&mut self) -> Result<Option<u64>> {
-        let Some(block) = self.run.next_payload()? else {
-            return Ok(None);
-        };
+    fn has_more(&self) -> bool {
+        !self.block.is_empty() || !self.run.is_empty()
+    }
+
+    /// Decodes the nulls of one block, and up to `most` of its other rows.
+    fn load(&mut self, most: usize) -> Result<()> {
         self.rows.discard(std::mem::take(&mut self.next));
-        let before = self.rows.len();
-        let earlier = payload::append(&block, &mut self.rows)?;
-        self.last_block_rows = self.rows.len() - before;
-        Ok(Some(earlier))
+        if self.block.is_empty()
+            && let Some(payload) = self.run.next_payload()?
+        {
+            self.block = payload::Reader::new(payload)?;
+        }
+        self.block.read(most, &mut self.rows)
     }
 
     /// Makes about `stride` rows ready, for a run that is past its nulls.
     fn fill(&mut self, stride: usize) -> Result<()> {
-        while self.left() < stride.min(self.last_block_rows).max(1) && self.load()?.is_some() {}
+        while self.left() < stride.min(self.block.rows).max(1) && self.has_more() {
+            self.load(stride - self.left())?;
+        }
         match self.rows.null_addresses.is_empty() {
             true => Ok(()),
             false => Err(Error::invalid("the blocks of a run do not belong together")),
@@ -61,6 +66,8 @@ impl Cursor {
 pub(super) struct Merger {
     codec: Codec,
     sorter: Sorter,
+    /// Words are sorted in place, so in the same cached memory each time. The writer gets a copy.
+    spare: KeyedRows,
     cursors: Vec<Cursor>,
     /// The runs that may still have nulls.
     waiting: VecDeque<usize>,
@@ -77,14 +84,16 @@ impl Merger {
         for run in runs {
             let mut cursor = Cursor {
                 run,
+                block: payload::Reader::default(),
                 rows: KeyedRows::new(&codec),
                 next: 0,
-                last_block_rows: 0,
             };
-            earlier_rows = earlier_rows.saturating_add(cursor.load()?.unwrap_or(0));
+            cursor.load(1)?;
+            earlier_rows = earlier_rows.saturating_add(cursor.block.earlier_rows);
             cursors.extend((cursor.left() > 0).then_some(cursor));
         }
         Ok(Self {
+            spare: KeyedRows::new(&codec),
             codec,
             sorter: Sorter::default(),
             waiting: (0..cursors.len()).collect(),
@@ -101,7 +110,8 @@ impl Merger {
     }
 
     pub fn next_batch(&mut self) -> Result<Option<KeyedRows>> {
-        let mut batch = KeyedRows::new(&self.codec);
+        let mut batch = std::mem::replace(&mut self.spare, KeyedRows::new(&self.codec));
+        batch.discard(batch.len());
         self.take_nulls(&mut batch.null_addresses)?;
         if batch.len() == 0 {
             batch.reserve(BATCH_ROWS + self.stride);
@@ -113,6 +123,10 @@ impl Merger {
             }
             self.sorter.sort(&mut batch);
         }
+        if self.codec.has_words() {
+            let copy = batch.clone();
+            self.spare = std::mem::replace(&mut batch, copy);
+        }
         Ok((batch.len() > 0).then_some(batch))
     }
 
@@ -122,9 +136,11 @@ impl Merger {
         {
             let cursor = &mut self.cursors[number];
             addresses.append(&mut cursor.rows.null_addresses);
-            if cursor.left() > 0 || cursor.load()?.is_none() {
+            if cursor.left() > 0 || !cursor.has_more() {
                 self.waiting.pop_front();
                 self.queue(number)?;
+            } else {
+                cursor.load(1)?;
             }
         }
         Ok(())
@@ -137,7 +153,7 @@ impl Merger {
             let head = cursor.rows.keys.to_bytes(cursor.next);
             self.heads.push(Reverse((head, number)));
         } else {
-            cursor.rows = KeyedRows::new(&self.codec);
+            (cursor.block, cursor.rows) = (Default::default(), KeyedRows::new(&self.codec));
         }
         Ok(())
     }
@@ -153,7 +169,7 @@ impl Merger {
             self.heads.pop();
             let cursor = &self.cursors[number];
             let end = cursor.next + cursor.left().min(self.stride);
-            if end < cursor.rows.len() || !cursor.run.is_empty() {
+            if end < cursor.rows.len() || cursor.has_more() {
                 let last = (cursor.rows.keys.to_bytes(end - 1), number);
                 limit = limit.into_iter().chain([last]).min();
             }

@@ -11,6 +11,11 @@ const MOST_BITS: u32 = 24;
 /// The bytes of a key that one prefix holds.
 const PREFIX_BYTES: usize = 7;
 
+/// Both passes over more rows than this would leave the processor's cache, and wait at every row.
+const CACHED_ROWS: usize = 1 << 18;
+/// A processor can follow this many streams of writes through memory.
+const TOP_BITS: u32 = 5;
+
 /// Keeps its scratch space from one sort to the next.
 #[derive(Default)]
 pub(super) struct Sorter {
@@ -94,6 +99,9 @@ fn by_word(keys: &mut [u64], rows: &mut [u64], scratch: &mut [(u64, u64)]) {
     let span = |(low, high): (u64, u64), key: &u64| (low.min(*key), high.max(*key));
     let (low, high) = keys.iter().fold((u64::MAX, 0), span);
     let span_bits = (high - low).ilog2() + 1;
+    if keys.len() > CACHED_ROWS && by_top_bits(keys, rows, scratch, low, span_bits) {
+        return;
+    }
     let bits = (keys.len().ilog2() + SPARE_BITS)
         .min(MOST_BITS)
         .min(span_bits);
@@ -130,6 +138,38 @@ fn by_word(keys: &mut [u64], rows: &mut [u64], scratch: &mut [(u64, u64)]) {
         }
         at += 1;
     }
+}
+
+/// Deals the rows into a few groups by the top bits of the keys' span, and sorts each of those.
+/// Declines if most rows would be in one.
+fn by_top_bits(
+    keys: &mut [u64],
+    rows: &mut [u64],
+    scratch: &mut [(u64, u64)],
+    low: u64,
+    span_bits: u32,
+) -> bool {
+    let shift = span_bits.saturating_sub(TOP_BITS);
+    let group = |key: u64| ((key - low) >> shift) as usize % (1 << TOP_BITS);
+    let mut places = [0_u32; 1 << TOP_BITS];
+    keys.iter().for_each(|key| places[group(*key)] += 1);
+    if places.iter().any(|count| *count as usize > keys.len() / 2) {
+        return false;
+    }
+    into_starts(&mut places);
+    for (key, row) in keys.iter().zip(rows.iter()) {
+        scratch[next_place(&mut places[group(*key)])] = (*key, *row);
+    }
+    let mut start = 0;
+    for end in places.map(|end| end as usize) {
+        let (keys, rows) = (&mut keys[start..end], &mut rows[start..end]);
+        for ((key, row), dealt) in keys.iter_mut().zip(rows.iter_mut()).zip(&scratch[start..]) {
+            (*key, *row) = *dealt;
+        }
+        by_word(keys, rows, &mut scratch[start..end]);
+        start = end;
+    }
+    true
 }
 
 fn into_starts(counts: &mut [u32]) {

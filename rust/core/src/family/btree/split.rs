@@ -14,7 +14,7 @@ use crate::family::Task;
 use crate::fragments;
 
 /// A run of this many rows sorts within the processor's cache.
-const CACHED_RUN_ROWS: usize = 1 << 18;
+const CACHED_RUN_ROWS: usize = 1 << 17;
 /// Runs grow so that a partition merges about this many, and gets this many rows from each.
 const RUNS: usize = 512;
 const PIECE_ROWS: usize = 2048;
