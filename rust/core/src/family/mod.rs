@@ -6,6 +6,7 @@ mod btree;
 mod copy;
 mod coverage;
 mod fts;
+mod index_file;
 mod scalar;
 pub(crate) mod search;
 mod values;

@@ -5,8 +5,7 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, RecordBatch, UInt64Array, new_null_array};
 use arrow::datatypes::SchemaRef;
 use lance_core::utils::address::RowAddress;
-use lance_index::scalar::lance_format::LanceIndexStore;
-use lance_index::scalar::{IndexStore, IndexWriter};
+use lance_file::writer::FileWriter;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
@@ -16,7 +15,7 @@ use super::files::{self, PAGES};
 use super::rows::KeyedRows;
 use super::tally::{Counter, Tally};
 use crate::error::{Error, Result};
-use crate::family::{Opaque, Task};
+use crate::family::{Opaque, Task, index_file};
 use crate::output::Output;
 use crate::page_cache::{LARGE_BYTES, write_behind};
 
@@ -34,10 +33,9 @@ pub(super) struct PageWriter<'a> {
     task: Task<'a>,
     codec: Codec,
     attempt: Uuid,
-    store: LanceIndexStore,
     schema: SchemaRef,
     /// An empty partition writes no file.
-    file: Option<Box<dyn IndexWriter>>,
+    file: Option<FileWriter>,
     counter: Counter,
     edges: Recorder,
     rows: u64,
@@ -50,7 +48,6 @@ impl<'a> PageWriter<'a> {
         Ok(Self {
             task,
             attempt,
-            store: files::store(task.target, attempt)?,
             schema: files::pages_schema(codec.data_type()),
             edges: Recorder::new(&codec, super::page_rows(task)?),
             codec,
@@ -124,9 +121,9 @@ impl<'a> PageWriter<'a> {
         let batch = RecordBatch::try_new(self.schema.clone(), columns)?;
         let file = match self.file.take() {
             Some(file) => file,
-            None => (self.store.new_index_file(PAGES, self.schema.clone())).await?,
+            None => index_file::create(self.task.target, self.attempt, PAGES, &self.schema).await?,
         };
-        self.file.insert(file).write_record_batch(batch).await?;
+        self.file.insert(file).write_batch(&batch).await?;
         // The writer may never have to wait, and a cancel needs a pause.
         tokio::task::yield_now().await;
         Ok(())

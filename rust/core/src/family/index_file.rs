@@ -1,0 +1,47 @@
+//! Starts the large files of an index, with fewer copies of their rows than Lance's store makes.
+
+use arrow::datatypes::Schema;
+use lance_file::version::ConcreteFileVersion;
+use lance_file::versions::create_writer;
+use lance_file::writer::{FileWriter, FileWriterOptions};
+use lance_io::local::to_local_path;
+use lance_io::traits::Writer;
+use uuid::Uuid;
+
+use super::Target;
+use crate::error::Result;
+use crate::local_file::LocalFile;
+use crate::output::folder_of;
+
+/// The format that Lance gives the table's index files.
+pub(super) fn version(target: &Target) -> ConcreteFileVersion {
+    match (target.dataset.manifest().data_storage_format).lance_file_format() {
+        ConcreteFileVersion::V1 => ConcreteFileVersion::V2_0,
+        current => current,
+    }
+}
+
+/// A new file in an attempt's folder, for bytes.
+pub(super) async fn sink(target: &Target, attempt: Uuid, name: &str) -> Result<Box<dyn Writer>> {
+    let store = target.dataset.object_store(None).await?;
+    let path = folder_of(&target.dataset, attempt).join(name);
+    Ok(match store.has_direct_local_paths() {
+        true => Box::new(LocalFile::create(to_local_path(&path).as_ref())?),
+        false => store.create(&path).await?,
+    })
+}
+
+/// A new file for rows. It holds their arrays until a page is full, so none may be a small slice.
+pub(super) async fn create(
+    target: &Target,
+    attempt: Uuid,
+    name: &str,
+    schema: &Schema,
+) -> Result<FileWriter> {
+    let options = FileWriterOptions {
+        keep_original_array: Some(true),
+        ..FileWriterOptions::default()
+    };
+    let (schema, sink) = (schema.try_into()?, sink(target, attempt, name).await?);
+    Ok(create_writer(version(target), sink, schema, options)?)
+}
