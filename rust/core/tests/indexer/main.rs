@@ -24,4 +24,5 @@ mod table;
 mod training;
 mod upkeep;
 mod vector;
+mod vector_files;
 mod verify;

@@ -1,12 +1,11 @@
 //! The HNSW graph of one IVF partition's codes, in Lance's format.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, Float32Array, ListArray, RecordBatch, UInt32Array};
 use arrow::buffer::OffsetBuffer;
 use arrow::datatypes::Field;
-use lance_index::vector::hnsw::builder::{HNSW_METADATA_KEY, HnswBuildParams};
+use lance_index::vector::hnsw::builder::HnswBuildParams;
 use lance_index::vector::hnsw::{HNSW, HnswMetadata};
 use lance_index::vector::quantizer::{Quantization, Quantizer};
 use lance_index::vector::storage::{DistCalculator, StorageBuilder, VectorStore};
@@ -25,18 +24,6 @@ pub(super) struct Built {
     pub rows: RecordBatch,
     /// Lance's JSON, with the entry and where each level starts.
     pub metadata: String,
-}
-
-impl Built {
-    /// As Lance's builder takes it from a sub-index.
-    pub fn to_batch(&self) -> lance::Result<RecordBatch> {
-        let metadata = HashMap::from([(HNSW_METADATA_KEY.into(), self.metadata.clone())]);
-        let schema = HNSW::schema().as_ref().clone().with_metadata(metadata);
-        Ok(RecordBatch::try_new(
-            Arc::new(schema),
-            self.rows.columns().to_vec(),
-        )?)
-    }
 }
 
 pub(super) fn build(

@@ -2,7 +2,7 @@
 //!
 //! The plan trains one model, with which workers assign and quantize their fragments' vectors.
 //! For a kind with graphs the codes then move, so that a worker has all of some IVF partitions and
-//! builds their graphs. The merge feeds all that to Lance's `IvfIndexBuilder`, which only copies.
+//! builds their graphs. The merge puts all that in order, and computes nothing new.
 
 mod assemble;
 mod check;
@@ -13,7 +13,6 @@ mod kernels;
 mod matrix;
 mod part;
 mod parts;
-mod prebuilt;
 mod quantizer;
 mod recall;
 mod rounds;
@@ -178,8 +177,8 @@ impl Family for Vector {
 
     async fn merge(&self, task: Task<'_>, parts: Vec<Output>, attempt: Uuid) -> Result<Output> {
         let settings: Settings = task.settings.read()?;
-        let codes = parts::Parts::open(task.target, &settings, &parts).await?;
-        assemble::segment(task.target, &settings, codes, attempt).await
+        let parts = parts::Parts::open(task.target, &settings, &parts).await?;
+        assemble::segment(task.target, &settings, parts, attempt).await
     }
 
     /// As in Lance, an untrained vector index is its details and no files.

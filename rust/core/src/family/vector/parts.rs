@@ -5,26 +5,17 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{Array, RecordBatch};
-use async_trait::async_trait;
 use futures::future::try_join_all;
-use futures::stream;
 use lance::dataset::index::LanceIndexStoreExt;
 use lance_arrow::DataTypeExt;
 use lance_index::scalar::lance_format::LanceIndexStore;
 use lance_index::scalar::{IndexReader, IndexStore};
-use lance_index::vector::v3::shuffler::{
-    ShufflePartition, ShufflePartitionWindow, ShufflePartitionWindowPlan, ShuffleReader,
-};
-use lance_io::stream::{RecordBatchStream, RecordBatchStreamAdapter};
-use tokio_util::task::AbortOnDropHandle;
 
 use super::graph::Built;
 use super::part::{CODES, GRAPHS, Note};
-use super::prebuilt::Waiting;
 use super::settings::Settings;
 use crate::error::{Error, Result};
 use crate::family::Target;
-use crate::family::values::row_ids;
 use crate::fragments::read_each;
 use crate::output::Output;
 
@@ -34,13 +25,11 @@ const WINDOWS_IN_BUDGET: usize = 8;
 const LOCAL_READ_BYTES: usize = 4 << 20;
 
 pub(super) struct Parts {
-    /// Gets each graph when its codes are read.
-    pub graphs: Waiting,
-    parts: Vec<Arc<Part>>,
+    pub loss: f64,
+    parts: Vec<Part>,
     sizes: Vec<usize>,
-    loss: f64,
-    row_bytes: usize,
-    window_bytes: usize,
+    window_rows: usize,
+    has_graphs: bool,
 }
 
 struct Part {
@@ -54,7 +43,12 @@ struct Part {
     graphs: HashMap<usize, (Range<usize>, String)>,
 }
 
-type Batches = Box<dyn RecordBatchStream + Unpin>;
+/// An IVF partition.
+#[derive(Default)]
+pub(super) struct Partition {
+    pub codes: Vec<RecordBatch>,
+    pub graph: Option<Built>,
+}
 
 impl Parts {
     pub async fn open(target: &Target, settings: &Settings, outputs: &[Output]) -> Result<Self> {
@@ -79,34 +73,45 @@ impl Parts {
             window_bytes = window_bytes.min(parts.len() * LOCAL_READ_BYTES);
         }
         Ok(Self {
-            graphs: Waiting::default(),
-            row_bytes: widths.sum::<usize>().max(1) + edge_bytes,
-            window_bytes,
-            parts: parts.into_iter().map(Arc::new).collect(),
+            window_rows: window_bytes / (widths.sum::<usize>().max(1) + edge_bytes),
+            has_graphs: settings.graph.is_some(),
+            parts,
             sizes,
             loss,
         })
     }
 
-    /// One read of each part's codes, however many IVF partitions the range has.
-    async fn read(&self, range: Range<usize>) -> lance::Result<Vec<Option<Batches>>> {
-        let mut partitions = vec![Vec::new(); range.len()];
-        // As tasks, because Lance does not poll a read while it writes.
-        let reads = self.parts.iter().cloned().map(|part| {
-            let (range, graphs) = (range.clone(), self.graphs.clone());
-            let read = async move { part.read(range, &graphs).await };
-            let read = AbortOnDropHandle::new(tokio::spawn(read));
-            async { read.await? }
-        });
-        for (partition, codes) in try_join_all(reads.collect::<Vec<_>>()).await?.concat() {
-            partitions[partition - range.start].push(codes);
+    /// All IVF partitions, in ranges that are small enough to read at once.
+    pub fn windows(&self) -> Vec<Range<usize>> {
+        let (mut windows, mut rows) = (Vec::<Range<usize>>::new(), 0);
+        for (partition, size) in self.sizes.iter().enumerate() {
+            rows += size;
+            match windows.last_mut().filter(|_| rows <= self.window_rows) {
+                Some(window) => window.end += 1,
+                None => {
+                    windows.push(partition..partition + 1);
+                    rows = *size;
+                }
+            }
         }
-        let streams = partitions.into_iter().map(|batches: Vec<RecordBatch>| {
-            let schema = batches.first()?.schema();
-            let batches = stream::iter(batches.into_iter().map(Ok));
-            Some(Box::new(RecordBatchStreamAdapter::new(schema, batches)) as Batches)
-        });
-        Ok(streams.collect())
+        windows
+    }
+
+    /// One read of each part's codes, however many IVF partitions the range has.
+    pub async fn read(&self, range: Range<usize>) -> Result<Vec<Partition>> {
+        let mut partitions: Vec<_> = range.clone().map(|_| Partition::default()).collect();
+        let reads = self.parts.iter().map(|part| part.read(range.clone()));
+        let read = try_join_all(reads.collect::<Vec<_>>()).await?;
+        for (number, codes, graph) in read.into_iter().flatten() {
+            let partition = &mut partitions[number - range.start];
+            // A graph numbers its nodes by one part's codes.
+            if self.has_graphs && (graph.is_none() || partition.graph.is_some()) {
+                return Err(Error::invalid("a graph does not match its codes"));
+            }
+            partition.codes.push(codes);
+            partition.graph = graph;
+        }
+        Ok(partitions)
     }
 }
 
@@ -143,12 +148,8 @@ impl Part {
         })
     }
 
-    /// The codes of each IVF partition in the range that has some.
-    async fn read(
-        &self,
-        range: Range<usize>,
-        waiting: &Waiting,
-    ) -> lance::Result<Vec<(usize, RecordBatch)>> {
+    /// The codes and the graph of each IVF partition in the range that has some.
+    async fn read(&self, range: Range<usize>) -> Result<Vec<(usize, RecordBatch, Option<Built>)>> {
         let last = self.offsets.len() - 1;
         let offset =
             |partition: usize| self.offsets[partition.saturating_sub(self.first).min(last)];
@@ -158,71 +159,22 @@ impl Part {
         }
         let all = self.codes.read_range(start..end, None).await?;
         let filled = range.filter(|partition| offset(*partition) < offset(partition + 1));
-        let slice = |p: usize| (p, all.slice(offset(p) - start, offset(p + 1) - offset(p)));
-        let codes: Vec<_> = filled.map(slice).collect();
-        let graphs = codes.iter().filter_map(|(partition, codes)| {
-            let (file, (rows, metadata)) = (self.graph_file.as_ref()?, self.graphs.get(partition)?);
-            Some(async move {
-                let (rows, metadata) =
-                    (file.read_range(rows.clone(), None).await?, metadata.clone());
-                waiting.add(
-                    *partition,
-                    row_ids(codes),
-                    Built { rows, metadata }.to_batch()?,
-                );
-                Ok::<_, lance::Error>(())
-            })
+        let reads = filled.map(|partition| {
+            let (first, end) = (offset(partition), offset(partition + 1));
+            let codes = all.slice(first - start, end - first);
+            async move { Ok((partition, codes, self.graph(partition).await?)) }
         });
-        try_join_all(graphs.collect::<Vec<_>>()).await?;
-        Ok(codes)
-    }
-}
-
-#[async_trait]
-impl ShuffleReader for Parts {
-    async fn read_partition(&self, partition: usize) -> lance::Result<Option<Batches>> {
-        Ok(self.read(partition..partition + 1).await?.pop().flatten())
+        try_join_all(reads.collect::<Vec<_>>()).await
     }
 
-    fn plan_partition_window(
-        &self,
-        start: usize,
-        most_bytes: usize,
-    ) -> lance::Result<ShufflePartitionWindowPlan> {
-        let most_rows = most_bytes.min(self.window_bytes) / self.row_bytes;
-        let (mut end, mut rows) = (start + 1, self.partition_size(start)?);
-        while let Some(size) = self.sizes.get(end).filter(|&size| rows + size <= most_rows) {
-            rows += size;
-            end += 1;
-        }
-        Ok(ShufflePartitionWindowPlan {
-            partition_range: start..end,
-            estimated_decoded_bytes: rows * self.row_bytes,
-        })
-    }
-
-    async fn read_partition_window(
-        &self,
-        start: usize,
-        most_bytes: usize,
-    ) -> lance::Result<ShufflePartitionWindow> {
-        let plan = self.plan_partition_window(start, most_bytes)?;
-        let range = plan.partition_range;
-        let partitions = range.clone().zip(self.read(range.clone()).await?);
-        Ok(ShufflePartitionWindow {
-            partition_range: range,
-            partitions: partitions
-                .map(|(partition_id, data)| ShufflePartition { partition_id, data })
-                .collect(),
-            materialized_decoded_bytes: Some(plan.estimated_decoded_bytes),
-        })
-    }
-
-    fn partition_size(&self, partition: usize) -> lance::Result<usize> {
-        Ok(self.sizes.get(partition).copied().unwrap_or(0))
-    }
-
-    fn total_loss(&self) -> Option<f64> {
-        Some(self.loss)
+    async fn graph(&self, partition: usize) -> Result<Option<Built>> {
+        let (Some(file), Some((rows, metadata))) = (&self.graph_file, self.graphs.get(&partition))
+        else {
+            return Ok(None);
+        };
+        Ok(Some(Built {
+            rows: file.read_range(rows.clone(), None).await?,
+            metadata: metadata.clone(),
+        }))
     }
 }
