@@ -1,5 +1,6 @@
 """A B-tree of ten times the rows, under the same memory budget of 1 GiB."""
 
+import time
 from collections.abc import Iterator
 
 from bench import builders, generated, turns
@@ -13,6 +14,10 @@ PAUSE_SECONDS = 12
 the small build would run in what the large one has just freed, and the large one would not."""
 
 
+def _pause() -> None:
+    time.sleep(PAUSE_SECONDS)
+
+
 def run(settings: Settings) -> Iterator[Figure]:
     few, many = (Job(generated.ids, rows, "id", "btree") for rows in (settings.rows, 10 * settings.rows))
     # A process for each, so that neither's peak has memory that the other left behind.
@@ -20,7 +25,7 @@ def run(settings: Settings) -> Iterator[Figure]:
         builders.thread_pool(settings) as verifier,
         builders.thread_pool(settings) as first,
         builders.thread_pool(settings) as second,
-        turns.in_turns(settings, verifier, (first, few), (second, many), pause_seconds=PAUSE_SECONDS) as (small, large),
+        turns.in_turns(settings, verifier, (first, few), (second, many), before=_pause) as (small, large),
     ):
         for what, form, before, after, target in (
             ("Time", "{:.2f} s", small.seconds, large.seconds, TIME),

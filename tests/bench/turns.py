@@ -1,6 +1,5 @@
 """Times the builds of rivals, each on a fresh copy of a table, and verifies every index."""
 
-import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
@@ -52,7 +51,7 @@ def warm_up(settings: Settings, builder: Builder, job: Job, rows: int = WARM_UP_
 
 @contextmanager
 def in_turns(
-    settings: Settings, verifier: Builder, *rivals: tuple[Builder, Job], pause_seconds: float = 0
+    settings: Settings, verifier: Builder, *rivals: tuple[Builder, Job], before: Callable[[], None] = lambda: None
 ) -> Iterator[list[Runs]]:
     """Warms each rival up on a small table. Then they take turns, so that a busy spell of the machine slows all."""
     results = [Runs() for _ in rivals]
@@ -62,7 +61,7 @@ def in_turns(
         for turn in range(1, settings.runs + 1):
             for (builder, job), runs in zip(rivals, results, strict=True):
                 runs.path = tables.enter_context(generated.table(settings, job.generate, job.rows))
-                time.sleep(pause_seconds)
+                before()
                 runs.builds.append(builder.create(runs.path, job.column, job.kind, **job.options))
                 verifier.verify(runs.path)
                 if turn < settings.runs:

@@ -1,5 +1,7 @@
 """Two workers in a process that may use two cores, against one worker in a process that may use one."""
 
+import mmap
+import os
 from collections.abc import Iterator
 from dataclasses import replace
 from statistics import harmonic_mean
@@ -11,6 +13,14 @@ from bench.turns import Job, Runs
 SPEED_UP = Target(must=1.6, aim=1.9)
 LONGER_TEXT = 8
 """Each worker writes the whole vocabulary, at a cost that more documents do not raise. So two lengths are timed."""
+TOUCHED_BYTES = 2 << 30
+
+
+def _touch_free_memory() -> None:
+    """Some hosts take free memory away, and are slow to give it back. That delays the longer, one-worker build most."""
+    os.sync()
+    for _ in range(2):
+        mmap.mmap(-1, TOUCHED_BYTES, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | mmap.MAP_POPULATE).close()
 
 
 def _figure(job: Job, before: Runs, together: Runs, after: Runs) -> Figure:
@@ -44,5 +54,5 @@ def run(settings: Settings) -> Iterator[Figure]:
         builders.thread_pool(settings, cores=[first, second]) as two,
     ):
         for job in (btree, text, replace(text, rows=LONGER_TEXT * text.rows), *vectors):
-            with turns.in_turns(settings, two, (one, job), (two, job), (other, job)) as runs:
+            with turns.in_turns(settings, two, (one, job), (two, job), (other, job), before=_touch_free_memory) as runs:
                 yield _figure(job, *runs)
