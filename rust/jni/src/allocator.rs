@@ -12,13 +12,23 @@ use tikv_jemallocator::Jemalloc;
 #[global_allocator]
 static ALLOCATOR: Jemalloc = Jemalloc;
 
-/// Freed memory is reused by all threads, and goes back to the system within a few seconds. The
-/// environment variable `_RJEM_MALLOC_CONF` overrides these.
+/// Freed memory is reused by all threads and for any size, and goes back to the system within a few
+/// seconds. The environment variable `_RJEM_MALLOC_CONF` overrides these.
 const SETTINGS: &CStr = c"narenas:1,oversize_threshold:0,thp:always,dirty_decay_ms:4000,\
-    background_thread:true,max_background_threads:1";
+    lg_extent_max_active_fit:64,background_thread:true,max_background_threads:1";
 
 #[unsafe(export_name = "_rjem_malloc_conf")]
 static SETTINGS_FOR_JEMALLOC: &c_char = unsafe { &*SETTINGS.as_ptr() };
+
+/// Has large buffers reused like any others. jemalloc makes its first arena before it applies the
+/// setting `oversize_threshold`, and that arena would return each free stretch of 8 MiB at once.
+pub(crate) fn reuse_large_buffers() {
+    const THRESHOLD: &CStr = c"arena.0.oversize_threshold";
+    let mut bytes = usize::MAX;
+    let (value, size) = ((&raw mut bytes).cast(), size_of::<usize>());
+    // SAFETY: this control reads a `size_t` from `value`.
+    unsafe { mallctl(THRESHOLD.as_ptr(), null_mut(), null_mut(), value, size) };
+}
 
 /// Returns freed memory to the system now.
 pub(crate) fn give_back() {

@@ -13,6 +13,8 @@ use crate::{handles, logging, runtime};
 #[jni_mangle("io.lanceindexer.internal.NativeLibrary")]
 pub fn start<'local>(env: EnvUnowned<'local>, _: JClass<'local>, log_level: jint, cores: jint) {
     give_lance_cores(cores.max(1));
+    #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+    crate::allocator::reuse_large_buffers();
     runtime::THREADS.store(cores.max(1) as usize, Ordering::Relaxed);
     entry(env, |_| {
         logging::start(unsigned(log_level, "the log level")?);
