@@ -161,6 +161,11 @@ impl State {
     }
 }
 
+/// Allocators round the sizes of blocks up by about a quarter.
+fn memory_of(payload: &Bytes) -> usize {
+    payload.len() + payload.len() / 4
+}
+
 /// Where a shelf's blocks are in their file, with neighbours joined.
 fn spilled_ranges(shelf: &Shelf) -> Vec<(Arc<Spill>, Range<u64>)> {
     let spilled = shelf.values().filter_map(|slot| match slot {
@@ -211,7 +216,7 @@ impl Exchange {
         let shelf = state.shelves.entry((label.segment_id, label.partition));
         let place = (label.split, label.run, label.sequence);
         if let Some(Slot::Memory(repeated)) = shelf.or_default().insert(place, slot) {
-            state.in_memory -= repeated.len();
+            state.in_memory -= memory_of(&repeated);
         }
         Ok(())
     }
@@ -220,8 +225,8 @@ impl Exchange {
         let size = payload.len();
         let for_writes = self.memory_budget / WRITES_IN_BUDGET;
         let mut state = self.state();
-        if state.in_memory + size <= self.memory_budget - for_writes {
-            state.in_memory += size;
+        if state.in_memory + memory_of(&payload) <= self.memory_budget - for_writes {
+            state.in_memory += memory_of(&payload);
             return Ok(Slot::Memory(payload));
         }
         let open = state.spills.entry(partition % SPILL_FILES).or_default();
@@ -245,7 +250,7 @@ impl Exchange {
         state.prefetched.remove(&key);
         for slot in shelf.values() {
             if let Slot::Memory(payload) = slot {
-                state.in_memory -= payload.len();
+                state.in_memory -= memory_of(payload);
             }
         }
         drop(state);
@@ -260,6 +265,8 @@ impl Exchange {
 
     /// A partition's runs, in the order of their splits. They stay, so a build can run twice.
     pub(crate) fn runs(&self, segment_id: Uuid, partition: usize) -> Vec<Run> {
+        let spills: Vec<_> = (self.state().spills.values().filter_map(Weak::upgrade)).collect();
+        spills.into_iter().for_each(|file| file.settle());
         let mut state = self.state();
         prefetch(state.begin(segment_id, partition as u32));
         let shelf = state.shelves.get(&(segment_id, partition as u32));

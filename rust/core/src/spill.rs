@@ -49,8 +49,10 @@ impl Spill {
         let end = offset + bytes.len() as u64;
         let boundary = end - end % step as u64;
         let (due, rest) = bytes.split_at(boundary.saturating_sub(offset) as usize);
+        // A vector that grew by doubling would take up to twice its share.
+        let room = step.saturating_sub(tail.bytes.len()).max(due.len());
+        tail.bytes.reserve_exact(room);
         if !due.is_empty() {
-            tail.bytes.reserve_exact(due.len());
             tail.bytes.extend_from_slice(due);
             reserve(&self.file, tail.start..boundary);
             self.file.write_all_at(&tail.bytes, tail.start)?;
@@ -59,6 +61,14 @@ impl Spill {
         }
         tail.bytes.extend_from_slice(rest);
         Ok(offset)
+    }
+
+    /// Writes the bytes that wait, and frees their memory. If that fails, they go on waiting.
+    pub fn settle(&self) {
+        let mut tail = self.tail();
+        if self.file.write_all_at(&tail.bytes, tail.start).is_ok() {
+            tail.start += std::mem::take(&mut tail.bytes).len() as u64;
+        }
     }
 
     /// Some bytes that were appended.

@@ -19,37 +19,44 @@ use crate::exchange::{Block, Label};
 
 /// Lets every number of a list be moved as a whole word.
 const PADDING: usize = 8;
+/// A list's first number, count of low bits and width.
+const HEADER_BYTES: usize = 10;
 
 /// A block of some of the rows, counting the nulls first.
 pub(super) fn of_rows(label: Label, rows: &KeyedRows, range: Range<usize>) -> Block {
-    let size = rows.bytes_in(range.clone());
     let (nulls, keyed) = rows.split(range);
-    Block::new(label, size + 128, |out| {
-        out.put_u64_le(0);
-        put_list(out, &rows.null_addresses[nulls]);
-        put_list(out, &rows.addresses[keyed.clone()]);
-        match &rows.keys {
-            Keys::Words(words) => {
-                let words = &words[keyed];
-                let steps = words.windows(2).map(|pair| pair[1].wrapping_sub(pair[0]));
-                put_list(out, &steps.collect::<Vec<_>>());
-                out.extend(words.iter().take(1).flat_map(|first| first.to_le_bytes()));
-            }
-            Keys::Bytes(keys) => {
-                let offsets = &keys.offsets[keyed.start..=keyed.end];
-                let lengths = offsets.windows(2).map(|ends| (ends[1] - ends[0]) as u64);
-                put_list(out, &lengths.collect::<Vec<_>>());
-                out.put_slice(&keys.data[offsets[0] as usize..offsets[keyed.len()] as usize]);
-            }
+    let first_word;
+    let (keys, rest): (Vec<u64>, &[u8]) = match &rows.keys {
+        Keys::Words(words) => {
+            let words = &words[keyed.clone()];
+            let steps = words.windows(2).map(|pair| pair[1].wrapping_sub(pair[0]));
+            first_word = words.first().map(|first| first.to_le_bytes());
+            (steps.collect(), first_word.as_slice().as_flattened())
         }
-    })
+        Keys::Bytes(keys) => {
+            let offsets = &keys.offsets[keyed.start..=keyed.end];
+            let lengths = offsets.windows(2).map(|ends| (ends[1] - ends[0]) as u64);
+            let bytes = offsets[0] as usize..offsets[keyed.len()] as usize;
+            (lengths.collect(), &keys.data[bytes])
+        }
+    };
+    let lists = [&rows.null_addresses[nulls], &rows.addresses[keyed], &keys];
+    block(label, 0, lists, rest)
 }
 
 /// A block without rows, which says how many rows its split has for earlier partitions.
 pub(super) fn of_earlier_rows(label: Label, count: u64) -> Block {
-    Block::new(label, 20, |out| {
-        out.put_u64_le(count);
-        (0..3).for_each(|_| put_list(out, &[]));
+    block(label, count, [&[]; 3], &[])
+}
+
+/// Takes just the memory that it needs: what a block gave back would be a hole between others.
+fn block(label: Label, earlier_rows: u64, lists: [&[u64]; 3], rest: &[u8]) -> Block {
+    let lists = lists.map(Packing::new);
+    let size = size_of::<u64>() + lists.iter().map(Packing::size).sum::<usize>() + rest.len();
+    Block::new(label, size, |out| {
+        out.put_u64_le(earlier_rows);
+        lists.iter().for_each(|list| list.put(out));
+        out.put_slice(rest);
     })
 }
 
@@ -129,24 +136,48 @@ impl Reader {
     }
 }
 
-fn put_list(out: &mut Vec<u8>, numbers: &[u64]) {
-    out.put_u32_le(numbers.len() as u32);
-    let Some(&first) = numbers.first() else {
-        return;
-    };
-    let differing = numbers.iter().fold(0, |bits, n| bits | (n ^ first));
-    let bits = |half: u64| u32::BITS - (half as u32).leading_zeros();
-    let low_bits = bits(differing);
-    let width = (low_bits + bits(differing >> 32)).div_ceil(8) as usize;
-    out.put_u64_le(first);
-    out.put_slice(&[low_bits as u8, width as u8]);
-    let start = out.len();
-    out.resize(start + width * numbers.len() + PADDING, 0);
-    let stored = &mut out[start..];
-    for (nth, number) in numbers.iter().enumerate() {
-        let own = number ^ first;
-        let packed = u64::from(own as u32) | own >> 32 << low_bits;
-        stored[nth * width..][..PADDING].copy_from_slice(&packed.to_le_bytes());
+/// Numbers, and how they will be stored.
+struct Packing<'a> {
+    numbers: &'a [u64],
+    low_bits: u32,
+    width: usize,
+}
+
+impl<'a> Packing<'a> {
+    fn new(numbers: &'a [u64]) -> Self {
+        let first = numbers.first().copied().unwrap_or(0);
+        let differing = numbers.iter().fold(0, |bits, n| bits | (n ^ first));
+        let bits = |half: u64| u32::BITS - (half as u32).leading_zeros();
+        Self {
+            numbers,
+            low_bits: bits(differing),
+            width: (bits(differing) + bits(differing >> 32)).div_ceil(8) as usize,
+        }
+    }
+
+    fn size(&self) -> usize {
+        match self.numbers.len() {
+            0 => size_of::<u32>(),
+            count => size_of::<u32>() + HEADER_BYTES + self.width * count + PADDING,
+        }
+    }
+
+    fn put(&self, out: &mut Vec<u8>) {
+        let (numbers, low_bits, width) = (self.numbers, self.low_bits, self.width);
+        out.put_u32_le(numbers.len() as u32);
+        let Some(&first) = numbers.first() else {
+            return;
+        };
+        out.put_u64_le(first);
+        out.put_slice(&[low_bits as u8, width as u8]);
+        let start = out.len();
+        out.resize(start + width * numbers.len() + PADDING, 0);
+        let stored = &mut out[start..];
+        for (nth, number) in numbers.iter().enumerate() {
+            let own = number ^ first;
+            let packed = u64::from(own as u32) | own >> 32 << low_bits;
+            stored[nth * width..][..PADDING].copy_from_slice(&packed.to_le_bytes());
+        }
     }
 }
 
@@ -167,9 +198,9 @@ impl List {
         if left == 0 {
             return Ok(Self::default());
         }
-        let mut header = input.get(..10).ok_or_else(malformed)?;
+        let mut header = input.get(..HEADER_BYTES).ok_or_else(malformed)?;
         let (first, low_bits, width) = (header.get_u64_le(), header.get_u8(), header.get_u8());
-        let size = 10 + usize::from(width) * left + PADDING;
+        let size = HEADER_BYTES + usize::from(width) * left + PADDING;
         if low_bits > 32 || width > 8 || input.len() < size {
             return Err(malformed());
         }
@@ -179,7 +210,7 @@ impl List {
             low_bits,
             width,
             stored: input.split_to(size),
-            start: 10,
+            start: HEADER_BYTES,
         })
     }
 
