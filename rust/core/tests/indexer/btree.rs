@@ -288,7 +288,7 @@ async fn runs_that_outgrow_the_cache_keep_their_rows_order() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn partitions_that_take_several_steps_to_copy_arrive_whole() {
+async fn partitions_of_several_pages_arrive_whole() {
     let random = &mut StdRng::seed_from_u64(7);
     let values: Vec<[u8; 1024]> = (0..20_000).map(|_| random.random()).collect();
     let values: ArrayRef = Arc::new(FixedSizeBinaryArray::try_from_iter(values.iter()).unwrap());

@@ -10,7 +10,6 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use futures::{StreamExt, TryStreamExt, stream};
 use lance_encoding::decoder::PageInfo;
 use lance_file::reader::CachedFileMetadata;
 use lance_file::versions::create_lazy_writer;
@@ -24,10 +23,8 @@ use crate::page_cache::{self, LARGE_BYTES};
 const BUFFER_BYTES: u64 = 64;
 /// Aligned writes of this size stay in the processor's cache, and beat `copy_file_range` on ext4.
 const WRITE_BYTES: u64 = 512 << 10;
-/// One thread copies this much at a time.
-const STEP_BYTES: u64 = 8 << 20;
-/// A file takes one write at a time, so more threads than this would only wait.
-const MOST_THREADS: usize = 3;
+/// A cancel waits for this much.
+const STEP_BYTES: u64 = 64 << 20;
 
 /// Whether the files differ only in their pages.
 pub(super) fn are_alike(files: &[CachedFileMetadata]) -> bool {
@@ -44,10 +41,10 @@ pub(super) async fn join(
     paths: Vec<PathBuf>,
     files: &[CachedFileMetadata],
     joined: &Path,
-    cores: usize,
 ) -> Result<u64> {
     let out = LocalFile::create(joined)?.file;
     let mut pages: Vec<Vec<_>> = files[0].column_infos.iter().map(|_| Vec::new()).collect();
+    let is_large = files.iter().map(|file| file.num_data_bytes).sum::<u64>() >= LARGE_BYTES;
     let (mut end, mut rows) = (0_u64, 0);
     let mut ranges = Vec::new();
     for file in files {
@@ -72,7 +69,12 @@ pub(super) async fn join(
     // All at once: allocating reads from the disk, which the copy will keep busy.
     let whole = out.clone();
     spawn_blocking(move || page_cache::reserve(&whole, 0..end)).await?;
-    copy(&paths, &ranges, &out, cores.min(MOST_THREADS)).await?;
+    for (nth, (path, range)) in paths.iter().zip(ranges).enumerate() {
+        if is_large && let Some(next) = paths.get(nth + 1) {
+            page_cache::prefetch(vec![(File::open(next)?, 0..files[nth + 1].num_data_bytes)]);
+        }
+        copy(Arc::new(File::open(path)?), &out, range, is_large).await?;
+    }
 
     let columns = files[0].column_infos.iter().zip(pages);
     let columns: Vec<_> = columns
@@ -82,11 +84,8 @@ pub(super) async fn join(
             Arc::new(column)
         })
         .collect();
-    let mut footer = create_lazy_writer(
-        files[0].version,
-        Box::new(LocalFile { file: out, end }),
-        Default::default(),
-    )?;
+    let tail = Box::new(LocalFile { file: out, end });
+    let mut footer = create_lazy_writer(files[0].version, tail, Default::default())?;
     footer.write_external_buffer(&[]).await?;
     footer.initialize_with_external_columns(
         files[0].file_schema.as_ref().clone(),
@@ -96,51 +95,27 @@ pub(super) async fn join(
     Ok(footer.finish().await?.size_bytes)
 }
 
-/// Fills ranges of one file, each from the start of another.
-async fn copy(
-    paths: &[PathBuf],
-    ranges: &[Range<u64>],
-    to: &Arc<File>,
-    threads: usize,
-) -> Result<()> {
-    let is_large = ranges.last().is_some_and(|last| last.end >= LARGE_BYTES);
-    let steps = ranges.iter().cloned().enumerate().flat_map(|(nth, range)| {
-        let starts = range.clone().step_by(STEP_BYTES as usize);
-        starts.map(move |at| (nth, at..range.end.min(at + STEP_BYTES)))
-    });
-    let copies = stream::iter(steps.collect::<Vec<_>>()).map(|(nth, step)| async move {
-        let skipped = step.start - ranges[nth].start;
-        if is_large
-            && skipped == 0
-            && let Some(next) = ranges.get(nth + 1)
-        {
-            page_cache::prefetch(vec![(
-                File::open(&paths[nth + 1])?,
-                0..next.end - next.start,
-            )]);
-        }
-        let (from, to) = (File::open(&paths[nth])?, to.clone());
-        let copy = move || {
-            copy_step(&from, skipped, &to, step.clone())?;
+/// Fills a range of one file from the start of another. A file takes one write at a time, so a
+/// second thread would mostly spin.
+async fn copy(from: Arc<File>, to: &Arc<File>, range: Range<u64>, is_large: bool) -> Result<()> {
+    for mut at in range.clone().step_by(STEP_BYTES as usize) {
+        let (from, to, end) = (from.clone(), to.clone(), range.end.min(at + STEP_BYTES));
+        let step = move || {
+            let read = at - range.start..end - range.start;
+            let mut buffer = vec![0; WRITE_BYTES.min(end - at) as usize];
+            while at < end {
+                let next = (at + 1).next_multiple_of(WRITE_BYTES).min(end);
+                let bytes = &mut buffer[..(next - at) as usize];
+                from.read_exact_at(bytes, at - range.start)?;
+                to.write_all_at(bytes, at)?;
+                at = next;
+            }
             if is_large {
-                page_cache::forget(&from, skipped..skipped + step.end - step.start);
+                page_cache::forget(&from, read);
             }
             io::Result::Ok(())
         };
-        Ok(spawn_blocking(copy).await??)
-    });
-    copies.buffer_unordered(threads).try_collect().await
-}
-
-fn copy_step(from: &File, skipped: u64, to: &File, range: Range<u64>) -> io::Result<()> {
-    let mut buffer = vec![0; WRITE_BYTES.min(range.end - range.start) as usize];
-    let mut at = range.start;
-    while at < range.end {
-        let next = (at + 1).next_multiple_of(WRITE_BYTES).min(range.end);
-        let bytes = &mut buffer[..(next - at) as usize];
-        from.read_exact_at(bytes, skipped + at - range.start)?;
-        to.write_all_at(bytes, at)?;
-        at = next;
+        spawn_blocking(step).await??;
     }
     Ok(())
 }

@@ -114,13 +114,7 @@ async fn copy_encoded(target: &Target, parts: &[Part], attempt: Uuid) -> Result<
             let local = |uuid| files::local_pages(target, uuid);
             let paths = parts.iter().map(|part| local(part.uuid));
             return Ok(Some(
-                splice::join(
-                    paths.collect(),
-                    &footers,
-                    &local(attempt),
-                    target.cores.count,
-                )
-                .await?,
+                splice::join(paths.collect(), &footers, &local(attempt)).await?,
             ));
         }
     }
