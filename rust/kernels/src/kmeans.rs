@@ -14,7 +14,10 @@ pub const MOST_FLAT: usize = 256;
 const POINTS_PER_GROUP: usize = 256;
 /// Iterations end when one changes the loss by less than this share.
 const TOLERANCE: f64 = 1e-4;
-const CHUNK_POINTS: usize = 64 * TILE;
+/// Sums are made for each chunk. A thread that has none left searches pieces of the others.
+const CHUNK_POINTS: usize = CHUNK_PIECES * PIECE_POINTS;
+const CHUNK_PIECES: usize = 8;
+const PIECE_POINTS: usize = 8 * TILE;
 
 /// What stays the same in all levels.
 #[derive(Clone, Copy)]
@@ -99,7 +102,8 @@ impl KMeans<'_> {
         if count == 0 {
             return Some(Vec::new());
         }
-        let tiles: Vec<Tiles> = self.chunks(points).map(|c| self.tiles(c)).collect();
+        let pieces = points.par_chunks(PIECE_POINTS * self.dimension);
+        let tiles: Vec<Tiles> = pieces.map(|piece| self.tiles(piece)).collect();
         let run = |seed| self.iterate(points, &tiles, count, SmallRng::seed_from_u64(seed));
         let runs: Vec<_> = (0..self.redos as u64).map(run).collect::<Option<_>>()?;
         Some(runs.into_iter().min_by(|a, b| a.1.total_cmp(&b.1))?.0)
@@ -122,9 +126,12 @@ impl KMeans<'_> {
         for _ in 0..self.max_iters {
             let prepared = Centroids::new(&centroids, dimension, self.metric);
             // One at a time, so that no thread waits long for the iteration's last.
-            let chunks = self.chunks(points).zip(tiles).with_max_len(1);
-            let sums = chunks.map(|(chunk, tiles)| {
-                (!(self.stop)()).then(|| self.sum(chunk, prepared.nearest(tiles), count))
+            let chunks = self.chunks(points).zip(tiles.par_chunks(CHUNK_PIECES));
+            let sums = chunks.with_max_len(1).map(|(chunk, pieces)| {
+                let search = |piece| prepared.nearest(piece).collect::<Vec<_>>();
+                let found = pieces.par_iter().with_max_len(1).map(search);
+                let found = (!(self.stop)()).then(|| found.collect::<Vec<_>>())?;
+                Some(self.sum(chunk, found.into_iter().flatten(), count))
             });
             // Added in order, so that the threads' timing does not change the result.
             let sums = sums.collect::<Option<Vec<_>>>()?.into_iter();

@@ -13,6 +13,9 @@ use crate::error::Result;
 use crate::local_file::LocalFile;
 use crate::output::folder_of;
 
+/// Lance aligns its buffers to this.
+pub(super) const BUFFER_BYTES: u64 = 64;
+
 /// The format that Lance gives the table's index files.
 pub(super) fn version(target: &Target) -> ConcreteFileVersion {
     match (target.dataset.manifest().data_storage_format).lance_file_format() {
@@ -44,4 +47,12 @@ pub(super) async fn create(
     };
     let (schema, sink) = (schema.try_into()?, sink(target, attempt, name).await?);
     Ok(create_writer(version(target), sink, schema, options)?)
+}
+
+/// Pads a file for its next buffer. For version 2.0 Lance leaves that to whoever writes buffers.
+pub(super) async fn align(file: &mut FileWriter) -> Result<()> {
+    let end = file.write_external_buffer(&[]).await?.0;
+    let padding = end.next_multiple_of(BUFFER_BYTES) - end;
+    (file.write_external_buffer(&[0; BUFFER_BYTES as usize][..padding as usize])).await?;
+    Ok(())
 }

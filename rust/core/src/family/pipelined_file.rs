@@ -124,10 +124,7 @@ impl PipelinedFile {
         let mut places = Vec::new();
         for buffer in page.data {
             places.push(self.out.write_external_buffer(&buffer).await?);
-            // For version 2.0 Lance leaves the padding to us. Later ones pad before each write.
-            let end = self.out.write_external_buffer(&[]).await?.0;
-            let padding = end.next_multiple_of(self.options.buffer_alignment) - end;
-            (self.out.write_external_buffer(&vec![0; padding as usize])).await?;
+            index_file::align(&mut self.out).await?;
         }
         self.pages[page.column_idx as usize].push(PageInfo {
             num_rows: page.num_rows,

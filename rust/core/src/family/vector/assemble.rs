@@ -20,7 +20,7 @@ use lance_index::vector::quantizer::{
     Quantization, QuantizationMetadata, QuantizationType, Quantizer, QuantizerMetadata,
 };
 use lance_index::vector::shared::{SupportedIvfIndexType, write_unified_ivf_and_index_metadata};
-use lance_index::vector::storage::{STORAGE_METADATA_KEY, StorageBuilder, VectorStore};
+use lance_index::vector::storage::{STORAGE_METADATA_KEY, VectorStore};
 use lance_index::vector::v3::subindex::IvfSubIndex;
 use lance_index::{INDEX_AUXILIARY_FILE_NAME, INDEX_FILE_NAME, pb};
 use lance_indexer_kernels::Stop;
@@ -32,12 +32,12 @@ use uuid::Uuid;
 
 use super::details;
 use super::parts::{Partition, Parts};
+use super::quantizer::storage;
 use super::settings::Settings;
 use super::vectors::Shape;
 use crate::cores::Threads;
 use crate::error::{Error, Result};
 use crate::family::pipelined_file::PipelinedFile;
-use crate::family::values::VALUE;
 use crate::family::{Target, index_file};
 use crate::output::Output;
 
@@ -165,8 +165,7 @@ fn stored<Q: Quantization>(
     if let [only] = codes.as_mut_slice() {
         *only = deep_copy_batch_sliced(only)?;
     }
-    let storage = StorageBuilder::new(VALUE.into(), metric, quantizer, None)?.build(codes)?;
-    Ok(storage.to_batches()?.collect())
+    Ok(storage(quantizer, metric, codes)?.to_batches()?.collect())
 }
 
 async fn describe_codes(

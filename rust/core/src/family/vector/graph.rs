@@ -7,16 +7,16 @@ use arrow::buffer::OffsetBuffer;
 use arrow::datatypes::Field;
 use lance_index::vector::hnsw::builder::HnswBuildParams;
 use lance_index::vector::hnsw::{HNSW, HnswMetadata};
-use lance_index::vector::quantizer::{Quantization, Quantizer};
-use lance_index::vector::storage::{DistCalculator, StorageBuilder, VectorStore};
+use lance_index::vector::quantizer::Quantizer;
+use lance_index::vector::storage::{DistCalculator, VectorStore};
 use lance_index::vector::v3::subindex::IvfSubIndex;
 use lance_indexer_kernels::Stop;
 use lance_indexer_kernels::graph::{self, Edge, Graph, Options, Space};
 use lance_linalg::distance::DistanceType;
 
+use super::quantizer::storage;
 use crate::cores::stopped;
 use crate::error::{Error, Result};
-use crate::family::values::VALUE;
 
 /// Nodes are numbered in the order of their codes.
 pub(super) struct Built {
@@ -39,10 +39,10 @@ pub(super) fn build(
         max_level: params.max_level.into(),
     };
     let graph = match quantizer {
-        Quantizer::Flat(flat) => graph::build(&stored(flat, metric, codes)?, options, stop),
-        Quantizer::FlatBin(flat) => graph::build(&stored(flat, metric, codes)?, options, stop),
-        Quantizer::Product(pq) => graph::build(&stored(pq, metric, codes)?, options, stop),
-        Quantizer::Scalar(sq) => graph::build(&stored(sq, metric, codes)?, options, stop),
+        Quantizer::Flat(flat) => Stored(storage(flat, metric, codes)?).link(options, stop),
+        Quantizer::FlatBin(flat) => Stored(storage(flat, metric, codes)?).link(options, stop),
+        Quantizer::Product(pq) => Stored(storage(pq, metric, codes)?).link(options, stop),
+        Quantizer::Scalar(sq) => Stored(storage(sq, metric, codes)?).link(options, stop),
         Quantizer::Rabit(_) => return Err(Error::invalid("Lance has no graph over RQ codes")),
     };
     in_lances_format(&graph.ok_or_else(stopped)?, params)
@@ -51,13 +51,10 @@ pub(super) fn build(
 /// Codes, with the distances that Lance will search them by.
 struct Stored<S>(S);
 
-fn stored<Q: Quantization>(
-    quantizer: Q,
-    metric: DistanceType,
-    codes: Vec<RecordBatch>,
-) -> Result<Stored<Q::Storage>> {
-    let storage = StorageBuilder::new(VALUE.into(), metric, quantizer, None)?;
-    Ok(Stored(storage.build(codes)?))
+impl<S: VectorStore> Stored<S> {
+    fn link(&self, options: Options, stop: Stop<'_>) -> Option<Graph> {
+        graph::build(self, options, stop)
+    }
 }
 
 impl<S: VectorStore> Space for Stored<S> {

@@ -1,10 +1,7 @@
 //! Writes a worker's share into the table's store: its codes in the order of the IVF partitions,
 //! and for a kind that has them, those partitions' graphs.
 
-use arrow::array::RecordBatch;
-use lance::dataset::index::LanceIndexStoreExt;
-use lance_index::scalar::lance_format::LanceIndexStore;
-use lance_index::scalar::{IndexStore, IndexWriter};
+use lance_arrow::deepcopy::deep_copy_batch_sliced;
 use lance_indexer_kernels::Stop;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
@@ -14,7 +11,8 @@ use super::settings::Settings;
 use super::vectors::Shape;
 use super::{details, graph};
 use crate::error::Result;
-use crate::family::{Opaque, Target};
+use crate::family::pipelined_file::PipelinedFile;
+use crate::family::{Opaque, Target, index_file};
 use crate::output::Output;
 
 pub(super) const CODES: &str = "codes.lance";
@@ -31,38 +29,14 @@ pub(super) struct Note {
     pub loss: f64,
 }
 
-/// A file that comes into being with its first rows.
-struct LazyFile<'a> {
-    store: &'a LanceIndexStore,
-    name: &'static str,
-    writer: Option<Box<dyn IndexWriter>>,
-}
-
-impl LazyFile<'_> {
-    async fn write(&mut self, batch: RecordBatch) -> Result<()> {
-        let writer = match &mut self.writer {
-            Some(writer) => writer,
-            none => none.insert(self.store.new_index_file(self.name, batch.schema()).await?),
-        };
-        writer.write_record_batch(batch).await?;
-        // The writer may never have to wait, and a cancel needs a pause.
-        tokio::task::yield_now().await;
-        Ok(())
-    }
-}
-
 pub(super) async fn write(
     target: &Target,
     settings: &Settings,
     mut codes: Grouped,
     attempt: Uuid,
 ) -> Result<Output> {
-    let store = &LanceIndexStore::from_dataset_for_new(&target.dataset, &attempt)?;
-    let [mut code_file, mut graph_file] = [CODES, GRAPHS].map(|name| LazyFile {
-        store,
-        name,
-        writer: None,
-    });
+    // A file comes into being with its first rows.
+    let (mut code_file, mut graph_file) = (None, None);
     let quantizer = settings.quantizing.quantizer(&Shape::of(target)?)?;
     let (metric, threads) = (settings.metric()?, target.cores.start()?);
     let mut note = Note {
@@ -74,7 +48,16 @@ pub(super) async fn write(
         while let Some(batch) = codes.next_of(id)? {
             size += batch.num_rows();
             nodes.extend(settings.graph.is_some().then(|| batch.clone()));
-            code_file.write(batch).await?;
+            let file = match &mut code_file {
+                Some(file) => file,
+                none => {
+                    let schema = batch.schema().as_ref().try_into()?;
+                    none.insert(PipelinedFile::create(target, attempt, CODES, schema).await?)
+                }
+            };
+            file.write(&deep_copy_batch_sliced(&batch)?).await?;
+            // The writer may never have to wait, and a cancel needs a pause.
+            tokio::task::yield_now().await;
         }
         note.sizes.resize(id as usize - note.first, 0);
         note.sizes.push(size);
@@ -83,7 +66,12 @@ pub(super) async fn write(
             let build = move |stop: Stop<'_>| graph::build(nodes, quantizer, metric, params, stop);
             let built = threads.clone().run(build).await?;
             note.graphs.push((built.rows.num_rows(), built.metadata));
-            graph_file.write(built.rows).await?;
+            let (rows, schema) = (&built.rows, built.rows.schema_ref());
+            let file = match &mut graph_file {
+                Some(file) => file,
+                none => none.insert(index_file::create(target, attempt, GRAPHS, schema).await?),
+            };
+            file.write_batch(rows).await?;
         }
     }
     // JSON has no infinity, which distances between huge vectors can reach.
@@ -91,9 +79,14 @@ pub(super) async fn write(
         .filter(|loss| loss.is_finite())
         .unwrap_or(0.0);
     let mut files = Vec::new();
-    for mut writer in [code_file.writer, graph_file.writer].into_iter().flatten() {
-        let file = writer.finish().await?;
-        files.push((file.path, file.size_bytes));
+    if let Some(file) = code_file {
+        files.push((
+            CODES.into(),
+            file.end_rows().await?.finish().await?.size_bytes,
+        ));
+    }
+    if let Some(mut file) = graph_file {
+        files.push((GRAPHS.into(), file.finish().await?.size_bytes));
     }
     let mut output = details::output(settings, attempt, files)?;
     output.note = Opaque::new(&note)?;

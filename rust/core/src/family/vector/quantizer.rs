@@ -1,6 +1,6 @@
 //! How vectors become codes. A new quantizer is a variant here, and an arm in `assemble`.
 
-use arrow::array::{Array, FixedSizeListArray};
+use arrow::array::{Array, FixedSizeListArray, RecordBatch};
 use lance_index::pb::vector_index_details::{Compression, FlatCompression};
 use lance_index::vector::bq::builder::RabitQuantizer;
 use lance_index::vector::bq::storage::RabitQuantizationMetadata;
@@ -10,6 +10,7 @@ use lance_index::vector::pq::{PQBuildParams, ProductQuantizer};
 use lance_index::vector::quantizer::{Quantization, QuantizationType, Quantizer};
 use lance_index::vector::sq::ScalarQuantizer;
 use lance_index::vector::sq::builder::SQBuildParams;
+use lance_index::vector::storage::StorageBuilder;
 use lance_indexer_kernels::Stop;
 use lance_indexer_kernels::kmeans::KMeans;
 use lance_linalg::distance::DistanceType;
@@ -22,6 +23,7 @@ use super::matrix::{self, Matrix};
 use super::vectors::Shape;
 use crate::error::{Error, Result};
 use crate::family::Target;
+use crate::family::values::VALUE;
 use crate::options::Options;
 
 /// The only width of scalar codes that Lance writes.
@@ -244,6 +246,15 @@ impl Quantizing {
             }
         }
     }
+}
+
+/// Codes in the form that Lance searches.
+pub(super) fn storage<Q: Quantization>(
+    quantizer: Q,
+    metric: DistanceType,
+    codes: Vec<RecordBatch>,
+) -> Result<Q::Storage> {
+    Ok(StorageBuilder::new(VALUE.into(), metric, quantizer, None)?.build(codes)?)
 }
 
 pub(super) fn untrained() -> Error {
