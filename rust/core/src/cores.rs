@@ -61,6 +61,17 @@ impl Threads {
     }
 }
 
+/// Has the processor fetch a value's first bytes into its cache, without waiting for them.
+#[inline]
+pub(crate) fn expect_reading<T>(_value: &T) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: every x86-64 has this instruction, and it is only a hint.
+    unsafe {
+        use std::arch::x86_64::{_MM_HINT_T1, _mm_prefetch};
+        _mm_prefetch::<_MM_HINT_T1>(std::ptr::from_ref(_value).cast());
+    }
+}
+
 /// The error for work that was stopped. Nobody waits for it any more.
 pub(crate) fn stopped() -> Error {
     Error::internal("the work was stopped")

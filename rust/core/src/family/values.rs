@@ -2,15 +2,18 @@
 
 use arrow::array::{AsArray, RecordBatch};
 use arrow::datatypes::UInt64Type;
-use futures::TryStreamExt;
+use futures::stream::BoxStream;
+use futures::{StreamExt, TryStreamExt, stream};
 use lance::dataset::scanner::Scanner;
 use lance_core::ROW_ID;
 use lance_core::datatypes::escape_field_path_for_project;
 use lance_index::scalar::IndexStore;
 use roaring::RoaringTreemap;
+use tokio::sync::mpsc;
+use tokio_util::task::AbortOnDropHandle;
 
 use super::Target;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::fragments;
 
 /// The name that the column has in scanned batches. Lance's trainers expect this one.
@@ -35,8 +38,36 @@ pub(super) fn read_ahead_bytes(target: &Target) -> u64 {
     (target.memory_budget as u64 / 8).clamp(1 << 20, 32 << 20)
 }
 
+/// Reads on a task of its own, which goes on while the caller computes, until `most` batches wait.
+pub(super) fn ahead<T: Send + 'static>(
+    mut batches: BoxStream<'static, Result<T>>,
+    most: usize,
+) -> BoxStream<'static, Result<T>> {
+    let (sender, receiver) = mpsc::channel(most);
+    let reading = AbortOnDropHandle::new(tokio::spawn(async move {
+        while let Some(batch) = batches.try_next().await?
+            && sender.send(batch).await.is_ok()
+        {}
+        Ok::<_, Error>(())
+    }));
+    let received = stream::try_unfold((receiver, reading), |(mut receiver, reading)| async {
+        match receiver.recv().await {
+            Some(batch) => Ok(Some((batch, (receiver, reading)))),
+            None => reading.await?.map(|()| None),
+        }
+    });
+    received.boxed()
+}
+
 pub(super) fn row_ids(batch: &RecordBatch) -> &[u64] {
     batch[ROW_ID].as_primitive::<UInt64Type>().values()
+}
+
+pub(super) fn row_id_set(batch: &RecordBatch) -> RoaringTreemap {
+    // Inserting in order is several times faster than at random.
+    let mut ids = row_ids(batch).to_vec();
+    ids.sort_unstable();
+    RoaringTreemap::from_iter(ids)
 }
 
 /// The ids in the `_rowid` column of one index file.
@@ -51,10 +82,7 @@ pub(super) async fn stored_row_ids(store: &dyn IndexStore, file: &str) -> Result
         .read_range_stream(0..reader.num_rows(), Some(&[ROW_ID]), BATCH_ROWS, 2)
         .await?;
     while let Some(batch) = batches.try_next().await? {
-        // Inserting in order is several times faster than at random.
-        let mut ids = row_ids(&batch).to_vec();
-        ids.sort_unstable();
-        held |= RoaringTreemap::from_iter(ids);
+        held |= row_id_set(&batch);
     }
     Ok(held)
 }

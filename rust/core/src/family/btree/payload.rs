@@ -14,6 +14,7 @@ use bytes::{Buf, BufMut, Bytes};
 
 use super::key::Keys;
 use super::rows::KeyedRows;
+use crate::cores;
 use crate::error::{Error, Result};
 use crate::exchange::{Block, Label};
 
@@ -234,14 +235,8 @@ impl List {
 /// Has the processor fetch up to `size` bytes. It cannot foresee the reads of hundreds of runs.
 fn expect_reading(bytes: &[u8], size: usize) {
     const MOST_BYTES: usize = 4096;
-    for _line in bytes[..bytes.len().min(size).min(MOST_BYTES)].chunks(64) {
-        #[cfg(target_arch = "x86_64")]
-        // SAFETY: every x86-64 has this instruction, and it is only a hint.
-        unsafe {
-            use std::arch::x86_64::{_MM_HINT_T1, _mm_prefetch};
-            _mm_prefetch::<_MM_HINT_T1>(_line.as_ptr().cast());
-        }
-    }
+    let bytes = &bytes[..bytes.len().min(size).min(MOST_BYTES)];
+    bytes.iter().step_by(64).for_each(cores::expect_reading);
 }
 
 fn malformed() -> Error {

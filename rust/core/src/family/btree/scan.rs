@@ -11,13 +11,12 @@ use lance::dataset::fragment::{FileFragment, FragReadConfig, FragmentReader};
 use lance_core::ROW_ADDR;
 use lance_core::datatypes::Schema;
 use lance_io::scheduler::{ScanScheduler, SchedulerConfig};
-use tokio::sync::mpsc;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::codec::Codec;
 use crate::error::{Error, Result};
 use crate::family::Target;
-use crate::family::values::read_ahead_bytes;
+use crate::family::values::{ahead, read_ahead_bytes};
 use crate::fragments;
 
 /// Some of the column's values, and their rows' addresses.
@@ -127,25 +126,4 @@ impl ColumnReader {
         };
         Ok(Values { values, addresses })
     }
-}
-
-/// Reads on a task of its own, which goes on while the caller sorts, until `most` batches wait.
-fn ahead(
-    mut batches: BoxStream<'static, Result<Values>>,
-    most: usize,
-) -> BoxStream<'static, Result<Values>> {
-    let (sender, receiver) = mpsc::channel(most);
-    let reading = AbortOnDropHandle::new(tokio::spawn(async move {
-        while let Some(batch) = batches.try_next().await?
-            && sender.send(batch).await.is_ok()
-        {}
-        Ok::<_, Error>(())
-    }));
-    let received = stream::try_unfold((receiver, reading), |(mut receiver, reading)| async {
-        match receiver.recv().await {
-            Some(batch) => Ok(Some((batch, (receiver, reading)))),
-            None => reading.await?.map(|()| None),
-        }
-    });
-    received.boxed()
 }

@@ -141,7 +141,7 @@ async fn check_rows(
         let mut batches = scanner.empty_project()?.try_into_stream().await?;
         let mut found = RoaringTreemap::new();
         while let Some(batch) = batches.try_next().await? {
-            found.extend(row_ids(&batch));
+            found |= values::row_id_set(&batch);
         }
         found &= &truth.live;
         let (missed, spurious) = (expected - &found, found - expected);

@@ -12,6 +12,7 @@ mod part_files;
 mod postings;
 mod rows;
 pub(super) mod tokenizer;
+mod vocabulary;
 mod words;
 
 use std::collections::BTreeMap;

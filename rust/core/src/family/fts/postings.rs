@@ -43,14 +43,10 @@ impl Postings {
         self.bytes + WAITING_BYTES * self.waiting.len().max(self.sorted.len())
     }
 
-    /// Gives a term its list, and says whether it is new. Terms count up from 0.
-    pub fn include(&mut self, term: u32) -> bool {
-        let is_new = term as usize == self.lists.len();
-        if is_new {
-            self.lists.push(List::default());
-            self.bytes += LIST_BYTES;
-        }
-        is_new
+    /// Gives that many terms their lists. Terms count up from 0.
+    pub fn include(&mut self, terms: usize) {
+        self.bytes += LIST_BYTES * (terms - self.lists.len());
+        self.lists.resize_with(terms, List::default);
     }
 
     /// Takes the term of each word of a document. Documents come in order.
