@@ -17,7 +17,7 @@ use lance_index::scalar::IndexStore;
 use lance_index::scalar::lance_format::LanceIndexStore;
 use lance_indexer::{ErrorKind, IndexConfig, Request, Upkeep};
 use rand::rngs::StdRng;
-use rand::{Rng, SeedableRng};
+use rand::{Rng, RngCore, SeedableRng};
 
 use crate::stages;
 use crate::table::{Table, addresses, assert_refused, batch};
@@ -290,12 +290,25 @@ async fn runs_that_outgrow_the_cache_keep_their_rows_order() {
 #[tokio::test(flavor = "multi_thread")]
 async fn partitions_of_several_pages_arrive_whole() {
     let random = &mut StdRng::seed_from_u64(7);
-    let values: Vec<[u8; 1024]> = (0..20_000).map(|_| random.random()).collect();
-    let values: ArrayRef = Arc::new(FixedSizeBinaryArray::try_from_iter(values.iter()).unwrap());
-    let table = Table::new(batch([("x", values.clone())]), 5_000).await;
-    let config = config("x").option("build_partitions", 2);
-    table.builder().execute(config).await.unwrap();
-    assert_in_stable_order(&table, &values, 5_000, "two partitions of 10 MB").await;
+    let mut bytes = vec![0; 40_000 << 10];
+    random.fill_bytes(&mut bytes);
+    let values: ArrayRef = Arc::new(FixedSizeBinaryArray::new(1024, bytes.into(), None));
+    // One thread writes a merged file, and a second maps it.
+    for (workers, version) in [
+        (1, LanceFileVersion::Stable),
+        (2, LanceFileVersion::Stable),
+        (2, LanceFileVersion::V2_0),
+    ] {
+        let params = WriteParams {
+            max_rows_per_file: 5_000,
+            ..WriteParams::with_storage_version(version)
+        };
+        let table = Table::with_params(batch([("x", values.clone())]), params).await;
+        let (builder, config) = (table.builder().workers(workers), config("x"));
+        (builder.execute(config.option("build_partitions", 2)).await).unwrap();
+        let what = format!("two partitions of 20 MB, {workers} workers, version {version}");
+        assert_in_stable_order(&table, &values, 5_000, &what).await;
+    }
 }
 
 #[cfg(target_os = "linux")]
