@@ -53,7 +53,10 @@ def warm_up(settings: Settings, builder: Builder, job: Job, rows: int = WARM_UP_
 def in_turns(
     settings: Settings, verifier: Builder, *rivals: tuple[Builder, Job], before: Callable[[], None] = lambda: None
 ) -> Iterator[list[Runs]]:
-    """Warms each rival up on a small table. Then they take turns, so that a busy spell of the machine slows all."""
+    """Warms each rival up on a small table. Then they take turns, so that a busy spell of the machine slows all.
+
+    A turn's indexes are verified after its last build, since that can take a hundred times as long as a build.
+    """
     results = [Runs() for _ in rivals]
     for builder, job in rivals:
         warm_up(settings, builder, job)
@@ -63,7 +66,8 @@ def in_turns(
                 runs.path = tables.enter_context(generated.table(settings, job.generate, job.rows))
                 before()
                 runs.builds.append(builder.create(runs.path, job.column, job.kind, **job.options))
+            for runs in results:
                 verifier.verify(runs.path)
-                if turn < settings.runs:
-                    tables.close()
+            if turn < settings.runs:
+                tables.close()
         yield results
