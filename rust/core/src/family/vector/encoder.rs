@@ -29,7 +29,7 @@ use crate::family::Target;
 use crate::family::values::{self, VALUE};
 
 const MOST_BATCHES_AT_ONCE: usize = 16;
-const MOST_BATCH_ROWS: usize = 8192;
+const MOST_BATCH_ROWS: usize = 4096;
 /// With more numbers than this in the centroids, Lance's search of a graph of them is faster than
 /// measuring them all.
 const MOST_CENTROID_NUMBERS: usize = 4 << 20;
@@ -143,7 +143,8 @@ pub(super) async fn encoded(
 ) -> Result<BoxStream<'static, Result<Codes>>> {
     let (shape, threads) = (Shape::of(target)?, target.cores.start()?);
     let encoder = Arc::new(Encoder::new(settings, &shape)?);
-    let at_once = target.cores.count.clamp(2, MOST_BATCHES_AT_ONCE);
+    // Two for each core, so that a thread which ends one batch does not wait to be given the next.
+    let at_once = (2 * target.cores.count).clamp(2, MOST_BATCHES_AT_ONCE);
     // A batch is held as read, as normalised and as residuals, and as many again are read ahead.
     let batch_rows = match shape.multiple {
         true => 0,
