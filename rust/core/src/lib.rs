@@ -32,7 +32,6 @@ mod fragments;
 mod journal;
 mod limits;
 mod listing;
-mod local_copy;
 mod local_file;
 mod location;
 mod options;

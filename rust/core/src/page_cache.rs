@@ -25,10 +25,12 @@ fn in_background(work: impl FnOnce() + Send + 'static) {
     let _ = thread.spawn(work);
 }
 
-/// Allocates a range of a file ahead, which makes writing it a third faster. Says whether it did.
-pub(crate) fn reserve(file: &File, range: Range<u64>) -> bool {
-    let length = range.end - range.start;
-    length > 0 && fallocate(file, FallocateFlags::empty(), range.start, length).is_ok()
+/// Allocates a range of a file ahead, which makes writing it a third faster.
+pub(crate) fn reserve(file: &File, range: Range<u64>) {
+    if !range.is_empty() {
+        let length = range.end - range.start;
+        let _ = fallocate(file, FallocateFlags::empty(), range.start, length);
+    }
 }
 
 /// Has the disk take a finished file now, while the cores have other work. Linux slows every

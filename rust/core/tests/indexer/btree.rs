@@ -293,20 +293,15 @@ async fn partitions_of_several_pages_arrive_whole() {
     let mut bytes = vec![0; 40_000 << 10];
     random.fill_bytes(&mut bytes);
     let values: ArrayRef = Arc::new(FixedSizeBinaryArray::new(1024, bytes.into(), None));
-    // One thread writes a merged file, and a second maps it.
-    for (workers, version) in [
-        (1, LanceFileVersion::Stable),
-        (2, LanceFileVersion::Stable),
-        (2, LanceFileVersion::V2_0),
-    ] {
+    for version in [LanceFileVersion::Stable, LanceFileVersion::V2_0] {
         let params = WriteParams {
             max_rows_per_file: 5_000,
             ..WriteParams::with_storage_version(version)
         };
         let table = Table::with_params(batch([("x", values.clone())]), params).await;
-        let (builder, config) = (table.builder().workers(workers), config("x"));
-        (builder.execute(config.option("build_partitions", 2)).await).unwrap();
-        let what = format!("two partitions of 20 MB, {workers} workers, version {version}");
+        let config = config("x").option("build_partitions", 2);
+        table.builder().execute(config).await.unwrap();
+        let what = format!("two partitions of 20 MB, version {version}");
         assert_in_stable_order(&table, &values, 5_000, &what).await;
     }
 }

@@ -113,9 +113,9 @@ async fn copy_encoded(target: &Target, parts: &[Part], attempt: Uuid) -> Result<
         if splice::are_alike(&footers) && rows.all(|(file, p)| file.num_rows == p.summary.rows) {
             let local = |uuid| files::local_pages(target, uuid);
             let paths = parts.iter().map(|part| local(part.uuid));
-            let size =
-                splice::join(paths.collect(), &footers, &local(attempt), &target.cores).await?;
-            return Ok(Some(size));
+            return Ok(Some(
+                splice::join(paths.collect(), &footers, &local(attempt)).await?,
+            ));
         }
     }
     let metadata = FileReader::read_all_metadata(first).await?;
