@@ -72,6 +72,17 @@ pub(crate) fn expect_reading<T>(_value: &T) {
     }
 }
 
+/// As [`expect_reading`], but into the nearest cache. The place need not be valid.
+#[inline]
+pub(crate) fn expect_writing<T>(_place: *const T) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: every x86-64 has this instruction, which never faults.
+    unsafe {
+        use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+        _mm_prefetch::<_MM_HINT_T0>(_place.cast());
+    }
+}
+
 /// The error for work that was stopped. Nobody waits for it any more.
 pub(crate) fn stopped() -> Error {
     Error::internal("the work was stopped")

@@ -2,6 +2,7 @@
 
 use super::key::{ByteKeys, Keys};
 use super::rows::KeyedRows;
+use crate::cores::expect_writing;
 
 /// Up to this many keys, moving each into place is faster than counting them.
 const FEW: usize = 24;
@@ -120,11 +121,13 @@ fn by_word(keys: &mut [u64], rows: &mut [u64], scratch: &mut [(u64, u64)]) {
     into_starts(high_starts);
     let dealt = &mut scratch[..keys.len()];
     for (key, row) in keys.iter().zip(rows.iter()) {
-        dealt[next_place(&mut low_starts[low_digit(*key)])] = (*key, *row);
+        let place = next_place(&mut low_starts[low_digit(*key)]);
+        put(dealt, place, (*key, *row));
     }
     for (key, row) in dealt.iter() {
         let place = next_place(&mut high_starts[high_digit(*key)]);
-        (keys[place], rows[place]) = (*key, *row);
+        put(keys, place, *key);
+        put(rows, place, *row);
     }
 
     let mut at = if shift == 0 { keys.len() } else { 1 };
@@ -158,7 +161,7 @@ fn by_top_bits(
     }
     into_starts(&mut places);
     for (key, row) in keys.iter().zip(rows.iter()) {
-        scratch[next_place(&mut places[group(*key)])] = (*key, *row);
+        put(scratch, next_place(&mut places[group(*key)]), (*key, *row));
     }
     let mut start = 0;
     for end in places.map(|end| end as usize) {
@@ -183,6 +186,15 @@ fn into_starts(counts: &mut [u32]) {
 fn next_place(start: &mut u32) -> usize {
     *start += 1;
     *start as usize - 1
+}
+
+/// Writes to one of more streams than the processor can follow, and tells it what comes next.
+#[inline]
+fn put<T>(values: &mut [T], place: usize, value: T) {
+    const AHEAD_BYTES: usize = 32;
+    values[place] = value;
+    let soon = place + AHEAD_BYTES / size_of::<T>();
+    expect_writing(values.as_ptr().wrapping_add(soon));
 }
 
 #[inline]
