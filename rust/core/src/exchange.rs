@@ -11,7 +11,7 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use crate::error::{Error, Result};
 use crate::family::Task;
-use crate::page_cache::{close_behind, prefetch};
+use crate::page_cache::{LARGE_BYTES, close_behind, prefetch};
 use crate::results::PartitionResult;
 use crate::spill::{LARGEST_WRITE, Spill};
 
@@ -235,9 +235,11 @@ impl Exchange {
             None => Arc::new(Spill::new(&self.spill_folder)?),
         };
         *open = Arc::downgrade(&file);
-        let share = for_writes / state.spills.len();
+        let files = state.spills.len();
         drop(state);
+        let share = for_writes / files;
         let offset = file.append(&payload, 1 << share.clamp(1, LARGEST_WRITE).ilog2())?;
+        file.write_behind(LARGE_BYTES / files as u64);
         Ok(Slot::Disk { file, offset, size })
     }
 

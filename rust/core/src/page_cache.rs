@@ -5,6 +5,7 @@ use std::io;
 use std::ops::Range;
 use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use rustix::fs::{FallocateFlags, fallocate};
 use tokio::sync::{Semaphore, SemaphorePermit};
@@ -15,9 +16,12 @@ pub(crate) const LARGE_BYTES: u64 = 1 << 30;
 const SLOW_TO_FREE_BYTES: u64 = 1 << 20;
 /// Linux cuts a larger request to read ahead short on some disks.
 const PREFETCH_BYTES: u64 = 256 << 10;
+const WRITE_OUT_BYTES: u64 = 8 << 20;
 
 /// Limits the files that are open only to be freed later.
 static FREEING: Semaphore = Semaphore::const_new(64);
+/// One growing file at a time has the disk.
+static WRITING: Semaphore = Semaphore::const_new(1);
 
 /// Not on the runtime, which would wait for the work when it shuts down.
 fn in_background(work: impl FnOnce() + Send + 'static) {
@@ -33,22 +37,51 @@ pub(crate) fn reserve(file: &File, range: Range<u64>) {
     }
 }
 
-/// Has the disk take a finished file now, while the cores have other work. Linux slows every
-/// writer down once a share of its memory waits for the disk.
+/// Has the disk take a finished file now, while the cores have other work. Once a share of its
+/// memory waits for the disk, Linux writes it out in a burst, and every read queues behind that.
 pub(crate) fn write_behind(path: PathBuf) {
-    in_background(|| drop(File::open(path).and_then(write_out)));
+    let whole = |file: File| write_out(&file, 0..file.metadata()?.len());
+    in_background(move || drop(File::open(path).and_then(whole)));
 }
 
-/// In steps, so that no read queues behind the whole file. A sync would also have the disk empty
+/// As [`write_behind`], for a file that is still growing.
+#[derive(Default)]
+pub(crate) struct Backlog {
+    /// The disk was given the bytes before this.
+    start: u64,
+}
+
+impl Backlog {
+    /// Gives the disk some of the bytes before `end`, unless it is busy with an earlier request.
+    /// So a slow disk falls behind, and slows no writer.
+    pub fn write_behind(&mut self, file: &Arc<impl AsFd + Send + Sync + 'static>, end: u64) {
+        if let Some(range) = self.next(end)
+            && let Ok(permit) = WRITING.try_acquire()
+        {
+            let file = file.clone();
+            self.start = range.end;
+            in_background(move || drop((write_out(file, range), permit)));
+        }
+    }
+
+    /// Whole steps, and few, because the file may be deleted soon.
+    fn next(&self, end: u64) -> Option<Range<u64>> {
+        const MOST_STEPS: u64 = 8;
+        let steps = (end.saturating_sub(self.start) / WRITE_OUT_BYTES).min(MOST_STEPS);
+        (steps > 0).then_some(self.start..self.start + steps * WRITE_OUT_BYTES)
+    }
+}
+
+/// In steps, so that no read queues behind the whole range. A sync would also have the disk empty
 /// its own cache, which stops it for longer.
 #[cfg(target_os = "linux")]
-fn write_out(file: File) -> io::Result<()> {
+fn write_out(file: impl AsFd, range: Range<u64>) -> io::Result<()> {
     use std::os::fd::AsRawFd;
-    const STEP_BYTES: i64 = 8 << 20;
+    let (descriptor, step) = (file.as_fd().as_raw_fd(), WRITE_OUT_BYTES);
     let flags = libc::SYNC_FILE_RANGE_WRITE | libc::SYNC_FILE_RANGE_WAIT_AFTER;
-    for start in (0..file.metadata()?.len() as i64).step_by(STEP_BYTES as usize) {
+    for start in range.step_by(step as usize) {
         // SAFETY: the file is open, and the call touches none of this process's memory.
-        if unsafe { libc::sync_file_range(file.as_raw_fd(), start, STEP_BYTES, flags) } != 0 {
+        if unsafe { libc::sync_file_range(descriptor, start as i64, step as i64, flags) } != 0 {
             return Err(io::Error::last_os_error());
         }
     }
@@ -56,8 +89,8 @@ fn write_out(file: File) -> io::Result<()> {
 }
 
 #[cfg(not(target_os = "linux"))]
-fn write_out(file: File) -> io::Result<()> {
-    file.sync_data()
+fn write_out(_: impl AsFd, _: Range<u64>) -> io::Result<()> {
+    Ok(())
 }
 
 /// Has the disk read some ranges of files that will soon be needed, where they are not cached.

@@ -1,13 +1,16 @@
 //! A nameless file that blocks are appended to.
 
 use std::fs::File;
-use std::io::Result;
+use std::io::{ErrorKind, Result};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::fs::FileExt;
 use std::path::Path;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use crate::page_cache::reserve;
+use rustix::buffer::spare_capacity;
+use rustix::io::{pread, retry_on_intr};
+
+use crate::page_cache::{Backlog, reserve};
 
 /// Linux caches an aligned write of this size in one piece, which it can use again as a whole.
 pub(crate) const LARGEST_WRITE: usize = 2 << 20;
@@ -22,6 +25,7 @@ pub(crate) struct Spill {
 struct Tail {
     start: u64,
     bytes: Vec<u8>,
+    backlog: Backlog,
 }
 
 impl AsFd for Spill {
@@ -63,6 +67,13 @@ impl Spill {
         Ok(offset)
     }
 
+    /// Has the disk take the file's oldest bytes, so that about `kept` are in the cache alone.
+    pub fn write_behind(self: &Arc<Self>, kept: u64) {
+        let mut tail = self.tail();
+        let end = tail.start.saturating_sub(kept);
+        tail.backlog.write_behind(self, end);
+    }
+
     /// Writes the bytes that wait, and frees their memory. If that fails, they go on waiting.
     pub fn settle(&self) {
         let mut tail = self.tail();
@@ -73,14 +84,21 @@ impl Spill {
 
     /// Some bytes that were appended.
     pub fn read(&self, offset: u64, size: usize) -> Result<Vec<u8>> {
-        let mut bytes = vec![0; size];
         let tail = self.tail();
-        let written = tail.start.saturating_sub(offset).min(size as u64);
-        let (written, waiting) = bytes.split_at_mut(written as usize);
+        let written = tail.start.saturating_sub(offset).min(size as u64) as usize;
         let skipped = offset.saturating_sub(tail.start) as usize;
-        waiting.copy_from_slice(&tail.bytes[skipped..][..waiting.len()]);
+        let waiting = tail.bytes[skipped..][..size - written].to_vec();
         drop(tail);
-        self.file.read_exact_at(written, offset)?;
+        // Into memory that nothing has cleared first.
+        let mut bytes = Vec::with_capacity(size);
+        while bytes.len() < written {
+            let at = offset + bytes.len() as u64;
+            if retry_on_intr(|| pread(&self.file, spare_capacity(&mut bytes), at))? == 0 {
+                return Err(ErrorKind::UnexpectedEof.into());
+            }
+        }
+        bytes.truncate(written);
+        bytes.extend(waiting);
         Ok(bytes)
     }
 }

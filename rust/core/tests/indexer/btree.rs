@@ -248,6 +248,40 @@ async fn pages_are_in_arrows_order_when_runs_spill() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn a_spill_that_is_being_written_out_reads_back_whole() {
+    const SPILLED_BYTES: usize = (1 << 30) + (64 << 20);
+    let values = random_values(&DataType::Int64, 200_000, &mut StdRng::seed_from_u64(7));
+    let table = Table::new(batch([("x", values.clone())]), 100_000).await;
+    let builder = table.builder().workers(2);
+    let config = config("x").option("build_partitions", 2);
+    let plan = builder.plan(config).await.unwrap();
+
+    // One split's blocks lie at the start of the files. The other's come until those are long.
+    let exchange = stages::exchange(&builder, &plan, &[0]).await;
+    let blocks = builder.split(&plan, 1).await.unwrap();
+    let blocks: Vec<_> = blocks.try_collect().await.unwrap();
+    let size: usize = blocks.iter().map(|block| block.as_bytes().len()).sum();
+    for block in (0..SPILLED_BYTES / size).flat_map(|_| &blocks) {
+        exchange.put(block.clone()).unwrap();
+    }
+    let mut results = Vec::new();
+    for partition in 0..2 {
+        let input = lance_indexer::Input::Runs(&exchange);
+        let built = builder.build_distributed_index(&plan, partition, input);
+        results.push(
+            built
+                .await
+                .inspect(|built| exchange.release(built))
+                .unwrap(),
+        );
+    }
+    let merged = stages::merge(&builder, plan, &results).await;
+    stages::commit(&merged).await.unwrap();
+
+    assert_in_stable_order(&table, &values, 100_000, "after a long spill").await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn nulls_and_equal_keys_keep_their_rows_order_through_long_blocks() {
     for (seed, data_type) in (0..12).zip([DataType::Int64, DataType::Utf8].iter().cycle()) {
         let random = &mut StdRng::seed_from_u64(seed);
