@@ -10,7 +10,7 @@ import pyarrow as pa
 import pytest
 from lance.file import LanceFileReader
 
-from harness import tables
+from harness import tables, upkeep
 from harness.answers import (
     assert_covered,
     assert_equals_scan,
@@ -152,18 +152,8 @@ def test_the_index_holds_while_stock_lance_maintains_the_table(cli, tmp_path, fi
 
     cli.create(path, "by_label", "label", "btree", "--workers", 3, **SMALL_PAGES)
 
-    table = lance.dataset(path)
-    assert_covered(table, "by_label", segments=1)
-    for maintain in (
-        lambda: None,
-        # Every value of at least one partition goes.
-        lambda: table.delete("label > 'balt' AND label < 'n'"),
-        lambda: table.insert(rows.slice(0, 100)),
-        table.optimize.compact_files,
-        table.optimize.optimize_indices,
-    ):
-        maintain()
-        assert_equals_scan(lance.dataset(path), "by_label", "label")
+    assert_covered(lance.dataset(path), "by_label", segments=1)
+    upkeep.assert_labels_hold(path)
 
 
 def test_two_segments_leave_room_for_compaction(cli, tmp_path):

@@ -6,8 +6,9 @@ import sys
 
 import lance
 import pytest
+from lance.file import LanceFileReader
 
-from harness import every_kind, tables
+from harness import every_kind, tables, upkeep
 from harness.answers import assert_covered, assert_equals_scan, assert_finds_words, recall, segment_ids
 from harness.cli import run
 from harness.locations import ROOT, distribution
@@ -17,12 +18,23 @@ from harness.locations import ROOT, distribution
 FROZEN = ROOT / "tests" / "frozen" / "indexed-0.1.0.lance"
 FROZEN_KINDS = {"by_amount": "btree", "near": "ivf_sq", "words": "fts"}
 
+# Six workers' partitions of `label` in events 0 to 399, which reached their shared file in another order.
+OUT_OF_ORDER = ROOT / "tests" / "frozen" / "pages-out-of-order.lance"
+
 
 def assert_stock_lance_reads(path):
     table = lance.dataset(path)
     assert_equals_scan(table, "by_amount", "amount")
     assert_finds_words(table, "text", tables.WORDS[:4])
     assert recall(table, "vector", queries=5) > 0.8
+
+
+def in_newest_pylance(module, function, path):
+    newest = distribution("newest-pylance")
+    script = f"import sys, lance, {module}; {module}.{function}(sys.argv[1]); print(lance.__version__)"
+    version = run(sys.executable, "-c", script, path, cwd=ROOT / "tests", environment={"PYTHONPATH": newest})
+    assert newest.name == f"pylance-{version.strip()}"
+    assert version.strip() != lance.__version__
 
 
 @pytest.fixture
@@ -65,8 +77,14 @@ def test_both_releases_of_pylance_read_each_kind(cli, tmp_path):
 
     every_kind.assert_read_rightly(path)
 
-    newest = distribution("newest-pylance")
-    script = "import sys, lance, harness.every_kind as e; e.assert_read_rightly(sys.argv[1]); print(lance.__version__)"
-    version = run(sys.executable, "-c", script, path, cwd=ROOT / "tests", environment={"PYTHONPATH": newest})
-    assert newest.name == f"pylance-{version.strip()}"
-    assert version.strip() != lance.__version__
+    in_newest_pylance("harness.every_kind", "assert_read_rightly", path)
+
+
+def test_both_releases_of_pylance_maintain_pages_that_are_out_of_order(tmp_path):
+    (pages,) = OUT_OF_ORDER.glob("_indices/*/page_data.lance")
+    for column in LanceFileReader(str(pages)).metadata().columns:
+        offsets = [page.buffers[0].position for page in column.pages]
+        assert offsets != sorted(offsets)
+
+    upkeep.assert_labels_hold(shutil.copytree(OUT_OF_ORDER, tmp_path / "pinned.lance"))
+    in_newest_pylance("harness.upkeep", "assert_labels_hold", shutil.copytree(OUT_OF_ORDER, tmp_path / "newest.lance"))

@@ -237,9 +237,8 @@ impl Exchange {
         *open = Arc::downgrade(&file);
         let files = state.spills.len();
         drop(state);
-        let share = for_writes / files;
-        let offset = file.append(&payload, 1 << share.clamp(1, LARGEST_WRITE).ilog2())?;
-        file.write_behind(LARGE_BYTES / files as u64);
+        let step = 1 << (for_writes / files).clamp(1, LARGEST_WRITE).ilog2();
+        let offset = file.append(&payload, step, LARGE_BYTES / files as u64)?;
         Ok(Slot::Disk { file, offset, size })
     }
 

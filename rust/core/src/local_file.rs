@@ -33,21 +33,22 @@ impl LocalFile {
         let file = Arc::new(File::create_new(path)?);
         Ok(Self { file, end: 0 })
     }
-}
 
-impl AsyncWrite for LocalFile {
-    fn poll_write(
-        mut self: Pin<&mut Self>,
-        _: &mut Context,
-        bytes: &[u8],
-    ) -> Poll<io::Result<usize>> {
+    /// Takes all the bytes, and gives their number.
+    pub fn append(&mut self, bytes: &[u8]) -> io::Result<usize> {
         let range = self.end..self.end + bytes.len() as u64;
         if bytes.len() >= RESERVED_BYTES {
             reserve(&self.file, range.clone());
         }
         self.file.write_all_at(bytes, range.start)?;
         self.end = range.end;
-        Poll::Ready(Ok(bytes.len()))
+        Ok(bytes.len())
+    }
+}
+
+impl AsyncWrite for LocalFile {
+    fn poll_write(self: Pin<&mut Self>, _: &mut Context, bytes: &[u8]) -> Poll<io::Result<usize>> {
+        Poll::Ready(self.get_mut().append(bytes))
     }
 
     fn poll_flush(self: Pin<&mut Self>, _: &mut Context) -> Poll<io::Result<()>> {

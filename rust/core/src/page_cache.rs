@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io;
 use std::ops::Range;
 use std::os::fd::AsFd;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 
 use rustix::fs::{FallocateFlags, fallocate};
@@ -37,39 +37,23 @@ pub(crate) fn reserve(file: &File, range: Range<u64>) {
     }
 }
 
-/// Has the disk take a finished file now, while the cores have other work. Once a share of its
+/// Has the disk take a finished range now, while the cores have other work. Once a share of its
 /// memory waits for the disk, Linux writes it out in a burst, and every read queues behind that.
-pub(crate) fn write_behind(path: PathBuf) {
-    let whole = |file: File| write_out(&file, 0..file.metadata()?.len());
-    in_background(move || drop(File::open(path).and_then(whole)));
+pub(crate) fn write_behind(file: Arc<File>, range: Range<u64>) {
+    in_background(move || drop(write_out(file, range)));
 }
 
-/// As [`write_behind`], for a file that is still growing.
-#[derive(Default)]
-pub(crate) struct Backlog {
-    /// The disk was given the bytes before this.
-    start: u64,
-}
-
-impl Backlog {
-    /// Gives the disk some of the bytes before `end`, unless it is busy with an earlier request.
-    /// So a slow disk falls behind, and slows no writer.
-    pub fn write_behind(&mut self, file: &Arc<impl AsFd + Send + Sync + 'static>, end: u64) {
-        if let Some(range) = self.next(end)
-            && let Ok(permit) = WRITING.try_acquire()
-        {
-            let file = file.clone();
-            self.start = range.end;
-            in_background(move || drop((write_out(file, range), permit)));
-        }
-    }
-
-    /// Whole steps, and few, because the file may be deleted soon.
-    fn next(&self, end: u64) -> Option<Range<u64>> {
-        const MOST_STEPS: u64 = 8;
-        let steps = (end.saturating_sub(self.start) / WRITE_OUT_BYTES).min(MOST_STEPS);
-        (steps > 0).then_some(self.start..self.start + steps * WRITE_OUT_BYTES)
-    }
+/// As [`write_behind`], for the start of a range in a file that may be deleted soon. Takes nothing
+/// while the disk is busy with an earlier offer, so a slow disk slows no writer. Gives where to go on.
+pub(crate) fn offer(file: &Arc<File>, range: Range<u64>) -> u64 {
+    const MOST_STEPS: u64 = 8;
+    let steps = (range.end.saturating_sub(range.start) / WRITE_OUT_BYTES).min(MOST_STEPS);
+    let Some(permit) = (steps > 0).then(|| WRITING.try_acquire().ok()).flatten() else {
+        return range.start;
+    };
+    let (file, end) = (file.clone(), range.start + steps * WRITE_OUT_BYTES);
+    in_background(move || drop((write_out(file, range.start..end), permit)));
+    end
 }
 
 /// In steps, so that no read queues behind the whole range. A sync would also have the disk empty

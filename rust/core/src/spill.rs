@@ -10,13 +10,13 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use rustix::buffer::spare_capacity;
 use rustix::io::{pread, retry_on_intr};
 
-use crate::page_cache::{Backlog, reserve};
+use crate::page_cache::{offer, reserve};
 
 /// Linux caches an aligned write of this size in one piece, which it can use again as a whole.
 pub(crate) const LARGEST_WRITE: usize = 2 << 20;
 
 pub(crate) struct Spill {
-    file: File,
+    file: Arc<File>,
     tail: Mutex<Tail>,
 }
 
@@ -25,7 +25,8 @@ pub(crate) struct Spill {
 struct Tail {
     start: u64,
     bytes: Vec<u8>,
-    backlog: Backlog,
+    /// The disk was given the bytes before this.
+    written_out: u64,
 }
 
 impl AsFd for Spill {
@@ -37,7 +38,7 @@ impl AsFd for Spill {
 impl Spill {
     pub fn new(folder: &Path) -> Result<Self> {
         Ok(Self {
-            file: tempfile::tempfile_in(folder)?,
+            file: Arc::new(tempfile::tempfile_in(folder)?),
             tail: Mutex::default(),
         })
     }
@@ -46,8 +47,9 @@ impl Spill {
         self.tail.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Gives the bytes' offset. The file grows to multiples of `step`, and the rest waits.
-    pub fn append(&self, bytes: &[u8], step: usize) -> Result<u64> {
+    /// Gives the bytes' offset. The file grows to multiples of `step`, and the rest waits. The
+    /// disk takes its oldest bytes, so that about `cached` are in the page cache alone.
+    pub fn append(&self, bytes: &[u8], step: usize, cached: u64) -> Result<u64> {
         let mut tail = self.tail();
         let offset = tail.start + tail.bytes.len() as u64;
         let end = offset + bytes.len() as u64;
@@ -62,16 +64,11 @@ impl Spill {
             self.file.write_all_at(&tail.bytes, tail.start)?;
             tail.start = boundary;
             tail.bytes.clear();
+            let old = tail.written_out..boundary.saturating_sub(cached);
+            tail.written_out = offer(&self.file, old);
         }
         tail.bytes.extend_from_slice(rest);
         Ok(offset)
-    }
-
-    /// Has the disk take the file's oldest bytes, so that about `kept` are in the cache alone.
-    pub fn write_behind(self: &Arc<Self>, kept: u64) {
-        let mut tail = self.tail();
-        let end = tail.start.saturating_sub(kept);
-        tail.backlog.write_behind(self, end);
     }
 
     /// Writes the bytes that wait, and frees their memory. If that fails, they go on waiting.

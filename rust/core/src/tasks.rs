@@ -286,9 +286,9 @@ async fn merge(opened: &Opened<'_>, parts: Vec<Output>) -> Result<Receipt> {
         .await;
     if merged
         .as_ref()
-        .is_err_and(|e| e.kind() == ErrorKind::InvalidInput)
+        .is_err_and(|e| matches!(e.kind(), ErrorKind::InvalidInput | ErrorKind::Stale))
     {
-        // The partitions do not add up. Resuming from them would fail in the same way for ever.
+        // The partitions are damaged or do not add up. Resuming from them would fail for ever.
         let names: Vec<_> = (0..count).map(|n| partition_receipt(id, n)).collect();
         read_each(&names, |name| opened.journal.remove(name)).await?;
     }

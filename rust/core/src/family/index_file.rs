@@ -34,18 +34,27 @@ pub(super) async fn sink(target: &Target, attempt: Uuid, name: &str) -> Result<B
     })
 }
 
-/// A new file for rows. It holds their arrays until a page is full, so none may be a small slice.
+/// A new file in an attempt's folder, for rows.
 pub(super) async fn create(
     target: &Target,
     attempt: Uuid,
     name: &str,
     schema: &Schema,
 ) -> Result<FileWriter> {
+    encoder(target, sink(target, attempt, name).await?, schema)
+}
+
+/// It holds the rows' arrays until a page is full, so none may be a small slice.
+pub(super) fn encoder(
+    target: &Target,
+    sink: Box<dyn Writer>,
+    schema: &Schema,
+) -> Result<FileWriter> {
     let options = FileWriterOptions {
         keep_original_array: Some(true),
         ..FileWriterOptions::default()
     };
-    let (schema, sink) = (schema.try_into()?, sink(target, attempt, name).await?);
+    let schema = schema.try_into()?;
     Ok(create_writer(version(target), sink, schema, options)?)
 }
 

@@ -11,13 +11,11 @@ use datafusion::logical_expr::{Expr, ident, lit};
 use datafusion::scalar::ScalarValue;
 use futures::TryStreamExt;
 use lance::dataset::WriteParams;
-use lance::dataset::index::LanceIndexStoreExt;
 use lance_file::version::LanceFileVersion;
-use lance_index::scalar::IndexStore;
-use lance_index::scalar::lance_format::LanceIndexStore;
 use lance_indexer::{ErrorKind, IndexConfig, Request, Upkeep};
 use rand::rngs::StdRng;
 use rand::{Rng, RngCore, SeedableRng};
+use serde_json::Value;
 
 use crate::stages;
 use crate::table::{Table, addresses, assert_refused, batch};
@@ -174,7 +172,12 @@ async fn pages(table: &Table) -> Vec<RecordBatch> {
 }
 
 /// Requires the rows in the order of their values, and then of their addresses.
-async fn assert_in_stable_order(table: &Table, values: &dyn Array, fragment: usize, what: &str) {
+pub async fn assert_in_stable_order(
+    table: &Table,
+    values: &dyn Array,
+    fragment: usize,
+    what: &str,
+) {
     let compare = make_comparator(values, values, Default::default()).unwrap();
     let mut rows: Vec<u64> = (0..values.len() as u64).collect();
     rows.sort_by(|a, b| compare(*a as usize, *b as usize));
@@ -266,14 +269,8 @@ async fn a_spill_that_is_being_written_out_reads_back_whole() {
     }
     let mut results = Vec::new();
     for partition in 0..2 {
-        let input = lance_indexer::Input::Runs(&exchange);
-        let built = builder.build_distributed_index(&plan, partition, input);
-        results.push(
-            built
-                .await
-                .inspect(|built| exchange.release(built))
-                .unwrap(),
-        );
+        results.extend(stages::build_from(&builder, &plan, &exchange, [partition]).await);
+        exchange.release(&results[partition]);
     }
     let merged = stages::merge(&builder, plan, &results).await;
     stages::commit(&merged).await.unwrap();
@@ -406,13 +403,10 @@ async fn one_hot_value_or_only_nulls_is_shared_out() {
             .plan(config("x").option("build_partitions", 4))
             .await
             .unwrap();
-        stages::build(&builder, &plan, 0..4).await;
-
-        let (dataset, mut rows) = (table.open().await, Vec::new());
-        for folder in table.list("_indices") {
-            let store = LanceIndexStore::from_dataset_for_new(&dataset, &folder.parse().unwrap());
-            let pages = store.unwrap().open_index_file("page_data.lance").await;
-            rows.push(pages.unwrap().num_rows());
+        let mut rows = Vec::new();
+        for built in stages::build(&builder, &plan, 0..4).await {
+            let built: Value = serde_json::from_slice(&built.encode().unwrap()).unwrap();
+            rows.push(built["body"]["output"]["note"]["rows"].as_u64().unwrap());
         }
         let (least, most) = (rows.iter().min().unwrap(), rows.iter().max().unwrap());
         assert!(
@@ -444,16 +438,7 @@ async fn tasks_that_run_twice_count_once() {
         .await
         .unwrap();
     let exchange = stages::exchange(&builder, &plan, &[0, 1, 1, 2]).await;
-    let mut results = Vec::new();
-    for partition in [1, 0, 1, 2] {
-        let input = lance_indexer::Input::Runs(&exchange);
-        results.push(
-            builder
-                .build_distributed_index(&plan, partition, input)
-                .await
-                .unwrap(),
-        );
-    }
+    let results = stages::build_from(&builder, &plan, &exchange, [1, 0, 1, 2]).await;
     stages::merge(&builder, plan.clone(), &results[1..]).await;
     stages::commit(&stages::merge(&builder, plan, &results[1..]).await)
         .await

@@ -1,12 +1,17 @@
 //! Saved builds and blocks decode as they were written, or are refused by name.
 
 use datafusion::logical_expr::{ident, lit};
+use lance::dataset::index::LanceIndexStoreExt;
+use lance_index::scalar::IndexStore;
+use lance_index::scalar::lance_format::LanceIndexStore;
 use lance_indexer::ErrorKind::InvalidInput;
 use lance_indexer::{Block, PartitionResult, Plan, SavedBuild};
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngAlgorithm, TestRng, TestRunner};
+use serde_json::{Value, json};
 
-use crate::table::{Table, assert_refused};
+use crate::stages;
+use crate::table::{Table, assert_refused, batch};
 
 /// Format version 1: a B-tree of two segments, on a table with deleted rows.
 const SAVED: &[u8] = include_bytes!("frozen/saved-build-v1.json");
@@ -19,24 +24,84 @@ fn runner() -> TestRunner {
     TestRunner::new_with_rng(config, TestRng::deterministic_rng(RngAlgorithm::ChaCha))
 }
 
-/// A saved build names its table's path, so the sample gets the copy's and a checksum to match.
+/// A document of format version 1.
+fn sealed(name: &str, body: &Value) -> Vec<u8> {
+    let checksum = xxhash_rust::xxh3::xxh3_64(body.to_string().as_bytes());
+    let (format, checksum) = (format!("lance-indexer {name}"), format!("{checksum:016x}"));
+    let envelope = json!({"format": format, "version": 1, "checksum": checksum, "body": body});
+    envelope.to_string().into_bytes()
+}
+
+fn body_of(document: &[u8]) -> Value {
+    serde_json::from_slice::<Value>(document).unwrap()["body"].take()
+}
+
+/// A saved build names its table's path, so the sample gets the copy's.
 fn saved_for(table: &Table) -> SavedBuild {
-    let text = std::str::from_utf8(SAVED).unwrap().trim_end();
-    let (head, body) = text.split_once("\"body\":").unwrap();
-    let body = body.strip_suffix('}').unwrap();
-    let moved = body.replace(
-        SavedBuild::decode(SAVED).unwrap().plan.table_uri(),
-        &table.uri,
-    );
-    let checksum = |body: &str| format!("{:016x}", xxhash_rust::xxh3::xxh3_64(body.as_bytes()));
-    let head = head.replace(&checksum(body), &checksum(&moved));
-    SavedBuild::decode(format!("{head}\"body\":{moved}}}").as_bytes()).unwrap()
+    SavedBuild::decode(SAVED).unwrap();
+    let mut saved = body_of(SAVED);
+    saved["plan"]["table"] = json!(table.uri);
+    SavedBuild::decode(&sealed("saved build", &saved)).unwrap()
+}
+
+/// A B-tree that waits for its merge. The first partition has a Lance file of its own, and the
+/// other two share a file.
+fn unmerged() -> (Table, Plan, Vec<Value>) {
+    let table = Table::frozen("partitions-v1.lance");
+    let journal = &table.list("_index_builds")[0];
+    let entry = |name: &str| {
+        let path = table.path(&format!("_index_builds/{journal}/{name}.json"));
+        body_of(&std::fs::read(path).unwrap())
+    };
+    let mut plan = entry("plan");
+    plan["table"] = json!(table.uri);
+    let id = plan["segments"][0]["id"].as_str().unwrap();
+    let result = |n| {
+        let receipt = entry(&format!("partition-{id}-{n}"));
+        json!({"segment_id": id, "partition": n, "output": receipt["output"]})
+    };
+    let results = (0..3).map(result).collect();
+    let plan = Plan::decode(&sealed("plan", &plan)).unwrap();
+    (table, plan, results)
+}
+
+async fn assert_merges(table: &Table, plan: Plan, results: &[Value]) {
+    let decode = |result| PartitionResult::decode(&sealed("partition result", result)).unwrap();
+    let results: Vec<_> = results.iter().map(decode).collect();
+    let merged = stages::merge(&table.builder(), plan, &results).await;
+    assert_eq!(stages::commit(&merged).await.unwrap().rows, 30);
+    let filters = [ident("x").gt(lit(2_i64)), ident("x").is_null()];
+    table.assert_equals_scan(&filters).await;
+    table.assert_verified("by_x").await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn partitions_of_format_version_1_merge() {
+    let (table, plan, results) = unmerged();
+    assert_merges(&table, plan, &results).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn partitions_whose_schemas_differ_merge() {
+    let (table, plan, mut results) = unmerged();
+    let output = &mut results[0]["output"];
+    let folder = output["uuid"].as_str().unwrap().parse().unwrap();
+    let store = LanceIndexStore::from_dataset_for_new(&table.open().await, &folder).unwrap();
+    let pages = store.open_index_file("page_data.lance").await.unwrap();
+    let rows = pages.read_range(0..pages.num_rows(), None).await.unwrap();
+    let rows = batch(["values", "ids"].map(|name| (name, rows[name].clone())));
+    let rewritten = store.new_index_file("page_data.lance", rows.schema());
+    let mut rewritten = rewritten.await.unwrap();
+    rewritten.write_record_batch(rows).await.unwrap();
+    output["files"][0][1] = json!(rewritten.finish().await.unwrap().size_bytes);
+
+    assert_merges(&table, plan, &results).await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_saved_build_of_format_version_1_commits() {
     let table = Table::frozen("saved-build-v1.lance");
-    let committed = crate::stages::commit(&saved_for(&table)).await.unwrap();
+    let committed = stages::commit(&saved_for(&table)).await.unwrap();
     assert_eq!((committed.rows, committed.segments.len()), (7, 2));
     let filters = [ident("x").gt(lit(2_i64)), ident("x").is_null()];
     table.assert_equals_scan(&filters).await;

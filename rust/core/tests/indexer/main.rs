@@ -19,6 +19,7 @@ mod read;
 mod resume;
 mod scalar;
 mod search;
+mod shared_file;
 mod stages;
 mod table;
 mod training;

@@ -35,18 +35,31 @@ pub async fn exchange(
     exchange
 }
 
+pub async fn exchange_of_all(builder: &DistributedIndexBuilder, plan: &Plan) -> Exchange {
+    let splits: Vec<usize> = (0..plan.split_count()).collect();
+    exchange(builder, plan, &splits).await
+}
+
 pub async fn build(
     builder: &DistributedIndexBuilder,
     plan: &Plan,
     partitions: impl IntoIterator<Item = usize>,
 ) -> Vec<PartitionResult> {
-    let splits: Vec<usize> = (0..plan.split_count()).collect();
-    let exchange = exchange(builder, plan, &splits).await;
+    let exchange = exchange_of_all(builder, plan).await;
+    build_from(builder, plan, &exchange, partitions).await
+}
+
+pub async fn build_from(
+    builder: &DistributedIndexBuilder,
+    plan: &Plan,
+    exchange: &Exchange,
+    partitions: impl IntoIterator<Item = usize>,
+) -> Vec<PartitionResult> {
     let mut results = Vec::new();
     for partition in partitions {
         let input = match plan.split_count() {
             0 => Input::Fragments,
-            _ => Input::Runs(&exchange),
+            _ => Input::Runs(exchange),
         };
         let built = builder.build_distributed_index(plan, partition, input);
         results.push(PartitionResult::decode(&built.await.unwrap().encode().unwrap()).unwrap());

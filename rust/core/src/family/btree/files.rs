@@ -49,9 +49,9 @@ pub(super) fn store(target: &Target, uuid: Uuid) -> Result<LanceIndexStore> {
     )?)
 }
 
-/// Where a folder's pages are, in a store that has local paths.
-pub(super) fn local_pages(target: &Target, uuid: Uuid) -> PathBuf {
-    to_local_path(&folder_of(&target.dataset, uuid).join(PAGES)).into()
+/// Where a folder's file is, in a store that has local paths.
+pub(super) fn local(target: &Target, folder: Uuid, name: &str) -> PathBuf {
+    to_local_path(&folder_of(&target.dataset, folder).join(name)).into()
 }
 
 pub(super) fn output(target: &Target, uuid: Uuid, files: Vec<(String, u64)>) -> Result<Output> {

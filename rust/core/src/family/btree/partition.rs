@@ -13,11 +13,11 @@ use super::codec::Codec;
 use super::edges::{EDGES, Recorder};
 use super::files::{self, PAGES};
 use super::rows::KeyedRows;
+use super::shared_file::{Appender, DEPOSIT};
 use super::tally::{Counter, Tally};
 use crate::error::{Error, Result};
 use crate::family::{Opaque, Task, index_file};
 use crate::output::Output;
-use crate::page_cache::{LARGE_BYTES, write_behind};
 
 /// What a merge needs to know about a partition, beside its edges.
 #[derive(Debug, Serialize, Deserialize)]
@@ -34,6 +34,7 @@ pub(super) struct PageWriter<'a> {
     codec: Codec,
     attempt: Uuid,
     schema: SchemaRef,
+    is_local: bool,
     /// An empty partition writes no file.
     file: Option<FileWriter>,
     counter: Counter,
@@ -45,10 +46,12 @@ pub(super) struct PageWriter<'a> {
 
 impl<'a> PageWriter<'a> {
     pub async fn new(task: Task<'a>, codec: Codec, attempt: Uuid) -> Result<Self> {
+        let store = task.target.dataset.object_store(None).await?;
         Ok(Self {
             task,
             attempt,
             schema: files::pages_schema(codec.data_type()),
+            is_local: store.has_direct_local_paths(),
             edges: Recorder::new(&codec, super::page_rows(task)?),
             codec,
             file: None,
@@ -121,6 +124,10 @@ impl<'a> PageWriter<'a> {
         let batch = RecordBatch::try_new(self.schema.clone(), columns)?;
         let file = match self.file.take() {
             Some(file) => file,
+            None if self.is_local => {
+                let sink = Box::new(Appender::new(self.task, self.attempt)?);
+                index_file::encoder(self.task.target, sink, &self.schema)?
+            }
             None => index_file::create(self.task.target, self.attempt, PAGES, &self.schema).await?,
         };
         self.file.insert(file).write_batch(&batch).await?;
@@ -134,13 +141,12 @@ impl<'a> PageWriter<'a> {
         if let Some(mut file) = self.file {
             let edges = self.edges.write(self.task.target, self.attempt);
             let (pages, edges) = futures::join!(file.finish(), edges);
-            let size = pages?.size_bytes;
-            written.extend([(PAGES.into(), size), (EDGES.into(), edges?)]);
-            let store = self.task.target.dataset.object_store(None).await?;
-            let segment_bytes = size * self.task.layout.partitions.len() as u64;
-            if segment_bytes >= LARGE_BYTES && store.has_direct_local_paths() {
-                write_behind(files::local_pages(self.task.target, self.attempt));
+            let mut pages = (PAGES.into(), pages?.size_bytes);
+            if self.is_local {
+                let deposit = files::local(self.task.target, self.attempt, DEPOSIT);
+                pages = (DEPOSIT.into(), deposit.metadata()?.len());
             }
+            written.extend([pages, (EDGES.into(), edges?)]);
         }
         let mut output = files::output(self.task.target, self.attempt, written)?;
         output.note = Opaque::new(&Summary {

@@ -1,19 +1,24 @@
-//! The merge stage: checks that the partitions make one order, and copies their encoded pages.
+//! The merge stage: checks that the partitions make one order, and joins their encoded pages.
 
 use std::sync::Arc;
 
 use futures::TryStreamExt;
+use lance_core::cache::LanceCache;
+use lance_encoding::decoder::FilterExpression;
 use lance_file::concat::{
     EncodedFileInput, FileConcatOptions, FileConcatResult, FileConcatTarget, concat_files,
 };
 use lance_file::reader::FileReader;
 use lance_index::scalar::IndexStore;
-use lance_io::scheduler::{ScanScheduler, SchedulerConfig};
+use lance_io::ReadBatchParams;
+use lance_io::scheduler::{FileScheduler, ScanScheduler, SchedulerConfig};
+use lance_io::traits::Reader;
 use lance_io::utils::CachedFileSize;
 use uuid::Uuid;
 
 use super::codec::Codec;
 use super::files::{self, LOOKUP, PAGES};
+use super::gather::gather;
 use super::partition::Summary;
 use super::rows::KeyedRows;
 use super::{edges, splice, tally};
@@ -25,8 +30,7 @@ use crate::output::{Output, folder_of};
 /// A partition with rows.
 struct Part {
     number: usize,
-    uuid: Uuid,
-    size: u64,
+    output: Output,
     summary: Summary,
     edges: KeyedRows,
 }
@@ -43,20 +47,16 @@ pub(super) async fn merge(
     let parts = read_each(written.collect::<Vec<_>>(), |(number, output)| async move {
         Ok(Part {
             number,
-            uuid: output.uuid,
-            size: output.files[0].1,
             summary: output.note.read()?,
             edges: edges::read(target, codec, output.uuid).await?,
+            output,
         })
     });
     let parts = parts.await?;
     check_order(codec, &parts)?;
     tally::check(task, parts.iter().map(|part| &part.summary.tally).collect()).await?;
 
-    let pages_size = match copy_encoded(target, &parts, attempt).await? {
-        Some(size) => size,
-        None => copy_decoded(target, codec, &parts, attempt).await?,
-    };
+    let pages_size = join_pages(task, codec, &parts, attempt).await?;
     let store = files::store(target, attempt)?;
     let recorded = parts.iter().map(|part| (&part.summary, &part.edges));
     let edges = match edges::join(codec, page_rows, recorded)? {
@@ -91,47 +91,63 @@ fn check_order(codec: &Codec, parts: &[Part]) -> Result<()> {
     )))
 }
 
-/// The size of the stitched file, or `None` where Lance cannot join the pages as they are.
-async fn copy_encoded(target: &Target, parts: &[Part], attempt: Uuid) -> Result<Option<u64>> {
+/// Gives the stitched file's size.
+async fn join_pages(task: Task<'_>, codec: &Codec, parts: &[Part], attempt: Uuid) -> Result<u64> {
+    let target = task.target;
+    if parts.is_empty() {
+        return copy_decoded(target, codec, Vec::new(), attempt).await;
+    }
     let store = target.dataset.object_store(None).await?;
     let path = |uuid| folder_of(&target.dataset, uuid).join(PAGES);
     let scheduler = &ScanScheduler::new(store.clone(), SchedulerConfig::max_bandwidth(&store));
-    let files = read_each(parts, |part| async move {
-        let size = CachedFileSize::new(part.size);
-        Ok(scheduler.open_file(&path(part.uuid), &size).await?)
-    });
-    let files = files.await?;
-    let Some(first) = files.first() else {
-        return Ok(None);
-    };
+    let (files, size): (Vec<_>, _);
     if store.has_direct_local_paths() {
-        let footers = read_each(&files, |file| async move {
-            Ok(FileReader::read_all_metadata(file).await?)
-        })
-        .await?;
-        let mut rows = footers.iter().zip(parts);
-        if splice::are_alike(&footers) && rows.all(|(file, p)| file.num_rows == p.summary.rows) {
-            let local = |uuid| files::local_pages(target, uuid);
-            let paths = parts.iter().map(|part| local(part.uuid));
-            return Ok(Some(
-                splice::join(paths.collect(), &footers, &local(attempt)).await?,
-            ));
+        let outputs: Vec<_> = parts.iter().map(|part| &part.output).collect();
+        let (file, places) = gather(task, &outputs, attempt).await?;
+        let reader: Arc<dyn Reader> = store.open(&path(attempt)).await?.into();
+        let readers = places.iter().map(|pieces| pieces.reader(reader.clone()));
+        files = readers.map(|part| scheduler.open_reader(part)).collect();
+        let rows: Vec<_> = parts.iter().map(|part| part.summary.rows).collect();
+        size = splice::join(file, &places, &files, &rows).await?;
+        if size.is_none() {
+            store.delete(&path(attempt)).await?;
         }
+    } else {
+        let open = read_each(parts, |Part { output, .. }| async move {
+            let size = CachedFileSize::new(output.files[0].1);
+            Ok(scheduler.open_file(&path(output.uuid), &size).await?)
+        });
+        files = open.await?;
+        size = copy_encoded(target, parts, &files, attempt).await?;
     }
-    let metadata = FileReader::read_all_metadata(first).await?;
+    match size {
+        Some(size) => Ok(size),
+        None => copy_decoded(target, codec, files, attempt).await,
+    }
+}
+
+/// `None` where Lance cannot join the pages as they are.
+async fn copy_encoded(
+    target: &Target,
+    parts: &[Part],
+    files: &[FileScheduler],
+    attempt: Uuid,
+) -> Result<Option<u64>> {
+    let store = target.dataset.object_store(None).await?;
+    let metadata = FileReader::read_all_metadata(&files[0]).await?;
     let format = FileConcatTarget::new(metadata.version, Arc::clone(&metadata.file_schema));
     let input = |(file, part): (_, &Part)| {
         EncodedFileInput::new(file).with_expected_num_rows(part.summary.rows)
     };
-    let inputs: Vec<_> = files.into_iter().zip(parts).map(input).collect();
-    let stitched = path(attempt);
+    let inputs: Vec<_> = files.iter().cloned().zip(parts).map(input).collect();
+    let stitched = folder_of(&target.dataset, attempt).join(PAGES);
     let create = || store.create(&stitched);
     let concat = concat_files(&format, &inputs, create, FileConcatOptions::default());
     Ok(match Box::pin(concat).await? {
         FileConcatResult::Written(output) => Some(output.size_bytes),
         FileConcatResult::Reused(only, output) => {
-            let from = path(parts[only].uuid);
-            store.copy_bulk(&from, &store, &stitched).await?;
+            let from = files[only].reader().path();
+            store.copy_bulk(from, &store, &stitched).await?;
             Some(output.size_bytes)
         }
         FileConcatResult::Unsupported(reason) => {
@@ -144,18 +160,19 @@ async fn copy_encoded(target: &Target, parts: &[Part], attempt: Uuid) -> Result<
 async fn copy_decoded(
     target: &Target,
     codec: &Codec,
-    parts: &[Part],
+    files: Vec<FileScheduler>,
     attempt: Uuid,
 ) -> Result<u64> {
-    const BATCH_ROWS: u64 = 1 << 13;
+    const BATCH_ROWS: u32 = 1 << 13;
     let schema = files::pages_schema(codec.data_type());
     let store = files::store(target, attempt)?;
     let mut writer = store.new_index_file(PAGES, schema).await?;
-    for part in parts {
-        let pages = files::store(target, part.uuid)?
-            .open_index_file(PAGES)
-            .await?;
-        let mut batches = pages.read_record_batch_stream(BATCH_ROWS, 2).await?;
+    let cache = LanceCache::no_cache();
+    for file in files {
+        let pages = FileReader::try_open(file, None, Arc::default(), &cache, Default::default());
+        let (rows, filter) = (ReadBatchParams::RangeFull, FilterExpression::no_filter());
+        let pages = pages.await?;
+        let mut batches = pages.read_stream(rows, BATCH_ROWS, 2, filter).await?;
         while let Some(batch) = batches.try_next().await? {
             writer.write_record_batch(batch).await?;
         }
