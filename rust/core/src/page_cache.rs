@@ -39,7 +39,7 @@ pub(crate) fn reserve(file: &File, range: Range<u64>) {
 
 /// Has the disk take a finished range now, while the cores have other work. Once a share of its
 /// memory waits for the disk, Linux writes it out in a burst, and every read queues behind that.
-pub(crate) fn write_behind(file: Arc<File>, range: Range<u64>) {
+pub(crate) fn write_behind(file: File, range: Range<u64>) {
     in_background(move || drop(write_out(file, range)));
 }
 

@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 use std::os::unix::fs::{FileExt, MetadataExt};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, BinaryArray, Int64Array, RecordBatch, UInt64Array};
@@ -169,7 +169,8 @@ async fn an_attempt_that_outlasts_the_merge_cannot_touch_the_index() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn partitions_in_a_spoilt_file_are_refused_and_built_again() {
-    let faults: [(_, fn(&PathBuf, File)); 3] = [
+    type Spoil = fn(&Path, File);
+    let faults: [(_, Spoil); 3] = [
         ("is missing", |path, _| fs::remove_file(path).unwrap()),
         ("is truncated", |_, file| file.set_len(1000).unwrap()),
         ("is damaged", |_, file| {

@@ -199,7 +199,8 @@ impl Writer for Appender {
         let encoded = deposit.encode().map_err(io::Error::other)?;
         LocalFile::create(&self.deposit)?.append(&encoded)?;
         if self.pieces.size * self.partitions >= LARGE_BYTES {
-            write_behind(self.file.file.clone(), self.pieces.span());
+            // This descriptor must close with the task: on NFS, that shows the pages to other hosts.
+            write_behind(self.file.file.try_clone()?, self.pieces.span());
         }
         let size = self.pieces.size as usize;
         Ok(WriteResult { size, e_tag: None })
