@@ -14,6 +14,8 @@ SPEED_UP = Target(must=1.6, aim=1.9)
 LONGER_TEXT = 8
 """Each worker writes the whole vocabulary, at a cost that more documents do not raise. So two lengths are timed."""
 TOUCHED_BYTES = 2 << 30
+MORE_TURNS = 3
+"""One turn's ratio for a build of a few seconds varies by a third, so such builds take this many times the turns."""
 
 
 def _touch_free_memory() -> None:
@@ -34,6 +36,7 @@ def _figure(job: Job, before: Runs, together: Runs, after: Runs) -> Figure:
     cells = {
         "Index": f"`{job.kind}`",
         "Rows": f"{job.rows:,}",
+        "Turns": str(len(timed)),
         "One worker": f"{timed[middle][0]:.2f} s",
         "Two workers": f"{timed[middle][1]:.2f} s",
         "Speed-up": f"{speed_ups[middle]:.2f}x",
@@ -46,13 +49,15 @@ def run(settings: Settings) -> Iterator[Figure]:
     if len(builders.CORES) < 2:
         raise RuntimeError("comparing two workers with one takes two cores")
     btree = Job(generated.keys, settings.rows, "id", "btree")
-    text, *vectors = (kinds.job_of(settings, kind) for kind in ("fts", "ivf_sq", "ivf_hnsw_sq"))
+    text, codes, graphs = (kinds.job_of(settings, kind) for kind in ("fts", "ivf_sq", "ivf_hnsw_sq"))
     first, second = builders.CORES[:2]
     with (
         builders.thread_pool(settings, cores=[first]) as one,
         builders.thread_pool(settings, cores=[second]) as other,
         builders.thread_pool(settings, cores=[first, second]) as two,
     ):
-        for job in (btree, text, replace(text, rows=LONGER_TEXT * text.rows), *vectors):
-            with turns.in_turns(settings, two, (one, job), (two, job), (other, job), before=_touch_free_memory) as runs:
+        long_text = replace(text, rows=LONGER_TEXT * text.rows)
+        for job in (btree, text, long_text, codes, graphs):
+            own = settings if job in (long_text, graphs) else replace(settings, runs=MORE_TURNS * settings.runs)
+            with turns.in_turns(own, two, (one, job), (two, job), (other, job), before=_touch_free_memory) as runs:
                 yield _figure(job, *runs)
