@@ -18,7 +18,7 @@ use tokio::io::AsyncWrite;
 use crate::page_cache::reserve;
 
 /// Allocating ahead does not repay a smaller write.
-const RESERVED_BYTES: usize = 1 << 20;
+pub(crate) const RESERVED_BYTES: usize = 1 << 20;
 
 /// Only for an attempt's own folder, since the file has its name before it is whole.
 pub(crate) struct LocalFile {

@@ -12,6 +12,7 @@ use tokio::sync::{Semaphore, SemaphorePermit};
 
 /// Files of fewer bytes in all are likely to be deleted before the system writes them out.
 pub(crate) const LARGE_BYTES: u64 = 1 << 30;
+pub(crate) const HUGE_PAGE_BYTES: u64 = 2 << 20;
 /// A smaller file is freed in less time than a thread takes to start.
 const SLOW_TO_FREE_BYTES: u64 = 1 << 20;
 /// Linux cuts a larger request to read ahead short on some disks.
@@ -36,6 +37,36 @@ pub(crate) fn reserve(file: &File, range: Range<u64>) {
         let _ = fallocate(file, FallocateFlags::empty(), range.start, length);
     }
 }
+
+/// Gives the page cache its memory for one huge page of a reserved range. Unlike a write, this
+/// does not lock the file. Only on ext4 and XFS, which know that they need read nothing.
+#[cfg(target_os = "linux")]
+pub(crate) fn populate(file: &File, start: u64) {
+    use std::os::fd::AsRawFd;
+
+    use libc::{MADV_HUGEPAGE, MADV_POPULATE_READ, MADV_RANDOM, MAP_SHARED, PROT_READ};
+    let kind = rustix::fs::fstatfs(file).map(|system| system.f_type);
+    if !matches!(kind, Ok(libc::EXT4_SUPER_MAGIC | libc::XFS_SUPER_MAGIC)) {
+        return;
+    }
+    let (anywhere, size) = (std::ptr::null_mut(), HUGE_PAGE_BYTES as usize);
+    let (descriptor, start) = (file.as_raw_fd(), start as i64);
+    // SAFETY: the mapping is new and never dereferenced. Past the file's end the advice only fails.
+    unsafe {
+        let mapped = libc::mmap(anywhere, size, PROT_READ, MAP_SHARED, descriptor, start);
+        if mapped != libc::MAP_FAILED {
+            for advice in [MADV_HUGEPAGE, MADV_RANDOM, MADV_POPULATE_READ] {
+                if libc::madvise(mapped, size, advice) != 0 {
+                    break;
+                }
+            }
+            libc::munmap(mapped, size);
+        }
+    }
+}
+
+#[cfg(not(target_os = "linux"))]
+pub(crate) fn populate(_: &File, _: u64) {}
 
 /// Has the disk take a finished range now, while the cores have other work. Once a share of its
 /// memory waits for the disk, Linux writes it out in a burst, and every read queues behind that.
@@ -145,3 +176,23 @@ fn advise(file: impl AsFd, range: Range<u64>, is_needed: bool) {
 
 #[cfg(not(target_os = "linux"))]
 fn advise(_: impl AsFd, _: Range<u64>, _: bool) {}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::fs::FileExt;
+
+    use super::*;
+
+    #[test]
+    fn populating_changes_no_byte_before_after_or_past_the_end() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let mut expected = vec![0; 2 * HUGE_PAGE_BYTES as usize + 1];
+        reserve(file.as_file(), 0..expected.len() as u64);
+        for at in [5, HUGE_PAGE_BYTES as usize, expected.len() - 1] {
+            expected[at] = 7;
+            file.as_file().write_all_at(&[7], at as u64).unwrap();
+            (0..4).for_each(|page| populate(file.as_file(), page * HUGE_PAGE_BYTES));
+        }
+        assert!(std::fs::read(file.path()).unwrap() == expected);
+    }
+}

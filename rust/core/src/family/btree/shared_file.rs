@@ -7,6 +7,8 @@
 use std::collections::{HashSet, VecDeque};
 use std::fs::File;
 use std::io;
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::pin::Pin;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -25,8 +27,8 @@ use super::files::local;
 use super::pieces::Pieces;
 use crate::document::document;
 use crate::family::Task;
-use crate::local_file::LocalFile;
-use crate::page_cache::{LARGE_BYTES, write_behind};
+use crate::local_file::{LocalFile, RESERVED_BYTES};
+use crate::page_cache::{self, HUGE_PAGE_BYTES, LARGE_BYTES};
 
 /// In the folder of the attempt that began it.
 pub(super) const SHARED: &str = "pages.bin";
@@ -34,6 +36,8 @@ pub(super) const SHARED: &str = "pages.bin";
 pub(super) const DEPOSIT: &str = "pages.json";
 /// An abandoned build leaves its entry behind, and so does one that another process merges.
 const MOST_UNCLAIMED: usize = 256;
+/// What a large write allocates past its end: about one of Lance's pages.
+const AHEAD_BYTES: u64 = 8 << 20;
 
 /// Newest first.
 static UNCLAIMED: Mutex<VecDeque<Arc<SharedFile>>> = Mutex::new(VecDeque::new());
@@ -54,6 +58,8 @@ struct SharedFile {
     folder: Uuid,
     path: PathBuf,
     state: Mutex<State>,
+    /// Whole huge pages that are allocated, and that the page cache lacks.
+    ahead: Mutex<Range<u64>>,
 }
 
 #[derive(Default)]
@@ -61,8 +67,13 @@ struct State {
     end: u64,
     attempts: HashSet<Uuid>,
     writers: usize,
-    /// As the last writer left it.
-    modified: Option<SystemTime>,
+    /// The file's [`stamp`], as the last writer left it.
+    left: Option<(u64, SystemTime)>,
+}
+
+fn stamp(file: &File) -> Option<(u64, SystemTime)> {
+    let found = file.metadata().ok()?;
+    Some((found.len(), found.modified().ok()?))
 }
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -77,15 +88,39 @@ impl SharedFile {
 
     /// `None` if anything but a build has changed or removed it.
     fn open(&self, state: &State) -> Option<LocalFile> {
-        let file = File::options().write(true).open(&self.path).ok()?;
-        let is_as_left = || {
-            let found = file.metadata();
-            found.is_ok_and(|it| (it.len(), it.modified().ok()) == (state.end, state.modified))
-        };
+        let file = File::options().read(true).write(true).open(&self.path);
+        let file = file.ok()?;
+        let is_as_left = || state.left.is_some() && stamp(&file) == state.left;
         (state.writers > 0 || is_as_left()).then(|| LocalFile {
             file: Arc::new(file),
             end: state.end,
         })
+    }
+
+    /// A file takes one write at a time, and most of a write can be the wait for new memory. So
+    /// whoever must wait for a turn gets the memory for the next bytes meanwhile.
+    fn await_turn(&self, file: &File) -> MutexGuard<'_, State> {
+        loop {
+            if let Ok(state) = self.state.try_lock() {
+                return state;
+            }
+            let mut ahead = lock(&self.ahead);
+            if ahead.is_empty() {
+                break;
+            }
+            let start = ahead.start;
+            ahead.start += HUGE_PAGE_BYTES;
+            drop(ahead);
+            page_cache::populate(file, start);
+        }
+        lock(&self.state)
+    }
+
+    fn allocate_past(&self, file: &File, write: Range<u64>) {
+        let next = write.end.next_multiple_of(HUGE_PAGE_BYTES);
+        page_cache::reserve(file, write.start..next + AHEAD_BYTES);
+        let mut ahead = lock(&self.ahead);
+        *ahead = ahead.start.max(next)..next + AHEAD_BYTES;
     }
 }
 
@@ -101,6 +136,7 @@ pub(super) fn claim(task: Task<'_>, attempts: &HashSet<Uuid>, to: &Path) -> Opti
         return None;
     }
     let file = shared.open(&state)?;
+    file.file.set_len(file.end).ok()?;
     std::fs::create_dir_all(to.parent()?).ok()?;
     std::fs::hard_link(&shared.path, to).ok().map(|()| file)
 }
@@ -108,7 +144,7 @@ pub(super) fn claim(task: Task<'_>, attempts: &HashSet<Uuid>, to: &Path) -> Opti
 /// Looks to Lance like a file of its own. Shutting it down writes the attempt's [`Deposit`].
 pub(super) struct Appender {
     shared: Arc<SharedFile>,
-    file: LocalFile,
+    file: Arc<File>,
     pieces: Pieces,
     checksum: Xxh3,
     deposit: PathBuf,
@@ -128,6 +164,7 @@ impl Appender {
                     folder: attempt,
                     path: local(task.target, attempt, SHARED),
                     state: Mutex::default(),
+                    ahead: Mutex::default(),
                 });
                 let file = LocalFile::create(&shared.path)?;
                 unclaimed.retain(|file| !file.is_for(task));
@@ -142,7 +179,7 @@ impl Appender {
         drop(state);
         Ok(Self {
             shared,
-            file,
+            file: file.file,
             pieces: Pieces::default(),
             checksum: Xxh3::new(),
             deposit: local(task.target, attempt, DEPOSIT),
@@ -150,13 +187,16 @@ impl Appender {
         })
     }
 
-    /// A file takes one write at a time, so the others may as well sleep on the lock.
     fn append(&mut self, bytes: &[u8]) -> io::Result<usize> {
         self.checksum.update(bytes);
-        let mut state = lock(&self.shared.state);
-        self.file.end = self.pieces.push(bytes.len() as u64, state.end);
-        state.end = self.file.end + bytes.len() as u64;
-        self.file.append(bytes)
+        let (file, size) = (&self.file, bytes.len() as u64);
+        let mut state = self.shared.await_turn(file);
+        let start = self.pieces.push(size, state.end);
+        state.end = start + size;
+        if bytes.len() >= RESERVED_BYTES {
+            self.shared.allocate_past(file, start..state.end);
+        }
+        file.write_all_at(bytes, start).map(|()| bytes.len())
     }
 }
 
@@ -165,7 +205,7 @@ impl Drop for Appender {
         let mut state = lock(&self.shared.state);
         state.writers -= 1;
         if state.writers == 0 {
-            state.modified = self.file.file.metadata().and_then(|it| it.modified()).ok();
+            state.left = stamp(&self.file);
         }
     }
 }
@@ -200,7 +240,7 @@ impl Writer for Appender {
         LocalFile::create(&self.deposit)?.append(&encoded)?;
         if self.pieces.size * self.partitions >= LARGE_BYTES {
             // This descriptor must close with the task: on NFS, that shows the pages to other hosts.
-            write_behind(self.file.file.try_clone()?, self.pieces.span());
+            page_cache::write_behind(self.file.try_clone()?, self.pieces.span());
         }
         let size = self.pieces.size as usize;
         Ok(WriteResult { size, e_tag: None })
