@@ -33,6 +33,7 @@ def _figure(job: Job, before: Runs, together: Runs, after: Runs) -> Figure:
     ]
     timed.sort(key=lambda turn: turn[0] / turn[1])
     speed_ups, middle = [one / two for one, two in timed], (len(timed) - 1) // 2
+    stolen = sum(two.stolen_seconds for two in together.builds) / sum(2 * two.seconds for two in together.builds)
     cells = {
         "Index": f"`{job.kind}`",
         "Rows": f"{job.rows:,}",
@@ -41,6 +42,7 @@ def _figure(job: Job, before: Runs, together: Runs, after: Runs) -> Figure:
         "Two workers": f"{timed[middle][1]:.2f} s",
         "Speed-up": f"{speed_ups[middle]:.2f}x",
         "Worst and best turn": f"{speed_ups[0]:.2f}x, {speed_ups[-1]:.2f}x",
+        "Stolen": f"{stolen:.0%}",
     }
     return Figure("workers", cells, speed_ups[middle], SPEED_UP)
 
