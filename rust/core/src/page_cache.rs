@@ -176,23 +176,3 @@ fn advise(file: impl AsFd, range: Range<u64>, is_needed: bool) {
 
 #[cfg(not(target_os = "linux"))]
 fn advise(_: impl AsFd, _: Range<u64>, _: bool) {}
-
-#[cfg(test)]
-mod tests {
-    use std::os::unix::fs::FileExt;
-
-    use super::*;
-
-    #[test]
-    fn populating_changes_no_byte_before_after_or_past_the_end() {
-        let file = tempfile::NamedTempFile::new().unwrap();
-        let mut expected = vec![0; 2 * HUGE_PAGE_BYTES as usize + 1];
-        reserve(file.as_file(), 0..expected.len() as u64);
-        for at in [5, HUGE_PAGE_BYTES as usize, expected.len() - 1] {
-            expected[at] = 7;
-            file.as_file().write_all_at(&[7], at as u64).unwrap();
-            (0..4).for_each(|page| populate(file.as_file(), page * HUGE_PAGE_BYTES));
-        }
-        assert!(std::fs::read(file.path()).unwrap() == expected);
-    }
-}

@@ -30,6 +30,17 @@ fn numbers() -> ArrayRef {
     Arc::new(Int64Array::from_iter_values(values))
 }
 
+/// Enough for several large writes.
+fn long_values() -> BinaryArray {
+    let random = &mut StdRng::seed_from_u64(7);
+    let mut value = || {
+        let mut bytes = vec![0_u8; 2000];
+        random.fill(&mut bytes[..]);
+        bytes
+    };
+    BinaryArray::from_iter_values((0..2 * FRAGMENT_ROWS).map(|_| value()))
+}
+
 async fn plan(table: &Table, partitions: usize) -> Plan {
     let config = config("x").option("build_partitions", partitions);
     table.builder().plan(config).await.unwrap()
@@ -56,13 +67,7 @@ fn claimed(table: &Table) -> usize {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn builds_that_take_turns_merge_without_a_copy_and_again_with_one() {
-    let random = &mut StdRng::seed_from_u64(7);
-    let mut value = || {
-        let mut bytes = vec![0_u8; 2000];
-        random.fill(&mut bytes[..]);
-        bytes
-    };
-    let values = BinaryArray::from_iter_values((0..2 * FRAGMENT_ROWS).map(|_| value()));
+    let values = long_values();
     for (version, committed) in [(V2_0, 0), (V2_1, 0), (V2_2, 0), (V2_2, 1)] {
         let params = WriteParams {
             max_rows_per_file: FRAGMENT_ROWS,
@@ -86,6 +91,33 @@ async fn builds_that_take_turns_merge_without_a_copy_and_again_with_one() {
         stages::commit(&[first, second][committed]).await.unwrap();
         assert_in_stable_order(&table, &values, FRAGMENT_ROWS, &version.to_string()).await;
     }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn builds_on_rival_threads_leave_every_row_and_no_spare_room() {
+    let values = long_values();
+    let table = Table::new(batch([("x", Arc::new(values.clone()) as _)]), FRAGMENT_ROWS).await;
+    let (builder, plan) = (table.builder(), plan(&table, 4).await);
+    let exchange = stages::exchange_of_all(&builder, &plan).await;
+    let runtime = tokio::runtime::Handle::current();
+    let build = |n| {
+        let built = builder.build_distributed_index(&plan, n, Input::Runs(&exchange));
+        runtime.block_on(built).unwrap()
+    };
+    let results = std::thread::scope(|scope| {
+        let threads = [0, 1, 2, 3].map(|n| scope.spawn(move || build(n)));
+        threads.map(|thread| thread.join().unwrap())
+    });
+
+    let merged = stages::merge(&builder, plan.clone(), &results).await;
+    assert_eq!(claimed(&table), 1);
+    stages::commit(&merged).await.unwrap();
+    assert_in_stable_order(&table, &values, FRAGMENT_ROWS, "from four threads").await;
+    let size = only_file(&table, "page_data.lance")
+        .metadata()
+        .unwrap()
+        .len();
+    assert!(size < values.value_data().len() as u64 * 102 / 100);
 }
 
 #[tokio::test(flavor = "multi_thread")]
