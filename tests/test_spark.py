@@ -35,6 +35,8 @@ def settings(s3):
         "spark.speculation.multiplier": 1.5,
         "spark.speculation.efficiency.enabled": "false",
         "spark.shuffle.io.maxRetries": 0,
+        # Or the executor that is to die may get no build task, when the other holds all the shuffle files.
+        "spark.locality.wait": 0,
     }
 
 
