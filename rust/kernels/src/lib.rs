@@ -1,6 +1,6 @@
-//! The arithmetic that takes most of a vector build's time, on plain slices.
+//! The inner loops of vector and full-text builds, on plain slices.
 //!
-//! Lance has all of it too. Its Python wheels are compiled for recent processors with link-time
+//! Lance has the vector arithmetic too. Its Python wheels are compiled for recent processors with link-time
 //! optimisation; as a portable library, its versions run at about half that speed. These are
 //! several times faster, and can be stopped. They run on the current Rayon pool.
 //!
@@ -9,6 +9,7 @@
 pub mod graph;
 pub mod kmeans;
 pub mod nearest;
+pub mod term_map;
 
 /// Says whether to give up. Work that is stopped returns `None`.
 pub type Stop<'a> = &'a (dyn Fn() -> bool + Sync);

@@ -22,6 +22,8 @@ use crate::error::{Error, Result};
 
 /// A page that waits is held as rows, joined and encoded, and pages have this share of the budget.
 const BUDGET_PER_PAGE_BYTE: usize = 3 * 4;
+/// Smaller pages need less new memory. On an object store, they would cost the merge more requests.
+const LOCAL_PAGE_BYTES: u64 = 2 << 20;
 
 /// For columns of a fixed width, whose pages have all their bytes.
 pub(super) struct PipelinedFile {
@@ -38,6 +40,30 @@ pub(super) struct PipelinedFile {
 
 impl PipelinedFile {
     pub async fn create(target: &Target, folder: Uuid, name: &str, schema: Schema) -> Result<Self> {
+        Self::with(EncodingOptions::default(), target, folder, name, schema).await
+    }
+
+    /// A file that only the merge reads.
+    pub async fn for_merge(
+        target: &Target,
+        folder: Uuid,
+        name: &str,
+        schema: Schema,
+    ) -> Result<Self> {
+        let mut options = EncodingOptions::default();
+        if target.dataset.object_store(None).await?.is_local() {
+            options.cache_bytes_per_column = LOCAL_PAGE_BYTES;
+        }
+        Self::with(options, target, folder, name, schema).await
+    }
+
+    async fn with(
+        options: EncodingOptions,
+        target: &Target,
+        folder: Uuid,
+        name: &str,
+        schema: Schema,
+    ) -> Result<Self> {
         let version = index_file::version(target);
         let strategy = match version {
             ConcreteFileVersion::V1 | ConcreteFileVersion::V2_0 => v2_0::encoding_strategy(),
@@ -45,7 +71,6 @@ impl PipelinedFile {
             ConcreteFileVersion::V2_2 => v2_2::encoding_strategy(Default::default()),
             ConcreteFileVersion::V2_3 => v2_3::encoding_strategy(Default::default()),
         };
-        let options = EncodingOptions::default();
         let encoder = BatchEncoder::try_new(&schema, strategy.as_ref(), &options)?;
         let page_budget = BUDGET_PER_PAGE_BYTE * options.cache_bytes_per_column as usize;
         let sink = index_file::sink(target, folder, name).await?;

@@ -1,15 +1,17 @@
-//! The files of a full-text part hold exactly what stock Lance writes for the same texts.
+//! The files of a full-text part hold what stock Lance writes for the same texts.
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use arrow::array::{RecordBatch, StringArray};
+use arrow::array::{AsArray, LargeBinaryArray, RecordBatch, StringArray};
+use fst::Map;
 use lance::dataset::index::LanceIndexStoreExt;
 use lance_index::IndexType;
 use lance_index::scalar::inverted::{DOCS_FILE, INVERT_LIST_FILE, TOKENS_FILE};
 use lance_index::scalar::lance_format::LanceIndexStore;
 use lance_index::scalar::{IndexStore, InvertedIndexParams};
 use rand::rngs::StdRng;
+use rand::seq::IndexedRandom;
 use rand::{Rng, SeedableRng};
 use serde_json::{Value, json};
 
@@ -49,6 +51,16 @@ async fn contents(table: &Table, file: &str) -> (RecordBatch, HashMap<String, St
     (rows, reader.schema().metadata.clone())
 }
 
+/// The same terms and numbers have several encodings.
+fn as_fst_encodes(terms: RecordBatch) -> RecordBatch {
+    let (schema, mut columns, _) = terms.into_parts();
+    let map = Map::new(columns[0].as_binary::<i64>().value(0)).unwrap();
+    map.as_fst().verify().unwrap();
+    let map = Map::from_iter(map.stream().into_byte_vec()).unwrap();
+    columns[0] = Arc::new(LargeBinaryArray::from_vec(vec![map.as_fst().as_bytes()]));
+    RecordBatch::try_new(schema, columns).unwrap()
+}
+
 async fn assert_as_stock(texts: StringArray, mut options: Value) {
     let rows = batch([("text", Arc::new(texts))]);
     let count = rows.num_rows();
@@ -63,8 +75,11 @@ async fn assert_as_stock(texts: StringArray, mut options: Value) {
     (stock.create_by_lance("text", IndexType::Inverted, &params)).await;
 
     for file in [TOKENS_FILE, DOCS_FILE, INVERT_LIST_FILE] {
-        let (found, metadata) = contents(&ours, file).await;
+        let (mut found, metadata) = contents(&ours, file).await;
         let (right, right_metadata) = contents(&stock, file).await;
+        if file == TOKENS_FILE {
+            found = as_fst_encodes(found);
+        }
         assert_eq!(metadata, right_metadata, "{file}, {options}");
         assert_eq!(found.schema(), right.schema(), "{file}, {options}");
         assert_eq!(found.num_rows(), right.num_rows(), "{file}, {options}");
@@ -98,5 +113,21 @@ async fn tiny_parts_equal_stock() {
         for options in [json!({}), json!({"with_position": true})] {
             assert_as_stock(texts(rows, rows as u64), options).await;
         }
+    }
+}
+
+/// New words keep coming. Some share a stem or their first eight bytes, and some are too long.
+#[tokio::test(flavor = "multi_thread")]
+async fn a_growing_vocabulary_equals_stock() {
+    let pieces = "a,ing,s,Ed,7,é,İ,ß,ς,ж,語,𝒳,internation, , ,-,the, the ,\u{301}".split(',');
+    let (pieces, mut random) = (Vec::from_iter(pieces), StdRng::seed_from_u64(0));
+    let mut text = |_| String::from_iter((0..60).map(|_| *pieces.choose(&mut random).unwrap()));
+    for options in [
+        json!({"with_position": true}),
+        json!({"max_token_length": 500, "ascii_folding": false}),
+        json!({"stem": false, "lower_case": false, "block_size": 256}),
+    ] {
+        let texts = StringArray::from_iter_values((0..8000).map(&mut text));
+        assert_as_stock(texts, options).await;
     }
 }

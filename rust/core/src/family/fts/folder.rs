@@ -2,22 +2,36 @@
 //!
 //! Lance renames a part's files when it stages them and again when it merges them, each time by
 //! reading and writing all their bytes. Here the store copies them instead.
+//!
+//! Lance also hands each step on a local file to another thread. Waking those takes a quarter of a
+//! small build's time, so here local files are written, linked and removed directly.
 
 use std::any::Any;
+use std::collections::HashMap;
+use std::path::PathBuf;
 use std::sync::Arc;
+use std::{fs, io};
 
+use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use async_trait::async_trait;
+use bytes::Bytes;
+use lance::Result;
 use lance::dataset::index::LanceIndexStoreExt;
-use lance::{Dataset, Result};
 use lance_core::deepsize::{Context, DeepSizeOf};
+use lance_file::version::ConcreteFileVersion;
+use lance_file::versions::create_writer;
+use lance_file::writer::FileWriter;
 use lance_index::scalar::lance_format::LanceIndexStore;
 use lance_index::scalar::{IndexFile, IndexReader, IndexStore, IndexWriter};
+use lance_io::local::to_local_path;
 use lance_io::object_store::ObjectStore;
 use object_store::path::Path;
 use uuid::Uuid;
 
 use crate::family::copy::{copy, within};
+use crate::family::{Target, index_file};
+use crate::local_file::LocalFile;
 use crate::output::folder_of;
 
 #[derive(Debug, Clone)]
@@ -25,15 +39,23 @@ pub(super) struct Folder {
     files: Arc<dyn IndexStore>,
     store: Arc<ObjectStore>,
     path: Path,
+    version: ConcreteFileVersion,
 }
 
 impl Folder {
-    pub async fn open(dataset: &Dataset, uuid: Uuid) -> Result<Arc<dyn IndexStore>> {
+    pub async fn open(target: &Target, uuid: Uuid) -> Result<Arc<dyn IndexStore>> {
+        let dataset = &target.dataset;
         Ok(Arc::new(Self {
             files: Arc::new(LanceIndexStore::from_dataset_for_new(dataset, &uuid)?),
             store: dataset.object_store(None).await?,
             path: folder_of(dataset, uuid),
+            version: index_file::version(target),
         }))
+    }
+
+    fn local(&self, name: &str) -> Option<PathBuf> {
+        let path = || to_local_path(&within(self.path.clone(), name)).into();
+        self.store.has_direct_local_paths().then(path)
     }
 
     fn with(&self, files: Arc<dyn IndexStore>) -> Arc<dyn IndexStore> {
@@ -60,12 +82,17 @@ impl IndexStore for Folder {
         let Some(folder) = folder.filter(|folder| Arc::ptr_eq(&folder.store, &self.store)) else {
             return self.files.copy_index_file_to(name, new_name, other).await;
         };
-        let to = within(folder.path.clone(), new_name);
-        copy(&self.store, &within(self.path.clone(), name), &to).await?;
-        Ok(IndexFile {
-            path: new_name.into(),
-            size_bytes: self.store.size(&to).await?,
-        })
+        let both = self.local(name).zip(folder.local(new_name));
+        let size_bytes = match both.and_then(|(from, to)| link(&from, &to).ok()) {
+            Some(size) => size,
+            None => {
+                let to = within(folder.path.clone(), new_name);
+                copy(&self.store, &within(self.path.clone(), name), &to).await?;
+                self.store.size(&to).await?
+            }
+        };
+        let path = new_name.into();
+        Ok(IndexFile { path, size_bytes })
     }
 
     async fn copy_index_file(&self, name: &str, other: &dyn IndexStore) -> Result<IndexFile> {
@@ -93,7 +120,14 @@ impl IndexStore for Folder {
     }
 
     async fn new_index_file(&self, name: &str, schema: SchemaRef) -> Result<Box<dyn IndexWriter>> {
-        self.files.new_index_file(name, schema).await
+        let Some(path) = self.local(name) else {
+            return self.files.new_index_file(name, schema).await;
+        };
+        let (sink, schema) = (Box::new(LocalFile::create(&path)?), (&*schema).try_into()?);
+        Ok(Box::new(LocalWriter {
+            name: name.into(),
+            file: create_writer(self.version, sink, schema, Default::default())?,
+        }))
     }
 
     async fn open_index_file(&self, name: &str) -> Result<Arc<dyn IndexReader>> {
@@ -105,10 +139,49 @@ impl IndexStore for Folder {
     }
 
     async fn delete_index_file(&self, name: &str) -> Result<()> {
-        self.files.delete_index_file(name).await
+        match self.local(name) {
+            Some(path) => Ok(fs::remove_file(path)?),
+            None => self.files.delete_index_file(name).await,
+        }
     }
 
     async fn list_files_with_sizes(&self) -> Result<Vec<IndexFile>> {
         self.files.list_files_with_sizes().await
+    }
+}
+
+/// Gives a file a second name, and says how large it is.
+fn link(from: &std::path::Path, to: &std::path::Path) -> io::Result<u64> {
+    fs::create_dir_all(to.parent().unwrap_or(to))?;
+    fs::hard_link(from, to)?;
+    Ok(to.metadata()?.len())
+}
+
+struct LocalWriter {
+    name: String,
+    file: FileWriter,
+}
+
+#[async_trait]
+impl IndexWriter for LocalWriter {
+    async fn write_record_batch(&mut self, batch: RecordBatch) -> Result<u64> {
+        let start = self.file.tell().await?;
+        self.file.write_batch(&batch).await.map(|()| start)
+    }
+
+    async fn add_global_buffer(&mut self, bytes: Bytes) -> Result<u32> {
+        self.file.add_global_buffer(bytes).await
+    }
+
+    async fn finish(&mut self) -> Result<IndexFile> {
+        self.finish_with_metadata(HashMap::new()).await
+    }
+
+    async fn finish_with_metadata(&mut self, notes: HashMap<String, String>) -> Result<IndexFile> {
+        for (key, value) in notes {
+            self.file.add_schema_metadata(key, value);
+        }
+        let (path, size_bytes) = (self.name.clone(), self.file.finish().await?.size_bytes);
+        Ok(IndexFile { path, size_bytes })
     }
 }

@@ -11,6 +11,7 @@ mod list;
 mod part_files;
 mod postings;
 mod rows;
+mod terms;
 pub(super) mod tokenizer;
 mod vocabulary;
 mod words;
@@ -120,7 +121,7 @@ impl Family for FullText {
         let files = merge_index_files_with_options(
             dataset.object_store(None).await?.as_ref(),
             &folder_of(dataset, attempt),
-            Folder::open(dataset, attempt).await?,
+            Folder::open(task.target, attempt).await?,
             FinalizeOptions {
                 consolidate_small_partitions: parts.len() > MOST_PARTITIONS_COPIED,
             },

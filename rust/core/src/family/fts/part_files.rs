@@ -11,12 +11,13 @@ use lance_index::scalar::IndexStore;
 use lance_index::scalar::inverted::builder::{InnerBuilder, PositionRecorder};
 use lance_index::scalar::inverted::{
     DOCS_FILE, DocSet, INVERT_LIST_FILE, InvertedIndexParams, PostingListBuilder, TOKENS_FILE,
-    TokenSet, TokenSetFormat,
+    TokenSetFormat,
 };
 use lance_indexer_kernels::Stop;
 
 use super::list::{Block, List};
 use super::rows;
+use super::terms::Terms;
 use crate::cores::{Cores, stopped};
 use crate::error::{Error, Result};
 
@@ -29,7 +30,7 @@ const TOTAL_TERMS_KEY: &str = "total_tokens";
 pub(super) struct Contents {
     pub params: InvertedIndexParams,
     pub id: u64,
-    pub terms: TokenSet,
+    pub terms: Terms,
     pub lists: Vec<List>,
     pub documents: DocSet,
 }
@@ -50,8 +51,8 @@ impl Contents {
         let layout = (schema, self.params.has_positions());
         let postings = write_postings(store, &postings_name, self.lists, &documents, layout, cores);
         let terms = async {
-            let encode = |_: Stop<'_>| Ok(terms.to_batch(TokenSetFormat::default())?);
-            write_batch(store, &terms_name, threads.run(encode).await?, None).await
+            let batch = threads.run(|_| terms.into_batch()).await?;
+            write_batch(store, &terms_name, batch, None).await
         };
         let total = (TOTAL_TERMS_KEY, documents.total_tokens_num());
         let documents = write_batch(store, &documents_name, documents.to_batch()?, Some(total));
@@ -74,7 +75,7 @@ impl Contents {
             false => lance_list(&list, params),
         });
         builder.set_posting_lists(lists.collect::<Result<_>>()?);
-        builder.set_tokens(self.terms);
+        builder.set_tokens(self.terms.into_token_set());
         builder.set_docs(self.documents);
         Ok(builder)
     }

@@ -27,13 +27,15 @@ pub(super) struct Postings {
 
 impl Postings {
     pub fn new(with_positions: bool, memory: usize) -> Self {
+        let most_waiting = (memory / WAITING_IN_MEMORY / WAITING_BYTES).min(MOST_WAITING);
         Self {
             with_positions,
             lists: Vec::new(),
-            waiting: Vec::new(),
+            // Growing would copy them into new memory, which is slow to get.
+            waiting: Vec::with_capacity(most_waiting),
             documents: Vec::new(),
-            most_waiting: (memory / WAITING_IN_MEMORY / WAITING_BYTES).min(MOST_WAITING),
-            sorted: Vec::new(),
+            most_waiting,
+            sorted: Vec::with_capacity(most_waiting),
             bytes: 0,
         }
     }

@@ -6,16 +6,16 @@
 
 use ahash::{AHashMap, RandomState};
 use hashbrown::HashTable;
+use lance_index::scalar::inverted::InvertedIndexParams;
 use lance_index::scalar::inverted::document_tokenizer::LanceTokenizer;
-use lance_index::scalar::inverted::{InvertedIndexParams, TokenSet};
 
 use super::postings::DROPPED;
+use super::terms::Terms;
 use crate::cores::expect_reading;
 use crate::error::Result;
 
-/// About what each of these takes in memory, with room for vectors that grow by doubling.
+/// About what a word takes in memory, with room for vectors that grow by doubling.
 const WORD_BYTES: usize = 64;
-const TERM_BYTES: usize = 64;
 /// So many words are found, and then looked up together, so that their cache misses overlap.
 const WORDS_AT_ONCE: usize = 32;
 
@@ -23,14 +23,15 @@ type ShortKey = [u64; 2];
 
 pub(super) struct Vocabulary {
     analysis: Box<dyn LanceTokenizer>,
-    /// Each word's term.
+    /// Each word's number. They count up from 0.
     short_words: HashTable<(ShortKey, u32)>,
     hasher: RandomState,
     long_words: AHashMap<Box<str>, u32>,
-    /// They count up from 0, in the order in which they were met.
-    pub terms: TokenSet,
-    /// About how much memory it takes.
-    pub bytes: usize,
+    word_bytes: usize,
+    /// Those not yet analysed, with a space after each.
+    new_words: String,
+    term_of_word: Vec<u32>,
+    pub terms: Terms,
 }
 
 /// A word of a text. A short one is its own key, which saves following a pointer.
@@ -48,13 +49,20 @@ impl Vocabulary {
             short_words: HashTable::new(),
             hasher: RandomState::new(),
             long_words: AHashMap::new(),
-            terms: TokenSet::default(),
-            bytes: 0,
+            word_bytes: 0,
+            new_words: String::new(),
+            term_of_word: Vec::new(),
+            terms: Terms::default(),
         })
     }
 
-    /// Appends the term of each word of the text.
-    pub fn read(&mut self, text: &str, terms: &mut Vec<u32>) {
+    /// About how much memory it takes.
+    pub fn bytes(&self) -> usize {
+        self.word_bytes + self.terms.bytes()
+    }
+
+    /// Appends the number of each word of the text.
+    pub fn read(&mut self, text: &str, numbers: &mut Vec<u32>) {
         let words = text.split(|c: char| !c.is_alphanumeric());
         let mut words = words.filter(|word| !word.is_empty());
         // On the stack: small buffers of two threads can be neighbours, and slow each other down.
@@ -65,7 +73,7 @@ impl Vocabulary {
                 *place = self.expect(text);
                 count += 1;
             }
-            terms.extend(found[..count].iter().map(|word| self.term_of(word)));
+            numbers.extend(found[..count].iter().map(|word| self.number_of(word)));
         }
     }
 
@@ -81,7 +89,7 @@ impl Vocabulary {
     }
 
     #[inline]
-    fn term_of(&mut self, word: &Word<'_>) -> u32 {
+    fn number_of(&mut self, word: &Word<'_>) -> u32 {
         let known = match word.short {
             Some(key) => (self.short_words.find(word.hash, |at| at.0 == key)).map(|at| at.1),
             None => self.long_words.get(word.text).copied(),
@@ -91,20 +99,33 @@ impl Vocabulary {
 
     #[cold]
     fn learn(&mut self, &Word { text, short, hash }: &Word<'_>) -> u32 {
-        let (mut tokens, before) = (self.analysis.token_stream_for_doc(text), self.terms.len());
-        let term = match tokens.advance() {
-            true => self.terms.add(tokens.token().text.clone()),
-            false => DROPPED,
-        };
-        self.bytes += WORD_BYTES + text.len();
-        self.bytes += (self.terms.len() - before) * (TERM_BYTES + text.len());
+        let number = (self.short_words.len() + self.long_words.len()) as u32;
+        self.new_words.push_str(text);
+        self.new_words.push(' ');
+        self.word_bytes += WORD_BYTES + text.len();
         if let Some(key) = short {
             let rehash = |entry: &(ShortKey, u32)| self.hasher.hash_one(entry.0);
-            self.short_words.insert_unique(hash, (key, term), rehash);
+            self.short_words.insert_unique(hash, (key, number), rehash);
         } else {
-            self.long_words.insert(text.into(), term);
+            self.long_words.insert(text.into(), number);
         }
-        term
+        number
+    }
+
+    /// Replaces each word's number with its term.
+    pub fn analyse(&mut self, words: &mut [u32]) {
+        let first = self.term_of_word.len();
+        let count = self.short_words.len() + self.long_words.len();
+        self.term_of_word.resize(count, DROPPED);
+        // As one text, since Lance takes longer to start on a text than to analyse a word.
+        let new_words = std::mem::take(&mut self.new_words);
+        let mut tokens = self.analysis.token_stream_for_doc(&new_words);
+        while let Some(token) = tokens.next() {
+            self.term_of_word[first + token.position] = self.terms.add(&token.text);
+        }
+        for word in words {
+            *word = self.term_of_word[*word as usize];
+        }
     }
 }
 

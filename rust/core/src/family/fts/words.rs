@@ -5,6 +5,7 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use arrow::datatypes::{DataType, Field, Schema};
 use datafusion::physical_plan::EmptyRecordBatchStream;
+use futures::stream::BoxStream;
 use futures::{FutureExt, StreamExt, TryStreamExt};
 use lance_arrow::iter_str_array;
 use lance_core::ROW_ID_FIELD;
@@ -30,6 +31,12 @@ use crate::output::Output;
 
 /// About what a document takes in memory, with room for vectors that grow by doubling.
 const DOCUMENT_BYTES: usize = 24;
+/// Lance decodes compressed text into eight times its size, and new memory is slow to get.
+const BATCH_ROWS: usize = 2048;
+/// A local disk gives text faster than a core can index it.
+const LOCAL_READ_AHEAD_BYTES: u64 = 8 << 20;
+/// Texts are read until they have so many words, and then their new ones are analysed together.
+const WORDS_ANALYSED: usize = 1 << 15;
 
 /// Whether this module can build with these settings.
 pub(super) fn suit(documents: &Documents, settings: &Map<String, Value>) -> bool {
@@ -51,21 +58,14 @@ pub(super) async fn write(
     memory: usize,
     attempt: Uuid,
 ) -> Result<Output> {
-    let store = Folder::open(&target.dataset, attempt).await?;
+    let store = Folder::open(target, attempt).await?;
     // Lance numbers staged parts after their first fragment.
     let first_id = fragments.first().map_or(0, |id| u64::from(*id) << 32);
     let (threads, mut ids) = (target.cores.start()?, Vec::new());
-    let mut scanner = values::scan(target, fragments)?;
-    let batches = scanner
-        .with_row_id()
-        .batch_readahead(1)
-        .io_buffer_size(values::read_ahead_bytes(target))
-        .try_into_stream()
-        .await?;
-    let mut batches = values::ahead(batches.err_into().boxed(), 1).fuse();
-    let mut part = Part::new(&params, memory)?;
+    let mut batches = texts(target, fragments).await?.fuse();
     while !batches.is_done() {
-        if let Some(first) = batches.try_next().await? {
+        let mut part = Part::new(&params, memory)?;
+        while let Some(first) = batches.try_next().await? {
             // One thread goes on while batches are ready. Another would not have the part cached.
             let add = move |stop: Stop<'_>| {
                 part.add(first, stop)?;
@@ -77,11 +77,13 @@ pub(super) async fn write(
                 Ok((part, batches))
             };
             (part, batches) = threads.clone().run(add).await?;
+            if part.bytes() >= memory {
+                break;
+            }
         }
-        if (batches.is_done() || part.bytes() >= memory) && !part.documents.is_empty() {
-            let full = std::mem::replace(&mut part, Part::new(&params, memory)?);
+        if !part.documents.is_empty() {
             let id = first_id + ids.len() as u64;
-            let contents = threads.clone().run(move |_| Ok(full.finish(id))).await?;
+            let contents = threads.clone().run(move |_| Ok(part.finish(id))).await?;
             Box::pin(contents.write(store.as_ref(), &target.cores)).await?;
             ids.push(id);
         }
@@ -109,6 +111,25 @@ pub(super) async fn write(
     Ok(Output::new(attempt, details, version as i32, files))
 }
 
+async fn texts(
+    target: &Target,
+    fragments: &[u32],
+) -> Result<BoxStream<'static, Result<RecordBatch>>> {
+    let mut read_ahead = values::read_ahead_bytes(target);
+    if target.dataset.object_store(None).await?.is_local() {
+        read_ahead = read_ahead.min(LOCAL_READ_AHEAD_BYTES);
+    }
+    let mut scanner = values::scan(target, fragments)?;
+    let batches = scanner
+        .with_row_id()
+        .batch_size(BATCH_ROWS)
+        .batch_readahead(1)
+        .io_buffer_size(read_ahead)
+        .try_into_stream()
+        .await?;
+    Ok(values::ahead(batches.err_into().boxed(), 1))
+}
+
 /// One self-contained part of a segment, in memory.
 struct Part {
     params: InvertedIndexParams,
@@ -129,20 +150,31 @@ impl Part {
 
     /// About how much memory it takes.
     fn bytes(&self) -> usize {
-        self.vocabulary.bytes + self.postings.bytes() + DOCUMENT_BYTES * self.documents.len()
+        self.vocabulary.bytes() + self.postings.bytes() + DOCUMENT_BYTES * self.documents.len()
     }
 
     fn add(&mut self, batch: RecordBatch, stop: Stop<'_>) -> Result<()> {
-        // Wide enough to share no cache line with another thread's.
-        let mut terms = Vec::with_capacity(1 << 12);
-        for (text, row_id) in iter_str_array(&batch[VALUE]).zip(row_ids(&batch)) {
+        let mut texts = iter_str_array(&batch[VALUE])
+            .zip(row_ids(&batch))
+            .peekable();
+        let (mut words, mut ends) = (Vec::with_capacity(2 * WORDS_ANALYSED), Vec::new());
+        while texts.peek().is_some() {
             if stop() {
                 return Err(stopped());
             }
-            terms.clear();
-            self.vocabulary.read(text.unwrap_or_default(), &mut terms);
+            while words.len() < WORDS_ANALYSED
+                && let Some((text, row_id)) = texts.next()
+            {
+                self.vocabulary.read(text.unwrap_or_default(), &mut words);
+                ends.push((words.len(), *row_id));
+            }
+            self.vocabulary.analyse(&mut words);
             self.postings.include(self.vocabulary.terms.len());
-            self.add_document(&terms, *row_id)?;
+            let mut start = 0;
+            for (end, row_id) in ends.drain(..) {
+                self.add_document(&words[std::mem::replace(&mut start, end)..end], row_id)?;
+            }
+            words.clear();
         }
         Ok(())
     }

@@ -52,7 +52,7 @@ pub(super) async fn write(
                 Some(file) => file,
                 none => {
                     let schema = batch.schema().as_ref().try_into()?;
-                    none.insert(PipelinedFile::create(target, attempt, CODES, schema).await?)
+                    none.insert(PipelinedFile::for_merge(target, attempt, CODES, schema).await?)
                 }
             };
             file.write(&deep_copy_batch_sliced(&batch)?).await?;
