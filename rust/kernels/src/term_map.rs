@@ -1,7 +1,7 @@
 //! Encodes sorted terms and their numbers as a map of the `fst` crate, in its format 3.
 //!
-//! That crate's builder searches for an equal node before it writes each one, which takes most of
-//! its time. Stemmed terms share few long endings, so this writes a plain trie.
+//! That crate's builder spends most of its time in search of nodes that it can use again. This one
+//! reuses only the terms' endings, whose nodes have one edge, and finds them in a small table.
 //!
 //! A node follows the nodes that it leads to. It is read backwards, and its address is that of
 //! its last byte. A term's number is the sum of those on its path.
@@ -21,6 +21,8 @@ const CODED: &[u8; MOST_IN_LAST_BYTE] =
     b"te/oasripcnw.hlm-du012g=:bf3y5&_4v9678k%?xCDASFIBEjPTzRNM+LOqHG";
 /// A node with more edges has a table from each byte to its edge.
 const MOST_EDGES_SEARCHED: usize = 32;
+/// So many nodes of endings are remembered, each until another takes its place.
+const RECENT_BITS: u32 = 14;
 
 /// A way out of a node that is not yet written.
 #[derive(Clone, Copy)]
@@ -46,7 +48,7 @@ pub fn encode<'a>(terms: impl IntoIterator<Item = (&'a [u8], u32)>) -> Vec<u8> {
         let parting = with_next.max(std::mem::replace(&mut with_previous, with_next));
         let mut target = END;
         for byte in term.iter().skip(parting + 1).rev() {
-            target = nodes.with_one_edge(*byte, target);
+            target = nodes.for_ending(*byte, target);
         }
         for depth in (with_next..=parting).rev() {
             open.push(Exit {
@@ -75,6 +77,8 @@ pub fn encode<'a>(terms: impl IntoIterator<Item = (&'a [u8], u32)>) -> Vec<u8> {
 struct Nodes {
     bytes: Vec<u8>,
     codes: [u8; 256],
+    /// An edge's target and byte, and the address of a node that has only that edge.
+    recent: Vec<(u64, usize)>,
 }
 
 impl Nodes {
@@ -82,7 +86,22 @@ impl Nodes {
         let mut codes = [0; 256];
         (CODED.iter().zip(1..)).for_each(|(byte, code)| codes[usize::from(*byte)] = code);
         let bytes = [FORMAT, 0].into_iter().flat_map(u64::to_le_bytes).collect();
-        Self { bytes, codes }
+        let recent = vec![(u64::MAX, END); 1 << RECENT_BITS];
+        Self {
+            bytes,
+            codes,
+            recent,
+        }
+    }
+
+    fn for_ending(&mut self, byte: u8, target: usize) -> usize {
+        let edge = (target as u64) << 8 | u64::from(byte);
+        let place =
+            (edge.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (u64::BITS - RECENT_BITS)) as usize;
+        if self.recent[place].0 != edge {
+            self.recent[place] = (edge, self.with_one_edge(byte, target));
+        }
+        self.recent[place].1
     }
 
     fn with(&mut self, exits: &[Exit]) -> usize {

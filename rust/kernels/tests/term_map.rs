@@ -77,9 +77,12 @@ fn long_and_nested_terms_need_no_stack() {
 #[test]
 fn a_large_map_is_about_as_small_as_the_crates() {
     let mut random = SmallRng::seed_from_u64(0);
-    let term = |_| Vec::from_iter((0..7).map(|_| random.random_range(b'a'..=b'z')));
-    let share = assert_holds(Vec::from_iter((0..100_000).map(term)), 0);
-    assert!(share < 1.1, "{share}");
+    for ending in ["", "hausen", "город"] {
+        let letters = |_| Vec::from_iter((0..7).map(|_| random.random_range(b'a'..=b'z')));
+        let terms = (0..50_000).map(letters);
+        let share = assert_holds(terms.map(|term| [&term, ending.as_bytes()].concat()), 0);
+        assert!(share < 1.1, "{share} with the ending {ending:?}");
+    }
 }
 
 #[test]
