@@ -4,6 +4,7 @@
 
 use std::fs::File;
 use std::io;
+use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::pin::Pin;
@@ -18,7 +19,7 @@ use tokio::io::AsyncWrite;
 use crate::page_cache::reserve;
 
 /// Allocating ahead does not repay a smaller write.
-pub(crate) const RESERVED_BYTES: usize = 1 << 20;
+const RESERVED_BYTES: usize = 1 << 20;
 
 /// Only for an attempt's own folder, since the file has its name before it is whole.
 pub(crate) struct LocalFile {
@@ -36,6 +37,15 @@ impl LocalFile {
 
     /// Takes all the bytes, and gives their number.
     pub fn append(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.append_reserving(bytes, reserve)
+    }
+
+    /// As [`Self::append`], with another way to allocate the range of a large write.
+    pub fn append_reserving(
+        &mut self,
+        bytes: &[u8],
+        reserve: impl FnOnce(&File, Range<u64>),
+    ) -> io::Result<usize> {
         let range = self.end..self.end + bytes.len() as u64;
         if bytes.len() >= RESERVED_BYTES {
             reserve(&self.file, range.clone());
@@ -44,6 +54,12 @@ impl LocalFile {
         self.end = range.end;
         Ok(bytes.len())
     }
+}
+
+/// Gives a file a second name, in a folder that may be new.
+pub(crate) fn link(from: &Path, to: &Path) -> io::Result<()> {
+    std::fs::create_dir_all(to.parent().unwrap_or(to))?;
+    std::fs::hard_link(from, to)
 }
 
 impl AsyncWrite for LocalFile {

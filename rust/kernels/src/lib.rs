@@ -1,8 +1,8 @@
 //! The inner loops of vector and full-text builds, on plain slices.
 //!
-//! Lance has the vector arithmetic too. Its Python wheels are compiled for recent processors with link-time
-//! optimisation; as a portable library, its versions run at about half that speed. These are
-//! several times faster, and can be stopped. They run on the current Rayon pool.
+//! Lance has the vector arithmetic too. Its Python wheels are compiled for recent processors with
+//! link-time optimisation; as a portable library, its versions run at about half that speed. The
+//! vector kernels are several times faster, can be stopped, and run on the current Rayon pool.
 //!
 //! Only `lance-indexer` uses this crate, and any release may change it.
 

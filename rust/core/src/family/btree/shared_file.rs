@@ -8,7 +8,6 @@ use std::collections::{HashSet, VecDeque};
 use std::fs::File;
 use std::io;
 use std::ops::Range;
-use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::pin::Pin;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -27,7 +26,7 @@ use super::files::local;
 use super::pieces::Pieces;
 use crate::document::document;
 use crate::family::Task;
-use crate::local_file::{LocalFile, RESERVED_BYTES};
+use crate::local_file::{LocalFile, link};
 use crate::page_cache::{self, HUGE_PAGE_BYTES, LARGE_BYTES};
 
 /// In the folder of the attempt that began it.
@@ -137,14 +136,13 @@ pub(super) fn claim(task: Task<'_>, attempts: &HashSet<Uuid>, to: &Path) -> Opti
     }
     let file = shared.open(&state)?;
     file.file.set_len(file.end).ok()?;
-    std::fs::create_dir_all(to.parent()?).ok()?;
-    std::fs::hard_link(&shared.path, to).ok().map(|()| file)
+    link(&shared.path, to).ok().map(|()| file)
 }
 
 /// Looks to Lance like a file of its own. Shutting it down writes the attempt's [`Deposit`].
 pub(super) struct Appender {
     shared: Arc<SharedFile>,
-    file: Arc<File>,
+    file: LocalFile,
     pieces: Pieces,
     checksum: Xxh3,
     deposit: PathBuf,
@@ -179,7 +177,7 @@ impl Appender {
         drop(state);
         Ok(Self {
             shared,
-            file: file.file,
+            file,
             pieces: Pieces::default(),
             checksum: Xxh3::new(),
             deposit: local(task.target, attempt, DEPOSIT),
@@ -189,14 +187,11 @@ impl Appender {
 
     fn append(&mut self, bytes: &[u8]) -> io::Result<usize> {
         self.checksum.update(bytes);
-        let (file, size) = (&self.file, bytes.len() as u64);
-        let mut state = self.shared.await_turn(file);
-        let start = self.pieces.push(size, state.end);
-        state.end = start + size;
-        if bytes.len() >= RESERVED_BYTES {
-            self.shared.allocate_past(file, start..state.end);
-        }
-        file.write_all_at(bytes, start).map(|()| bytes.len())
+        let mut state = self.shared.await_turn(&self.file.file);
+        self.file.end = self.pieces.push(bytes.len() as u64, state.end);
+        state.end = self.file.end + bytes.len() as u64;
+        let reserve = |file: &File, write| self.shared.allocate_past(file, write);
+        self.file.append_reserving(bytes, reserve)
     }
 }
 
@@ -205,7 +200,7 @@ impl Drop for Appender {
         let mut state = lock(&self.shared.state);
         state.writers -= 1;
         if state.writers == 0 {
-            state.left = stamp(&self.file);
+            state.left = stamp(&self.file.file);
         }
     }
 }
@@ -240,7 +235,7 @@ impl Writer for Appender {
         LocalFile::create(&self.deposit)?.append(&encoded)?;
         if self.pieces.size * self.partitions >= LARGE_BYTES {
             // This descriptor must close with the task: on NFS, that shows the pages to other hosts.
-            page_cache::write_behind(self.file.try_clone()?, self.pieces.span());
+            page_cache::write_behind(self.file.file.try_clone()?, self.pieces.span());
         }
         let size = self.pieces.size as usize;
         Ok(WriteResult { size, e_tag: None })

@@ -3,14 +3,14 @@
 //! Lance renames a part's files when it stages them and again when it merges them, each time by
 //! reading and writing all their bytes. Here the store copies them instead.
 //!
-//! Lance also hands each step on a local file to another thread. Waking those takes a quarter of a
+//! Lance also hands each step on a local file to another thread. Waking those takes a tenth of a
 //! small build's time, so here local files are written, linked and removed directly.
 
 use std::any::Any;
 use std::collections::HashMap;
+use std::fs;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::{fs, io};
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
@@ -31,7 +31,7 @@ use uuid::Uuid;
 
 use crate::family::copy::{copy, within};
 use crate::family::{Target, index_file};
-use crate::local_file::LocalFile;
+use crate::local_file::{LocalFile, link};
 use crate::output::folder_of;
 
 #[derive(Debug, Clone)]
@@ -83,8 +83,9 @@ impl IndexStore for Folder {
             return self.files.copy_index_file_to(name, new_name, other).await;
         };
         let both = self.local(name).zip(folder.local(new_name));
-        let size_bytes = match both.and_then(|(from, to)| link(&from, &to).ok()) {
-            Some(size) => size,
+        let linked = both.and_then(|(from, to)| link(&from, &to).and_then(|()| to.metadata()).ok());
+        let size_bytes = match linked {
+            Some(file) => file.len(),
             None => {
                 let to = within(folder.path.clone(), new_name);
                 copy(&self.store, &within(self.path.clone(), name), &to).await?;
@@ -148,13 +149,6 @@ impl IndexStore for Folder {
     async fn list_files_with_sizes(&self) -> Result<Vec<IndexFile>> {
         self.files.list_files_with_sizes().await
     }
-}
-
-/// Gives a file a second name, and says how large it is.
-fn link(from: &std::path::Path, to: &std::path::Path) -> io::Result<u64> {
-    fs::create_dir_all(to.parent().unwrap_or(to))?;
-    fs::hard_link(from, to)?;
-    Ok(to.metadata()?.len())
 }
 
 struct LocalWriter {
