@@ -34,22 +34,15 @@ pub(super) async fn sink(target: &Target, attempt: Uuid, name: &str) -> Result<B
     })
 }
 
-/// A new file in an attempt's folder, for rows.
+/// A new file in an attempt's folder, for rows. It holds their arrays until a page is full, so
+/// none may be a small slice.
 pub(super) async fn create(
     target: &Target,
     attempt: Uuid,
     name: &str,
     schema: &Schema,
 ) -> Result<FileWriter> {
-    encoder(target, sink(target, attempt, name).await?, schema)
-}
-
-/// It holds the rows' arrays until a page is full, so none may be a small slice.
-pub(super) fn encoder(
-    target: &Target,
-    sink: Box<dyn Writer>,
-    schema: &Schema,
-) -> Result<FileWriter> {
+    let sink = sink(target, attempt, name).await?;
     let options = FileWriterOptions {
         keep_original_array: Some(true),
         ..FileWriterOptions::default()

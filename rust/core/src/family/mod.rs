@@ -7,6 +7,7 @@ mod copy;
 mod coverage;
 mod fts;
 mod index_file;
+mod packed_pages;
 mod pipelined_file;
 mod scalar;
 pub(crate) mod search;

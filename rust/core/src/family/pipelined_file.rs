@@ -15,8 +15,10 @@ use lance_encoding::repdef::RepDefBuilder;
 use lance_file::version::ConcreteFileVersion;
 use lance_file::versions::{create_lazy_writer, v2_0, v2_1, v2_2, v2_3};
 use lance_file::writer::FileWriter;
+use lance_io::traits::Writer;
 use uuid::Uuid;
 
+use super::packed_pages::PackingEncoder;
 use super::{Target, index_file};
 use crate::error::{Error, Result};
 
@@ -25,7 +27,7 @@ const BUDGET_PER_PAGE_BYTE: usize = 3 * 4;
 /// Smaller pages need less new memory. On an object store, they would cost the merge more requests.
 const LOCAL_PAGE_BYTES: u64 = 2 << 20;
 
-/// For columns of a fixed width, whose pages have all their bytes.
+/// For columns whose pages have all their bytes, which is all but blobs.
 pub(super) struct PipelinedFile {
     schema: Schema,
     options: EncodingOptions,
@@ -40,7 +42,8 @@ pub(super) struct PipelinedFile {
 
 impl PipelinedFile {
     pub async fn create(target: &Target, folder: Uuid, name: &str, schema: Schema) -> Result<Self> {
-        Self::with(EncodingOptions::default(), target, folder, name, schema).await
+        let sink = index_file::sink(target, folder, name).await?;
+        Self::with(EncodingOptions::default(), target, sink, schema)
     }
 
     /// A file that only the merge reads.
@@ -54,14 +57,25 @@ impl PipelinedFile {
         if target.dataset.object_store(None).await?.is_local() {
             options.cache_bytes_per_column = LOCAL_PAGE_BYTES;
         }
-        Self::with(options, target, folder, name, schema).await
+        let sink = index_file::sink(target, folder, name).await?;
+        Self::with(options, target, sink, schema)
     }
 
-    async fn with(
+    /// A file of flat columns, in each of which equal values are neighbours. Its task has one core,
+    /// so it waits for each page.
+    pub fn for_sorted(target: &Target, sink: Box<dyn Writer>, schema: Schema) -> Result<Self> {
+        let mut file = Self::with(EncodingOptions::default(), target, sink, schema)?;
+        let version = index_file::version(target);
+        let packing = |(lance, nth)| PackingEncoder::around(lance, nth, version, &file.options);
+        file.encoders = file.encoders.into_iter().zip(0..).map(packing).collect();
+        file.most_waiting = 0;
+        Ok(file)
+    }
+
+    fn with(
         options: EncodingOptions,
         target: &Target,
-        folder: Uuid,
-        name: &str,
+        sink: Box<dyn Writer>,
         schema: Schema,
     ) -> Result<Self> {
         let version = index_file::version(target);
@@ -73,7 +87,6 @@ impl PipelinedFile {
         };
         let encoder = BatchEncoder::try_new(&schema, strategy.as_ref(), &options)?;
         let page_budget = BUDGET_PER_PAGE_BYTE * options.cache_bytes_per_column as usize;
-        let sink = index_file::sink(target, folder, name).await?;
         Ok(Self {
             schema,
             options,

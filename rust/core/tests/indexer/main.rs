@@ -14,6 +14,7 @@ mod guard;
 mod locations;
 mod model;
 mod outline;
+mod packed_pages;
 mod postings;
 mod read;
 mod resume;

@@ -5,7 +5,6 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, RecordBatch, UInt64Array, new_null_array};
 use arrow::datatypes::SchemaRef;
 use lance_core::utils::address::RowAddress;
-use lance_file::writer::FileWriter;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
@@ -16,6 +15,7 @@ use super::rows::KeyedRows;
 use super::shared_file::{Appender, DEPOSIT};
 use super::tally::{Counter, Tally};
 use crate::error::{Error, Result};
+use crate::family::pipelined_file::PipelinedFile;
 use crate::family::{Opaque, Task, index_file};
 use crate::output::Output;
 
@@ -36,7 +36,7 @@ pub(super) struct PageWriter<'a> {
     schema: SchemaRef,
     is_local: bool,
     /// An empty partition writes no file.
-    file: Option<FileWriter>,
+    file: Option<PipelinedFile>,
     counter: Counter,
     edges: Recorder,
     rows: u64,
@@ -124,13 +124,16 @@ impl<'a> PageWriter<'a> {
         let batch = RecordBatch::try_new(self.schema.clone(), columns)?;
         let file = match self.file.take() {
             Some(file) => file,
-            None if self.is_local => {
-                let sink = Box::new(Appender::new(self.task, self.attempt)?);
-                index_file::encoder(self.task.target, sink, &self.schema)?
+            None => {
+                let sink = match self.is_local {
+                    true => Box::new(Appender::new(self.task, self.attempt)?),
+                    false => index_file::sink(self.task.target, self.attempt, PAGES).await?,
+                };
+                let schema = self.schema.as_ref().try_into()?;
+                PipelinedFile::for_sorted(self.task.target, sink, schema)?
             }
-            None => index_file::create(self.task.target, self.attempt, PAGES, &self.schema).await?,
         };
-        self.file.insert(file).write_batch(&batch).await?;
+        self.file.insert(file).write(&batch).await?;
         // The writer may never have to wait, and a cancel needs a pause.
         tokio::task::yield_now().await;
         Ok(())
@@ -138,7 +141,8 @@ impl<'a> PageWriter<'a> {
 
     pub async fn finish(self) -> Result<Output> {
         let (mut written, start) = (Vec::new(), self.edges.start);
-        if let Some(mut file) = self.file {
+        if let Some(file) = self.file {
+            let mut file = file.end_rows().await?;
             let edges = self.edges.write(self.task.target, self.attempt);
             let (pages, edges) = futures::join!(file.finish(), edges);
             let mut pages = (PAGES.into(), pages?.size_bytes);

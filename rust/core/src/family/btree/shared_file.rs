@@ -35,8 +35,8 @@ pub(super) const SHARED: &str = "pages.bin";
 pub(super) const DEPOSIT: &str = "pages.json";
 /// An abandoned build leaves its entry behind, and so does one that another process merges.
 const MOST_UNCLAIMED: usize = 256;
-/// What a large write allocates past its end: about one of Lance's pages.
-const AHEAD_BYTES: u64 = 8 << 20;
+/// What a large write allocates past its end: a page of each column, since both fill at once.
+const AHEAD_BYTES: u64 = 16 << 20;
 
 /// Newest first.
 static UNCLAIMED: Mutex<VecDeque<Arc<SharedFile>>> = Mutex::new(VecDeque::new());
