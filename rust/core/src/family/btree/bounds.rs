@@ -8,6 +8,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
 use serde::{Deserialize, Serialize};
+use tokio_util::task::AbortOnDropHandle;
 
 use super::codec::Codec;
 use super::rows::{KeyedRows, Position};
@@ -128,7 +129,7 @@ async fn sample(
 
     let mut takes = Vec::new();
     let (mut picks, mut start) = (picks.as_slice(), 0);
-    for (fragment, size) in fragments.iter().zip(sizes) {
+    for (fragment, size) in fragments.into_iter().zip(sizes) {
         let within;
         (within, picks) = picks.split_at(picks.partition_point(|pick| *pick < start + size));
         let offsets: Vec<u32> = within.iter().map(|pick| (pick - start) as u32).collect();
@@ -137,8 +138,11 @@ async fn sample(
     }
     let reader = &ColumnReader::new(target);
     let read = |(fragment, offsets): (_, Vec<u32>)| async move {
+        // As a task, so that all cores open files, which is most of the work.
+        let reader = reader.clone();
+        let take = async move { reader.take(&fragment, &offsets).await };
         let mut positions = Vec::new();
-        for taken in reader.take(fragment, &offsets).await? {
+        for taken in AbortOnDropHandle::new(tokio::spawn(take)).await?? {
             let rows = KeyedRows::of(codec, &taken.values, &taken.addresses)?;
             positions.extend((0..rows.len()).map(|at| {
                 let (key, address) = rows.position(at);
