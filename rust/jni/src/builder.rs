@@ -193,9 +193,8 @@ pub fn merge<'local>(
         let segment = unsigned(segment, "the segment")?;
         let partitions = decode_all(env, &partitions, PartitionResult::decode)?;
         let merged = table.run(env, async move |builder| {
-            // The memory that held the sorted rows can then cache the merged file.
             #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
-            tokio::task::spawn_blocking(crate::allocator::give_back);
+            let _waiting = crate::allocator::give_back_soon();
             builder.merge_metadata(&plan, segment, &partitions).await
         })?;
         Ok(env.byte_array_from_slice(&merged.encode()?)?)
