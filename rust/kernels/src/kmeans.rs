@@ -14,6 +14,8 @@ pub const MOST_FLAT: usize = 256;
 const POINTS_PER_GROUP: usize = 256;
 /// Iterations end when one changes the loss by less than this share.
 const TOLERANCE: f64 = 1e-4;
+/// Crowded clusters are split in this many iterations at most, and the later ones settle the result.
+const EVENING_ITERS: usize = 10;
 /// Sums are made for each chunk. A thread that has none left searches pieces of the others.
 const CHUNK_POINTS: usize = CHUNK_PIECES * PIECE_POINTS;
 const CHUNK_PIECES: usize = 8;
@@ -30,6 +32,9 @@ pub struct KMeans<'a> {
     pub max_iters: usize,
     /// How often to start anew. The least loss wins.
     pub redos: usize,
+    /// Whether small clusters give their centroids up to crowded ones. A search reads a whole
+    /// partition, and finds less in a larger graph.
+    pub evens_sizes: bool,
     /// Asked between chunks of points.
     pub stop: Stop<'a>,
 }
@@ -123,7 +128,7 @@ impl KMeans<'_> {
         let mut centroids: Vec<f32> = first.flat_map(point).copied().collect();
         self.normalize(&mut centroids);
         let mut loss = f64::INFINITY;
-        for _ in 0..self.max_iters {
+        for iteration in 0..self.max_iters {
             let prepared = Centroids::new(&centroids, dimension, self.metric);
             // One at a time, so that no thread waits long for the iteration's last.
             let chunks = self.chunks(points).zip(tiles.par_chunks(CHUNK_PIECES));
@@ -136,8 +141,8 @@ impl KMeans<'_> {
             // Added in order, so that the threads' timing does not change the result.
             let sums = sums.collect::<Option<Vec<_>>>()?.into_iter();
             let sums = sums.reduce(Sums::plus)?;
-            let totals = sums.coordinates.chunks(dimension).zip(sums.counts);
-            for (centroid, (totals, members)) in centroids.chunks_mut(dimension).zip(totals) {
+            let totals = sums.coordinates.chunks(dimension).zip(&sums.counts);
+            for (centroid, (totals, &members)) in centroids.chunks_mut(dimension).zip(totals) {
                 if members == 0 {
                     centroid.copy_from_slice(point(random.random_range(0..total)));
                     continue;
@@ -146,9 +151,22 @@ impl KMeans<'_> {
                     *coordinate = (total / members as f64) as f32;
                 }
             }
+            let moves = match self.evens_sizes && iteration < EVENING_ITERS.min(self.max_iters / 2)
+            {
+                true => moves_to_crowds(&sums.counts),
+                false => Vec::new(),
+            };
+            for (small, crowded) in &moves {
+                // Just beside the other centroid, it takes about half of the points.
+                const STEP: f32 = 1.0 / 64.0;
+                for (nth, towards) in point(random.random_range(0..total)).iter().enumerate() {
+                    let beside = centroids[crowded * dimension + nth];
+                    centroids[small * dimension + nth] = (1.0 - STEP) * beside + STEP * towards;
+                }
+            }
             self.normalize(&mut centroids);
             let before = std::mem::replace(&mut loss, sums.loss);
-            if (before - loss).abs() <= TOLERANCE * loss.abs() {
+            if moves.is_empty() && (before - loss).abs() <= TOLERANCE * loss.abs() {
                 break;
             }
         }
@@ -195,6 +213,16 @@ impl Sums {
         self.loss += other.loss;
         self
     }
+}
+
+/// Pairs clusters of under half the mean size with those of over three times it, extremes first.
+fn moves_to_crowds(sizes: &[usize]) -> Vec<(usize, usize)> {
+    let (count, total) = (sizes.len(), sizes.iter().sum::<usize>());
+    let mut order: Vec<usize> = (0..count).collect();
+    order.sort_by_key(|cluster| sizes[*cluster]);
+    let small = (order.iter()).take_while(|cluster| 2 * sizes[**cluster] * count < total);
+    let crowded = (order.iter().rev()).take_while(|cluster| sizes[**cluster] * count > 3 * total);
+    small.copied().zip(crowded.copied()).collect()
 }
 
 /// Shares `count` centroids among groups by their sizes. None gets more than it has points.

@@ -25,6 +25,7 @@ fn kmeans(dimension: usize) -> KMeans<'static> {
         metric: Metric::L2,
         max_iters: 50,
         redos: 1,
+        evens_sizes: true,
         stop: &|| false,
     }
 }
@@ -71,6 +72,37 @@ fn kmeans_comes_near_the_least_loss_of_a_uniform_square() {
         assert!(loss < 1.1 * ideal, "{count}: {loss} against {ideal}");
         assert_eq!(kmeans(2).train(&points, count).unwrap(), centroids);
     }
+}
+
+#[test]
+fn kmeans_splits_the_clusters_that_common_topics_would_crowd() {
+    const WIDTH: usize = 32;
+    const CLUSTERS: usize = 64;
+    const TOPICS: usize = 200;
+    let largest = |seed: u64, evens_sizes| {
+        let topics = random(!seed, TOPICS * WIDTH);
+        let mut points = random(seed, 256 * CLUSTERS * WIDTH);
+        let mut draws = SmallRng::seed_from_u64(seed + 100);
+        for point in points.chunks_mut(WIDTH) {
+            let topic = (TOPICS as f64).powf(draws.random::<f64>().powi(2)) as usize - 1;
+            let middle = &topics[topic * WIDTH..];
+            (point.iter_mut().zip(middle)).for_each(|(x, middle)| *x += 2.0 * middle);
+        }
+        let kmeans = KMeans {
+            evens_sizes,
+            ..kmeans(WIDTH)
+        };
+        let centroids = kmeans.train(&points, CLUSTERS).unwrap();
+        let mut sizes = [0; CLUSTERS];
+        let labels = kmeans.label(&points, &centroids).unwrap();
+        labels.iter().for_each(|label| sizes[*label as usize] += 1);
+        sizes.into_iter().max().unwrap()
+    };
+    let plain: Vec<_> = (0..6).map(|seed| largest(seed, false)).collect();
+    let evened: Vec<_> = (0..6).map(|seed| largest(seed, true)).collect();
+    let is_even = |size: &usize| *size <= 3 * 256;
+    assert!(!plain.iter().all(is_even), "{plain:?}");
+    assert!(evened.iter().all(is_even), "{evened:?}");
 }
 
 #[test]

@@ -72,6 +72,7 @@ pub(super) fn kmeans(
         metric: metric_for(metric),
         max_iters,
         redos: 1,
+        evens_sizes: true,
         stop,
     }
 }

@@ -178,6 +178,7 @@ impl Quantizing {
                 let width = sample.value_length() as usize / *sub_vectors;
                 let kmeans = KMeans {
                     redos: *kmeans_redos,
+                    evens_sizes: false,
                     ..kernels::kmeans(width, METRIC, max_iters, stop)
                 };
                 *codebook = Some(Matrix::new(&kernels::codebook(
