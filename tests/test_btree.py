@@ -19,7 +19,7 @@ from harness.answers import (
     index_names,
     segment_ids,
 )
-from harness.cli import BAD_INPUT
+from harness.cli import BAD_INPUT, Cli
 
 ROWS = 1500
 # Partitions that end in the middle of a page are what the stitch has to get right.
@@ -154,6 +154,28 @@ def test_the_index_holds_while_stock_lance_maintains_the_table(cli, tmp_path, fi
 
     assert_covered(lance.dataset(path), "by_label", segments=1)
     upkeep.assert_labels_hold(path)
+
+
+@pytest.mark.parametrize("file_version", ["2.1", "2.2"])
+@pytest.mark.parametrize("store", ["local", "s3"])
+def test_stock_lance_reads_and_maintains_pages_that_the_build_packed(s3, tmp_path, store, file_version):
+    """Only batches of thousands of rows are packed. The nulls and the hot value go to Lance's encoder."""
+    rng, count = np.random.default_rng(3), 120_000
+    numbers = (rng.integers(-(2**62), 2**62, count) >> rng.integers(0, 40, count)) * (rng.random(count) < 0.7)
+    rows = pa.table({"x": pa.array(numbers, mask=rng.random(count) < 0.1)})
+    uri = s3.new_uri() if store == "s3" else str(tmp_path / "packed.lance")
+    options = {"data_storage_version": file_version, "storage_options": s3.storage_options()}
+    lance.write_dataset(rows, uri, max_rows_per_file=count // 3, **options)
+
+    Cli(s3.environment()).create(uri, "by_x", "x", "btree", build_partitions=2)
+
+    table = s3.open(uri)
+    assert_equals_scan(table, "by_x", "x")
+    table.delete("x % 5 = 1")
+    table.insert(rows.slice(0, 100))
+    table.optimize.compact_files()
+    table.optimize.optimize_indices()
+    assert_equals_scan(s3.open(uri), "by_x", "x")
 
 
 def test_two_segments_leave_room_for_compaction(cli, tmp_path):
