@@ -14,7 +14,7 @@ SPEED_UP = Target(must=1.6, aim=1.9)
 LONGER_TEXT = 8
 """Each worker writes the whole vocabulary, at a cost that more documents do not raise. So two lengths are timed."""
 TOUCHED_BYTES = 2 << 30
-MORE_TURNS = 3
+MORE_TURNS = 7
 """One turn's ratio for a build of a few seconds varies by a third, so such builds take this many times the turns."""
 
 
