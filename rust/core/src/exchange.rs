@@ -26,6 +26,9 @@ const HEADER_BYTES: usize = SEAL_BYTES + 32;
 const SPILL_FILES: u32 = 64;
 /// This share of the budget is for the bytes that wait for a write to those files.
 const WRITES_IN_BUDGET: usize = 8;
+/// A segment of more budgets than this mostly spills anyway, so its blocks get half the memory. The
+/// other half makes up for its longer runs, and for the writes that wait.
+const MOSTLY_SPILLED: usize = 2;
 
 /// Where a block belongs.
 #[derive(Debug, Clone, Copy, Default)]
@@ -66,6 +69,9 @@ pub(crate) fn block_bytes(memory_budget: usize, runs: usize) -> usize {
 pub struct Block {
     label: Label,
     bytes: Bytes,
+    /// About the size of all its segment's blocks, or 0. It does not travel with the bytes, since
+    /// an exchange that gets those holds only some partitions.
+    segment_bytes: usize,
 }
 
 impl Block {
@@ -85,7 +91,14 @@ impl Block {
         Self {
             label,
             bytes: bytes.into(),
+            segment_bytes: 0,
         }
+    }
+
+    /// Says that its segment has about that many blocks like it.
+    pub(crate) fn one_of(mut self, blocks: usize) -> Self {
+        self.segment_bytes = self.bytes.len().saturating_mul(blocks);
+        self
     }
 
     /// Reads what [`Block::as_bytes`] gave.
@@ -106,7 +119,11 @@ impl Block {
             run: header.get_u32_le(),
             sequence: header.get_u32_le(),
         };
-        Ok(Self { label, bytes })
+        Ok(Self {
+            label,
+            bytes,
+            segment_bytes: 0,
+        })
     }
 
     /// The partition whose build needs it.
@@ -206,12 +223,10 @@ impl Exchange {
     /// Takes a block. They may come in any order, and one that comes again counts once.
     pub fn put(&self, block: Block) -> Result<()> {
         let label = block.label;
-        let slot = self
-            .store(block.payload(), label.partition)
-            .map_err(|error| {
-                let folder = self.spill_folder.display();
-                error.at(format_args!("cannot spill sorted rows to {folder}"))
-            })?;
+        let slot = self.store(&block).map_err(|error| {
+            let folder = self.spill_folder.display();
+            error.at(format_args!("cannot spill sorted rows to {folder}"))
+        })?;
         let mut state = self.state();
         let shelf = state.shelves.entry((label.segment_id, label.partition));
         let place = (label.split, label.run, label.sequence);
@@ -221,11 +236,16 @@ impl Exchange {
         Ok(())
     }
 
-    fn store(&self, payload: Bytes, partition: u32) -> Result<Slot> {
+    fn store(&self, block: &Block) -> Result<Slot> {
+        let (payload, partition) = (block.payload(), block.label.partition);
         let size = payload.len();
         let for_writes = self.memory_budget / WRITES_IN_BUDGET;
+        let mut for_blocks = self.memory_budget - for_writes;
+        if block.segment_bytes / MOSTLY_SPILLED > self.memory_budget {
+            for_blocks /= 2;
+        }
         let mut state = self.state();
-        if state.in_memory + memory_of(&payload) <= self.memory_budget - for_writes {
+        if state.in_memory + memory_of(&payload) <= for_blocks {
             state.in_memory += memory_of(&payload);
             return Ok(Slot::Memory(payload));
         }

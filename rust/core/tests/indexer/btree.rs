@@ -12,7 +12,7 @@ use datafusion::scalar::ScalarValue;
 use futures::TryStreamExt;
 use lance::dataset::WriteParams;
 use lance_file::version::LanceFileVersion;
-use lance_indexer::{ErrorKind, IndexConfig, Request, Upkeep};
+use lance_indexer::{Block, ErrorKind, Exchange, IndexConfig, Request, Upkeep};
 use rand::rngs::StdRng;
 use rand::{Rng, RngCore, SeedableRng};
 use serde_json::Value;
@@ -247,6 +247,36 @@ async fn pages_are_in_arrows_order_when_runs_spill() {
             "{data_type}"
         );
         table.assert_verified("idx").await;
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_segment_that_mostly_spills_keeps_half_as_much_in_memory() {
+    let values = random_values(&DataType::Int64, 200_000, &mut StdRng::seed_from_u64(7));
+    let table = Table::new(batch([("x", values)]), 200_000).await;
+    let builder = table.builder().workers(1).task_memory_budget(256 << 10);
+    let plan = builder.plan(config("x")).await.unwrap();
+    assert_eq!(plan.split_count(), 1);
+    let blocks = builder.split(&plan, 0).await.unwrap();
+    let blocks: Vec<_> = blocks.try_collect().await.unwrap();
+    let travelled = |block: &Block| Block::from_bytes(block.as_bytes().to_vec().into()).unwrap();
+    let travelled: Vec<_> = blocks.iter().map(travelled).collect();
+    let size: usize = blocks.iter().map(|block| block.as_bytes().len()).sum();
+
+    // Without a spill folder, an exchange refuses what it does not keep in memory.
+    let folder = tempfile::tempdir().unwrap();
+    let kept_percent = |blocks: &[Block], budget: usize| {
+        let exchange = Exchange::new(budget, Some(folder.path().join("missing")));
+        let kept = (blocks.iter()).take_while(|&block| exchange.put(block.clone()).is_ok());
+        100 * kept.map(|block| block.as_bytes().len()).sum::<usize>() / budget
+    };
+    for (blocks, budget, expected) in [
+        (&blocks, size, 60..=72),
+        (&blocks, size / 5, 28..=37),
+        (&travelled, size / 5, 60..=72),
+    ] {
+        let kept = kept_percent(blocks, budget);
+        assert!(expected.contains(&kept), "{kept}% of {budget}");
     }
 }
 

@@ -120,6 +120,8 @@ impl Splitter {
         self.next_row = partition_point(ends, |end| rows.bytes_in(start..end) < size);
         self.label.sequence += 1;
         let label = self.label.for_partition(partition);
-        payload::of_rows(label, rows, start..self.next_row)
+        let taken = start..self.next_row;
+        let blocks = self.segment_rows / taken.len();
+        payload::of_rows(label, rows, taken).one_of(blocks)
     }
 }
