@@ -259,8 +259,7 @@ async fn a_segment_that_mostly_spills_keeps_half_as_much_in_memory() {
     assert_eq!(plan.split_count(), 1);
     let blocks = builder.split(&plan, 0).await.unwrap();
     let blocks: Vec<_> = blocks.try_collect().await.unwrap();
-    let travelled = |block: &Block| Block::from_bytes(block.as_bytes().to_vec().into()).unwrap();
-    let travelled: Vec<_> = blocks.iter().map(travelled).collect();
+    let travelled: Vec<_> = blocks.iter().map(stages::as_received).collect();
     let size: usize = blocks.iter().map(|block| block.as_bytes().len()).sum();
 
     // Without a spill folder, an exchange refuses what it does not keep in memory.

@@ -28,8 +28,7 @@ pub async fn exchange(
         let blocks = builder.split(plan, *split).await.unwrap();
         let blocks: Vec<Block> = blocks.try_collect().await.unwrap();
         for block in blocks.iter().rev() {
-            let moved = Block::from_bytes(block.as_bytes().to_vec().into()).unwrap();
-            exchange.put(moved).unwrap();
+            exchange.put(as_received(block)).unwrap();
         }
     }
     exchange
@@ -140,4 +139,9 @@ pub async fn prepare(builder: &DistributedIndexBuilder, request: impl Into<Reque
 pub async fn commit(build: &SavedBuild) -> Result<lance_indexer::Committed> {
     let builder = DistributedIndexBuilder::new(build.plan.table_uri());
     builder.commit_index(&build.plan, &build.segments).await
+}
+
+/// A block as another process gets it.
+pub fn as_received(block: &Block) -> Block {
+    Block::from_bytes(block.as_bytes().to_vec().into()).unwrap()
 }
