@@ -19,6 +19,9 @@ use crate::family::Target;
 use crate::family::values::{ahead, read_ahead_bytes};
 use crate::fragments;
 
+/// The most rows that a scan gives at once, where their keys are words.
+pub(super) const WORD_BATCH_ROWS: usize = 1 << 16;
+
 /// Some of the column's values, and their rows' addresses.
 pub(super) struct Values {
     pub values: ArrayRef,
@@ -65,7 +68,7 @@ impl ColumnReader {
         const DECODED_AHEAD: usize = 2;
         // A whole run of words can be ready. Other keys may be large.
         let (batch_rows, waiting) = match codec.has_words() {
-            true => (1 << 16, 3),
+            true => (WORD_BATCH_ROWS as u32, 3),
             false => (1 << 13, 1),
         };
         let this = self.clone();

@@ -30,6 +30,8 @@ impl Sorter {
         }
         let count = rows.addresses.len();
         if self.scratch.len() < count {
+            // Room for the longest that these rows can be, so that it need not move again.
+            (self.scratch).reserve_exact(rows.addresses.capacity() - self.scratch.len());
             self.scratch.resize(count, (0, 0));
         }
         match &mut rows.keys {

@@ -5,7 +5,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 
 use super::codec::Codec;
 use super::rows::{KeyedRows, Position, partition_point};
-use super::scan::{ColumnReader, Values};
+use super::scan::{ColumnReader, Values, WORD_BATCH_ROWS};
 use super::sort::Sorter;
 use super::{bounds, payload};
 use crate::error::{Error, Result};
@@ -15,13 +15,15 @@ use crate::fragments;
 
 /// A run of this many rows sorts within the processor's cache.
 const CACHED_RUN_ROWS: usize = 1 << 17;
-/// Runs grow so that a partition merges about this many, and gets this many rows from each.
-const RUNS: usize = 512;
+/// Runs grow so that a partition merges about this many, and gets this many rows from each. A merge
+/// of many more leaves the processor's cache, which costs more than sorting longer runs.
+const RUNS: usize = 200;
 const PIECE_ROWS: usize = 2048;
 /// A larger run makes a cancel wait.
 const LARGEST_RUN: usize = 128 << 20;
 /// What a row needs while it is sorted, beside a copy of itself.
 const SORTING_BYTES: usize = 16;
+const WORD_ROW_BYTES: usize = 16;
 
 struct Splitter {
     values: BoxStream<'static, Result<Values>>,
@@ -88,6 +90,11 @@ impl Splitter {
         let most_bytes = (self.memory_budget / 2).min(LARGEST_RUN);
         let rows = &mut self.rows;
         rows.discard(rows.len());
+        if most_rows > CACHED_RUN_ROWS && self.codec.has_words() {
+            // Vectors that grew would leave as much again with the allocator.
+            let fitting = most_bytes / (2 * WORD_ROW_BYTES + SORTING_BYTES);
+            rows.reserve(most_rows.min(fitting).min(self.segment_rows) + WORD_BATCH_ROWS);
+        }
         while rows.len() < most_rows
             && 2 * rows.bytes_in(0..rows.len()) + SORTING_BYTES * rows.len() < most_bytes
             && let Some(batch) = self.values.try_next().await?
