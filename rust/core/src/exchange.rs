@@ -11,7 +11,7 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use crate::error::{Error, Result};
 use crate::family::Task;
-use crate::page_cache::{LARGE_BYTES, close_behind, prefetch};
+use crate::page_cache::{UNWRITTEN_BYTES, close_behind, prefetch};
 use crate::results::PartitionResult;
 use crate::spill::{LARGEST_WRITE, Spill};
 
@@ -69,9 +69,16 @@ pub(crate) fn block_bytes(memory_budget: usize, runs: usize) -> usize {
 pub struct Block {
     label: Label,
     bytes: Bytes,
-    /// About the size of all its segment's blocks, or 0. It does not travel with the bytes, since
-    /// an exchange that gets those holds only some partitions.
-    segment_bytes: usize,
+    outlook: Outlook,
+}
+
+/// What a block's segment has in all, or zeros. This does not travel with the bytes, since an
+/// exchange that gets those holds only some partitions.
+#[derive(Clone, Copy, Default)]
+struct Outlook {
+    /// An estimate, for all its blocks.
+    bytes: usize,
+    partitions: usize,
 }
 
 impl Block {
@@ -91,13 +98,14 @@ impl Block {
         Self {
             label,
             bytes: bytes.into(),
-            segment_bytes: 0,
+            outlook: Outlook::default(),
         }
     }
 
-    /// Says that its segment has about that many blocks like it.
-    pub(crate) fn one_of(mut self, blocks: usize) -> Self {
-        self.segment_bytes = self.bytes.len().saturating_mul(blocks);
+    /// Says that its segment has about that many blocks like it, for that many partitions.
+    pub(crate) fn one_of(mut self, blocks: usize, partitions: usize) -> Self {
+        let bytes = self.bytes.len().saturating_mul(blocks);
+        self.outlook = Outlook { bytes, partitions };
         self
     }
 
@@ -122,7 +130,7 @@ impl Block {
         Ok(Self {
             label,
             bytes,
-            segment_bytes: 0,
+            outlook: Outlook::default(),
         })
     }
 
@@ -157,6 +165,8 @@ type Shelf = BTreeMap<(u32, u32, u32), Slot>;
 struct State {
     shelves: HashMap<(Uuid, u32), Shelf>,
     in_memory: usize,
+    /// The bytes that each segment's blocks have brought.
+    received: HashMap<Uuid, u64>,
     /// The files, which their blocks keep open.
     spills: HashMap<u32, Weak<Spill>>,
     /// The partitions whose builds have begun, and those that the disk was asked to read.
@@ -228,6 +238,7 @@ impl Exchange {
             error.at(format_args!("cannot spill sorted rows to {folder}"))
         })?;
         let mut state = self.state();
+        *state.received.entry(label.segment_id).or_default() += block.bytes.len() as u64;
         let shelf = state.shelves.entry((label.segment_id, label.partition));
         let place = (label.split, label.run, label.sequence);
         if let Some(Slot::Memory(repeated)) = shelf.or_default().insert(place, slot) {
@@ -241,7 +252,7 @@ impl Exchange {
         let size = payload.len();
         let for_writes = self.memory_budget / WRITES_IN_BUDGET;
         let mut for_blocks = self.memory_budget - for_writes;
-        if block.segment_bytes / MOSTLY_SPILLED > self.memory_budget {
+        if block.outlook.bytes / MOSTLY_SPILLED > self.memory_budget {
             for_blocks /= 2;
         }
         let mut state = self.state();
@@ -250,15 +261,19 @@ impl Exchange {
             return Ok(Slot::Memory(payload));
         }
         let open = state.spills.entry(partition % SPILL_FILES).or_default();
-        let file = match open.upgrade() {
-            Some(file) => file,
-            None => Arc::new(Spill::new(&self.spill_folder)?),
+        let (file, is_new) = match open.upgrade() {
+            Some(file) => (file, false),
+            None => (Arc::new(Spill::new(&self.spill_folder)?), true),
         };
         *open = Arc::downgrade(&file);
         let files = state.spills.len();
         drop(state);
+        if is_new {
+            let sharing = block.outlook.partitions.clamp(1, SPILL_FILES as usize);
+            file.expect((block.outlook.bytes / sharing) as u64, sharing as u64);
+        }
         let step = 1 << (for_writes / files).clamp(1, LARGEST_WRITE).ilog2();
-        let offset = file.append(&payload, step, LARGE_BYTES / files as u64)?;
+        let offset = file.append(&payload, step, UNWRITTEN_BYTES / files as u64)?;
         Ok(Slot::Disk { file, offset, size })
     }
 
@@ -282,6 +297,11 @@ impl Exchange {
         if let Some(unused) = spill.and_then(Arc::into_inner) {
             close_behind(unused);
         }
+    }
+
+    /// The size of the blocks that it has taken for a segment.
+    pub(crate) fn received_bytes(&self, segment_id: Uuid) -> u64 {
+        self.state().received.get(&segment_id).copied().unwrap_or(0)
     }
 
     /// A partition's runs, in the order of their splits. They stay, so a build can run twice.

@@ -224,10 +224,10 @@ impl Journal {
         let commits = self.commits().await?.into_iter();
         let committed = commits.flat_map(|(_, uuids)| uuids).collect();
         let attempts = self.attempts(&committed).await?;
-        let mut held = page_cache::Held::default();
-        if self.store.has_direct_local_paths() {
-            (attempts.iter()).for_each(|folder| held.add_large(to_local_path(folder).as_ref()));
-        }
+        let _held = self.store.has_direct_local_paths().then(|| {
+            let folders = attempts.iter().chain([&self.folder]);
+            page_cache::Held::of(&Vec::from_iter(folders.map(|it| to_local_path(it).into())))
+        });
         read_each(attempts, |folder| self.remove_folder(folder)).await?;
         self.remove_folder(self.folder.clone()).await
     }

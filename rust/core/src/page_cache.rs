@@ -4,14 +4,17 @@ use std::fs::File;
 use std::io;
 use std::ops::Range;
 use std::os::fd::AsFd;
-use std::path::Path;
+use std::path::PathBuf;
 use std::sync::Arc;
 
-use rustix::fs::{FallocateFlags, fallocate};
+use rustix::fs::{FallocateFlags, fallocate, fstatvfs};
 use tokio::sync::{Semaphore, SemaphorePermit};
 
-/// Files of fewer bytes in all are likely to be deleted before the system writes them out.
+/// Files of fewer bytes in all are likely to be finished before the system writes any of them out.
 pub(crate) const LARGE_BYTES: u64 = 1 << 30;
+/// Linux lets a tenth of its memory wait for the disk, which is about this much on a small server.
+/// Writing out sooner takes the cores' time, and keeps the disk busy when the commit needs it.
+pub(crate) const UNWRITTEN_BYTES: u64 = 2 << 30;
 pub(crate) const HUGE_PAGE_BYTES: u64 = 2 << 20;
 /// A smaller file is freed in less time than a thread takes to start.
 const SLOW_TO_FREE_BYTES: u64 = 1 << 20;
@@ -38,15 +41,43 @@ pub(crate) fn reserve(file: &File, range: Range<u64>) {
     }
 }
 
+/// Allocates one of several files that will grow to about that size, if they are large in all and
+/// the disk has room to spare. Allocating reads from the disk, so a writer that did it in steps
+/// would wait behind every burst of writes. Nothing may write to the file meanwhile.
+pub(crate) fn reserve_whole(file: &File, size: u64, files: u64) {
+    const SHARE_OF_ROOM: u64 = 4;
+    let room = fstatvfs(file).map_or(0, |disk| disk.f_bavail.saturating_mul(disk.f_frsize));
+    let in_all = size.saturating_mul(files);
+    if (LARGE_BYTES..room / SHARE_OF_ROOM).contains(&in_all)
+        && allocates_unwritten(file)
+        && let Ok(before) = file.metadata()
+        && fallocate(file, FallocateFlags::empty(), 0, size).is_err()
+    {
+        // What it did get may be all that a quota had left.
+        let _ = file.set_len(before.len());
+    }
+}
+
+/// Whether it is on ext4 or XFS, which allocate without writing, and know that they need read nothing.
+#[cfg(target_os = "linux")]
+fn allocates_unwritten(file: &File) -> bool {
+    let kind = rustix::fs::fstatfs(file).map(|system| system.f_type);
+    matches!(kind, Ok(libc::EXT4_SUPER_MAGIC | libc::XFS_SUPER_MAGIC))
+}
+
+#[cfg(not(target_os = "linux"))]
+fn allocates_unwritten(_: &File) -> bool {
+    false
+}
+
 /// Gives the page cache its memory for one huge page of a reserved range. Unlike a write, this
-/// does not lock the file. Only on ext4 and XFS, which know that they need read nothing.
+/// does not lock the file.
 #[cfg(target_os = "linux")]
 pub(crate) fn populate(file: &File, start: u64) {
     use std::os::fd::AsRawFd;
 
     use libc::{MADV_HUGEPAGE, MADV_POPULATE_READ, MADV_RANDOM, MAP_SHARED, PROT_READ};
-    let kind = rustix::fs::fstatfs(file).map(|system| system.f_type);
-    if !matches!(kind, Ok(libc::EXT4_SUPER_MAGIC | libc::XFS_SUPER_MAGIC)) {
+    if !allocates_unwritten(file) {
         return;
     }
     let (anywhere, size) = (std::ptr::null_mut(), HUGE_PAGE_BYTES as usize);
@@ -132,19 +163,20 @@ pub(crate) fn close_behind(file: impl Send + 'static) {
 
 /// Open files, whose removal only takes their names. They are freed in the background when this
 /// is dropped, and no sooner: removals would wait for the disk behind them.
-#[derive(Default)]
 pub(crate) struct Held(Vec<(File, SemaphorePermit<'static>)>);
 
 impl Held {
-    /// Opens a folder's large files, as far as the limit allows.
-    pub fn add_large(&mut self, folder: &Path) {
-        let entries = folder.read_dir().into_iter().flatten().flatten();
-        let large = entries
+    /// Opens the folders' large files and then the folders, as far as the limit allows. Freeing
+    /// even a folder's one block waits for a busy disk.
+    pub fn of(folders: &[PathBuf]) -> Self {
+        let entries = folders.iter().flat_map(|it| it.read_dir()).flatten();
+        let large = (entries.flatten())
             .filter(|entry| (entry.metadata()).is_ok_and(|file| file.len() >= SLOW_TO_FREE_BYTES));
-        self.0.extend(large.map_while(|entry| {
-            let permit = FREEING.try_acquire().ok()?;
-            Some((File::open(entry.path()).ok()?, permit))
-        }));
+        let paths = large.map(|entry| entry.path()).chain(folders.to_vec());
+        let open = paths.flat_map(File::open);
+        Self(Vec::from_iter(
+            open.map_while(|file| Some((file, FREEING.try_acquire().ok()?))),
+        ))
     }
 }
 

@@ -10,7 +10,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use rustix::buffer::spare_capacity;
 use rustix::io::{pread, retry_on_intr};
 
-use crate::page_cache::{offer, reserve};
+use crate::page_cache::{offer, reserve, reserve_whole};
 
 /// Linux caches an aligned write of this size in one piece, which it can use again as a whole.
 pub(crate) const LARGEST_WRITE: usize = 2 << 20;
@@ -41,6 +41,12 @@ impl Spill {
             file: Arc::new(tempfile::tempfile_in(folder)?),
             tail: Mutex::default(),
         })
+    }
+
+    /// Says that it is one of several files that will each take about that many bytes.
+    pub fn expect(&self, size: u64, files: u64) {
+        let _no_write = self.tail();
+        reserve_whole(&self.file, size, files);
     }
 
     fn tail(&self) -> MutexGuard<'_, Tail> {

@@ -253,9 +253,10 @@ async fn build(
                 "it is a range of values, so it needs the splits' blocks or a sorted stream",
             ));
         }
-        (Share::Range(_), Input::Runs(exchange)) => {
-            Rows::Runs(exchange.runs(opened.planned.id, partition))
-        }
+        (Share::Range(_), Input::Runs(exchange)) => Rows::Runs {
+            runs: exchange.runs(opened.planned.id, partition),
+            received_bytes: exchange.received_bytes(opened.planned.id),
+        },
         (Share::Range(_), Input::Sorted { schema, batches }) => {
             // The empty batch has the schema checked even where no row follows.
             let first = stream::iter([Ok(RecordBatch::new_empty(schema))]);

@@ -180,7 +180,11 @@ pub(crate) enum Rows<'a> {
     /// Its [`Share::Fragments`], in the table.
     Fragments(&'a [u32]),
     /// The runs that the splits cut for it, in the order of their row addresses.
-    Runs(Vec<Run>),
+    Runs {
+        runs: Vec<Run>,
+        /// The size of the segment's blocks that came to this process.
+        received_bytes: u64,
+    },
     /// Batches that an outside engine sorted.
     Sorted(BoxStream<'a, Result<RecordBatch>>),
 }

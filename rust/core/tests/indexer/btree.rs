@@ -17,8 +17,8 @@ use rand::rngs::StdRng;
 use rand::{Rng, RngCore, SeedableRng};
 use serde_json::Value;
 
-use crate::stages;
 use crate::table::{Table, addresses, assert_refused, batch};
+use crate::{shared_file, stages};
 
 pub fn config(column: &str) -> IndexConfig {
     IndexConfig::new("idx", column, "btree")
@@ -281,7 +281,7 @@ async fn a_segment_that_mostly_spills_keeps_half_as_much_in_memory() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_spill_that_is_being_written_out_reads_back_whole() {
-    const SPILLED_BYTES: usize = (1 << 30) + (64 << 20);
+    const SPILLED_BYTES: usize = (2 << 30) + (64 << 20);
     let values = random_values(&DataType::Int64, 200_000, &mut StdRng::seed_from_u64(7));
     let table = Table::new(batch([("x", values.clone())]), 100_000).await;
     let builder = table.builder().workers(2);
@@ -301,6 +301,9 @@ async fn a_spill_that_is_being_written_out_reads_back_whole() {
         results.extend(stages::build_from(&builder, &plan, &exchange, [partition]).await);
         exchange.release(&results[partition]);
     }
+    // So many blocks had the pages' file allocated at 3 GiB, where the disk has the room.
+    let shared = shared_file::only_file(&table, "pages.bin");
+    assert!(shared.metadata().unwrap().len() < 3 << 20);
     let merged = stages::merge(&builder, plan, &results).await;
     stages::commit(&merged).await.unwrap();
 

@@ -53,7 +53,7 @@ fn files(table: &Table, name: &str) -> Vec<PathBuf> {
     paths.filter(|path| path.exists()).collect()
 }
 
-fn only_file(table: &Table, name: &str) -> PathBuf {
+pub fn only_file(table: &Table, name: &str) -> PathBuf {
     let [path] = files(table, name).try_into().unwrap();
     path
 }

@@ -35,6 +35,8 @@ pub(super) struct PageWriter<'a> {
     attempt: Uuid,
     schema: SchemaRef,
     is_local: bool,
+    /// About the size of the segment's pages that this process will write, or 0.
+    expected_bytes: u64,
     /// An empty partition writes no file.
     file: Option<PipelinedFile>,
     counter: Counter,
@@ -52,6 +54,7 @@ impl<'a> PageWriter<'a> {
             attempt,
             schema: files::pages_schema(codec.data_type()),
             is_local: store.has_direct_local_paths(),
+            expected_bytes: 0,
             edges: Recorder::new(&codec, super::page_rows(task)?),
             codec,
             file: None,
@@ -65,6 +68,12 @@ impl<'a> PageWriter<'a> {
     /// Says how many rows the earlier partitions have, before any is written.
     pub fn start_at(&mut self, row: u64) {
         self.edges.start = row;
+    }
+
+    /// Says how large the blocks are from which this process builds the segment's partitions.
+    /// They pack numbers more tightly than pages do.
+    pub fn expect_from(&mut self, block_bytes: u64) {
+        self.expected_bytes = block_bytes + block_bytes / 2;
     }
 
     pub fn rows(&self) -> u64 {
@@ -126,7 +135,7 @@ impl<'a> PageWriter<'a> {
             Some(file) => file,
             None => {
                 let sink = match self.is_local {
-                    true => Box::new(Appender::new(self.task, self.attempt)?),
+                    true => Box::new(Appender::new(self.task, self.attempt, self.expected_bytes)?),
                     false => index_file::sink(self.task.target, self.attempt, PAGES).await?,
                 };
                 let schema = self.schema.as_ref().try_into()?;

@@ -27,7 +27,7 @@ use super::pieces::Pieces;
 use crate::document::document;
 use crate::family::Task;
 use crate::local_file::{LocalFile, link};
-use crate::page_cache::{self, HUGE_PAGE_BYTES, LARGE_BYTES};
+use crate::page_cache::{self, HUGE_PAGE_BYTES, UNWRITTEN_BYTES};
 
 /// In the folder of the attempt that began it.
 pub(super) const SHARED: &str = "pages.bin";
@@ -73,6 +73,14 @@ struct State {
 fn stamp(file: &File) -> Option<(u64, SystemTime)> {
     let found = file.metadata().ok()?;
     Some((found.len(), found.modified().ok()?))
+}
+
+/// Frees what was allocated past the end. It never extends a file that something else cut short.
+fn trim(file: &File, end: u64) -> io::Result<()> {
+    match file.metadata()?.len() > end {
+        true => file.set_len(end),
+        false => Ok(()),
+    }
 }
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -135,7 +143,7 @@ pub(super) fn claim(task: Task<'_>, attempts: &HashSet<Uuid>, to: &Path) -> Opti
         return None;
     }
     let file = shared.open(&state)?;
-    file.file.set_len(file.end).ok()?;
+    trim(&file.file, file.end).ok()?;
     link(&shared.path, to).ok().map(|()| file)
 }
 
@@ -150,7 +158,8 @@ pub(super) struct Appender {
 }
 
 impl Appender {
-    pub fn new(task: Task<'_>, attempt: Uuid) -> io::Result<Self> {
+    /// `expected_bytes` is about the size that the shared file will reach, or 0.
+    pub fn new(task: Task<'_>, attempt: Uuid, expected_bytes: u64) -> io::Result<Self> {
         let mut unclaimed = lock(&UNCLAIMED);
         let begun = unclaimed.iter().find(|file| file.is_for(task));
         let begun = begun.and_then(|it| Some((it.clone(), it.open(&lock(&it.state))?)));
@@ -174,6 +183,10 @@ impl Appender {
         let mut state = lock(&shared.state);
         state.attempts.insert(attempt);
         state.writers += 1;
+        drop(unclaimed);
+        if shared.folder == attempt {
+            page_cache::reserve_whole(&file.file, expected_bytes, 1);
+        }
         drop(state);
         Ok(Self {
             shared,
@@ -200,6 +213,10 @@ impl Drop for Appender {
         let mut state = lock(&self.shared.state);
         state.writers -= 1;
         if state.writers == 0 {
+            // Other segments may need the spare room before this one is merged.
+            if state.attempts.len() as u64 == self.partitions {
+                let _ = trim(&self.file.file, state.end);
+            }
             state.left = stamp(&self.file.file);
         }
     }
@@ -233,7 +250,7 @@ impl Writer for Appender {
         };
         let encoded = deposit.encode().map_err(io::Error::other)?;
         LocalFile::create(&self.deposit)?.append(&encoded)?;
-        if self.pieces.size * self.partitions >= LARGE_BYTES {
+        if self.pieces.size * self.partitions >= 2 * UNWRITTEN_BYTES {
             // This descriptor must close with the task: on NFS, that shows the pages to other hosts.
             page_cache::write_behind(self.file.file.try_clone()?, self.pieces.span());
         }

@@ -129,6 +129,6 @@ impl Splitter {
         let label = self.label.for_partition(partition);
         let taken = start..self.next_row;
         let blocks = self.segment_rows / taken.len();
-        payload::of_rows(label, rows, taken).one_of(blocks)
+        payload::of_rows(label, rows, taken).one_of(blocks, self.bounds.len())
     }
 }

@@ -160,7 +160,7 @@ impl Family for Vector {
 
     async fn build(&self, task: Task<'_>, rows: Rows<'_>, attempt: Uuid) -> Result<Output> {
         let codes = match rows {
-            Rows::Runs(runs) => Grouped::new(runs, task.layout.splits.len())?,
+            Rows::Runs { runs, .. } => Grouped::new(runs, task.layout.splits.len())?,
             Rows::Sorted(_) => return Err(not_sorted(task.target)),
             Rows::Fragments(own) => {
                 let folder = task.target.spill_folder.clone();
