@@ -225,7 +225,7 @@ impl Journal {
         let committed = commits.flat_map(|(_, uuids)| uuids).collect();
         let attempts = self.attempts(&committed).await?;
         let _held = self.store.has_direct_local_paths().then(|| {
-            let folders = attempts.iter().chain([&self.folder]);
+            let folders = [&self.folder].into_iter().chain(&attempts);
             page_cache::Held::of(&Vec::from_iter(folders.map(|it| to_local_path(it).into())))
         });
         read_each(attempts, |folder| self.remove_folder(folder)).await?;

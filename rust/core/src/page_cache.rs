@@ -1,5 +1,6 @@
 //! Hints about local files. Each is only for speed, so a system may refuse it.
 
+use std::cmp::Reverse;
 use std::fs::File;
 use std::io;
 use std::ops::Range;
@@ -16,8 +17,6 @@ pub(crate) const LARGE_BYTES: u64 = 1 << 30;
 /// Writing out sooner takes the cores' time, and keeps the disk busy when the commit needs it.
 pub(crate) const UNWRITTEN_BYTES: u64 = 2 << 30;
 pub(crate) const HUGE_PAGE_BYTES: u64 = 2 << 20;
-/// A smaller file is freed in less time than a thread takes to start.
-const SLOW_TO_FREE_BYTES: u64 = 1 << 20;
 /// Linux cuts a larger request to read ahead short on some disks.
 const PREFETCH_BYTES: u64 = 256 << 10;
 const WRITE_OUT_BYTES: u64 = 8 << 20;
@@ -49,7 +48,7 @@ pub(crate) fn reserve_whole(file: &File, size: u64, files: u64) {
     let room = fstatvfs(file).map_or(0, |disk| disk.f_bavail.saturating_mul(disk.f_frsize));
     let in_all = size.saturating_mul(files);
     if (LARGE_BYTES..room / SHARE_OF_ROOM).contains(&in_all)
-        && allocates_unwritten(file)
+        && is_on_ext4_or_xfs(file)
         && let Ok(before) = file.metadata()
         && fallocate(file, FallocateFlags::empty(), 0, size).is_err()
     {
@@ -58,15 +57,15 @@ pub(crate) fn reserve_whole(file: &File, size: u64, files: u64) {
     }
 }
 
-/// Whether it is on ext4 or XFS, which allocate without writing, and know that they need read nothing.
+/// Both are local, allocate without writing, and know that they need read nothing of such a range.
 #[cfg(target_os = "linux")]
-fn allocates_unwritten(file: &File) -> bool {
+fn is_on_ext4_or_xfs(file: &File) -> bool {
     let kind = rustix::fs::fstatfs(file).map(|system| system.f_type);
     matches!(kind, Ok(libc::EXT4_SUPER_MAGIC | libc::XFS_SUPER_MAGIC))
 }
 
 #[cfg(not(target_os = "linux"))]
-fn allocates_unwritten(_: &File) -> bool {
+fn is_on_ext4_or_xfs(_: &File) -> bool {
     false
 }
 
@@ -77,7 +76,7 @@ pub(crate) fn populate(file: &File, start: u64) {
     use std::os::fd::AsRawFd;
 
     use libc::{MADV_HUGEPAGE, MADV_POPULATE_READ, MADV_RANDOM, MAP_SHARED, PROT_READ};
-    if !allocates_unwritten(file) {
+    if !is_on_ext4_or_xfs(file) {
         return;
     }
     let (anywhere, size) = (std::ptr::null_mut(), HUGE_PAGE_BYTES as usize);
@@ -166,17 +165,21 @@ pub(crate) fn close_behind(file: impl Send + 'static) {
 pub(crate) struct Held(Vec<(File, SemaphorePermit<'static>)>);
 
 impl Held {
-    /// Opens the folders' large files and then the folders, as far as the limit allows. Freeing
-    /// even a folder's one block waits for a busy disk.
+    /// Opens the folders and their files, the largest first, as far as the limit allows. Freeing
+    /// even one block waits for a busy disk.
     pub fn of(folders: &[PathBuf]) -> Self {
+        // NFS keeps an open file under a hidden name, and its folder could then not be removed.
+        let first = folders.first().and_then(|folder| File::open(folder).ok());
+        if !first.is_some_and(|folder| is_on_ext4_or_xfs(&folder)) {
+            return Self(Vec::new());
+        }
         let entries = folders.iter().flat_map(|it| it.read_dir()).flatten();
-        let large = (entries.flatten())
-            .filter(|entry| (entry.metadata()).is_ok_and(|file| file.len() >= SLOW_TO_FREE_BYTES));
-        let paths = large.map(|entry| entry.path()).chain(folders.to_vec());
-        let open = paths.flat_map(File::open);
-        Self(Vec::from_iter(
-            open.map_while(|file| Some((file, FREEING.try_acquire().ok()?))),
-        ))
+        let files = entries.flatten().map(|entry| entry.path());
+        let mut paths: Vec<_> = files.chain(folders.to_vec()).collect();
+        paths.sort_by_cached_key(|path| Reverse(path.metadata().map_or(0, |it| it.len())));
+        let open = paths.iter().flat_map(File::open);
+        let held = open.map_while(|file| Some((file, FREEING.try_acquire().ok()?)));
+        Self(held.collect())
     }
 }
 
