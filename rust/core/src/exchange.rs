@@ -104,7 +104,9 @@ impl Block {
 
     /// Says that its segment has about that many blocks like it, for that many partitions.
     pub(crate) fn one_of(mut self, blocks: usize, partitions: usize) -> Self {
-        let bytes = self.bytes.len().saturating_mul(blocks);
+        // Without what every block has, or a short one would make the segment seem huge.
+        const FIXED_BYTES: usize = 128;
+        let bytes = (self.bytes.len().saturating_sub(FIXED_BYTES)).saturating_mul(blocks);
         self.outlook = Outlook { bytes, partitions };
         self
     }

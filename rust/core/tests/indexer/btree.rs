@@ -325,7 +325,7 @@ async fn nulls_and_equal_keys_keep_their_rows_order_through_long_blocks() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn runs_that_outgrow_the_cache_keep_their_rows_order() {
-    const ROWS: usize = 300_000;
+    const ROWS: usize = 400_000;
     let random = &mut StdRng::seed_from_u64(7);
     let distinct: Vec<u64> = (0..ROWS / 3).map(|_| random.random()).collect();
     let mut drawn = |shift: fn(usize) -> usize| {
@@ -334,7 +334,14 @@ async fn runs_that_outgrow_the_cache_keep_their_rows_order() {
     };
     let (even, narrow, skewed) = (drawn(|_| 0), drawn(|_| 61), drawn(|row| row % 64));
     let bytes = BinaryArray::from_iter_values(even.values().iter().map(|key| key.to_be_bytes()));
+    // The first rows of a run say nothing of these columns' later ones.
+    let widening = drawn(|row| if row < ROWS / 3 { 3 } else { 0 });
+    let falling = (widening.values().iter().zip(0..))
+        .map(|(key, row)| (row % 7 > 0).then_some(-((key >> 1) as i64)));
+    let falling = Int64Array::from_iter(falling);
     let columns: [(_, ArrayRef); _] = [
+        ("widening", Arc::new(widening)),
+        ("falling", Arc::new(falling)),
         ("even", Arc::new(even)),
         ("narrow", Arc::new(narrow)),
         ("skewed", Arc::new(skewed)),
@@ -342,7 +349,7 @@ async fn runs_that_outgrow_the_cache_keep_their_rows_order() {
     ];
     let table = Table::new(batch(columns.clone()), ROWS).await;
     for (column, values) in columns {
-        // Runs grow with the partitions, and these many make the table one run.
+        // Runs grow with the partitions, and these many make one of over 300,000 rows.
         let config = config(column).option("build_partitions", 150);
         table.builder().execute(config).await.unwrap();
         assert_in_stable_order(&table, &values, ROWS, column).await;

@@ -8,6 +8,7 @@ mod edges;
 mod engine;
 mod files;
 mod gather;
+mod groups;
 mod key;
 mod partition;
 mod payload;

@@ -4,6 +4,7 @@ use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt, stream};
 
 use super::codec::Codec;
+use super::groups::Groups;
 use super::rows::{KeyedRows, Position, partition_point};
 use super::scan::{ColumnReader, Values, WORD_BATCH_ROWS};
 use super::sort::Sorter;
@@ -19,6 +20,8 @@ const CACHED_RUN_ROWS: usize = 1 << 17;
 /// of many more leaves the processor's cache, which costs more than sorting longer runs.
 const RUNS: usize = 200;
 const PIECE_ROWS: usize = 2048;
+/// A long run's first keys, which tell where the others will lie.
+const TELLING_ROWS: usize = 1 << 15;
 /// A larger run makes a cancel wait.
 const LARGEST_RUN: usize = 128 << 20;
 /// What a row needs while it is sorted, beside a copy of itself.
@@ -29,10 +32,13 @@ struct Splitter {
     values: BoxStream<'static, Result<Values>>,
     codec: Codec,
     sorter: Sorter,
-    /// The current run, and the first of its rows that is in no block yet.
+    /// The current run or group of one, and the first of its rows that is in no block yet.
     rows: KeyedRows,
     next_row: usize,
-    /// Each partition's end as a position, and as a row of the current run.
+    /// The run's other groups, and its whole length.
+    groups: Option<Groups>,
+    run_rows: usize,
+    /// Each partition's end as a position, and as one of `rows`.
     bounds: Vec<Option<Position>>,
     cuts: Vec<usize>,
     /// For each partition, the rows of all runs that went to those before it.
@@ -55,6 +61,8 @@ pub(super) fn blocks(
         codec,
         sorter: Sorter::default(),
         next_row: 0,
+        groups: None,
+        run_rows: 0,
         bounds: bounds::ends(task.layout)?,
         cuts: Vec::new(),
         earlier_rows: vec![0; task.layout.partitions.len()],
@@ -71,7 +79,7 @@ pub(super) fn blocks(
 impl Splitter {
     async fn next(&mut self) -> Result<Option<Block>> {
         if self.next_row == self.rows.len() {
-            self.sort_next_run().await?;
+            self.sort_more().await?;
         }
         if self.rows.len() > 0 {
             return Ok(Some(self.cut_block()));
@@ -82,27 +90,52 @@ impl Splitter {
         Ok(earlier.map(|count| payload::of_earlier_rows(label, count)))
     }
 
-    async fn sort_next_run(&mut self) -> Result<()> {
+    /// Reads a run into `rows`, or else its nulls and first group.
+    async fn read_run(&mut self) -> Result<()> {
         let most_rows = CACHED_RUN_ROWS
             .max(self.segment_rows / RUNS)
             .max(self.bounds.len() * PIECE_ROWS);
         // The rest is for reading ahead, and for vectors that grow by doubling.
         let most_bytes = (self.memory_budget / 2).min(LARGEST_RUN);
-        let rows = &mut self.rows;
-        rows.discard(rows.len());
-        if most_rows > CACHED_RUN_ROWS && self.codec.has_words() {
-            // Vectors that grew would leave as much again with the allocator.
-            let fitting = most_bytes / (2 * WORD_ROW_BYTES + SORTING_BYTES);
-            rows.reserve(most_rows.min(fitting).min(self.segment_rows) + WORD_BATCH_ROWS);
-        }
-        while rows.len() < most_rows
-            && 2 * rows.bytes_in(0..rows.len()) + SORTING_BYTES * rows.len() < most_bytes
+        let fitting_words = most_bytes / (2 * WORD_ROW_BYTES + SORTING_BYTES);
+        let expected_rows = most_rows.min(fitting_words).min(self.segment_rows);
+        let mut is_undecided = self.codec.has_words() && expected_rows > 2 * CACHED_RUN_ROWS;
+        let (rows, mut bytes) = (&mut self.rows, 0);
+        (self.groups, self.run_rows) = (None, 0);
+        while self.run_rows < most_rows
+            && 2 * bytes + SORTING_BYTES * self.run_rows < most_bytes
             && let Some(batch) = self.values.try_next().await?
         {
+            let (rows_before, bytes_before) = (rows.len(), rows.bytes_in(0..rows.len()));
             rows.append(&self.codec, &batch.values, &batch.addresses)?;
+            self.run_rows += rows.len() - rows_before;
+            bytes += rows.bytes_in(0..rows.len()) - bytes_before;
+            if is_undecided && rows.addresses.len() >= TELLING_ROWS {
+                is_undecided = false;
+                self.groups = Groups::for_run(rows, expected_rows);
+                if self.groups.is_none() {
+                    // Vectors that grew would leave as much again with the allocator.
+                    rows.reserve((expected_rows + WORD_BATCH_ROWS).saturating_sub(rows.len()));
+                }
+            }
+            self.groups.iter_mut().for_each(|groups| groups.take(rows));
         }
-        self.next_row = 0;
+        self.groups.iter_mut().for_each(|it| it.give_next(rows));
         self.label.run += 1;
+        Ok(())
+    }
+
+    /// Sorts the next group of this run, or else the next run.
+    async fn sort_more(&mut self) -> Result<()> {
+        self.rows.discard(self.rows.len());
+        self.next_row = 0;
+        if let Some(groups) = &mut self.groups {
+            groups.give_next(&mut self.rows);
+        }
+        if self.rows.len() == 0 {
+            self.read_run().await?;
+        }
+        let rows = &mut self.rows;
         if rows.len() == 0 {
             return Ok(());
         }
@@ -122,7 +155,7 @@ impl Splitter {
     fn cut_block(&mut self) -> Block {
         let (rows, start) = (&self.rows, self.next_row);
         let partition = self.cuts.partition_point(|cut| *cut <= start);
-        let size = block_bytes(self.memory_budget, self.segment_rows / rows.len());
+        let size = block_bytes(self.memory_budget, self.segment_rows / self.run_rows);
         let ends = start + 1..self.cuts[partition];
         self.next_row = partition_point(ends, |end| rows.bytes_in(start..end) < size);
         self.label.sequence += 1;
