@@ -80,8 +80,14 @@ class S3:
 
 
 def free_ports(count: int) -> list[int]:
+    """Ports for servers that start within a minute. Until then, Linux gives them only to one that asks by number."""
     with ExitStack() as held:
-        return [held.enter_context(socket.create_server((LOOPBACK, 0))).getsockname()[1] for _ in range(count)]
+        servers = [held.enter_context(socket.create_server((LOOPBACK, 0))) for _ in range(count)]
+        for server in servers:
+            # The side that closes first keeps its port in TIME_WAIT.
+            with socket.create_connection(server.getsockname()):
+                server.accept()[0].close()
+        return [server.getsockname()[1] for server in servers]
 
 
 @contextmanager
