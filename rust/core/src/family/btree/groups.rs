@@ -2,6 +2,7 @@
 
 use super::key::Keys;
 use super::rows::KeyedRows;
+use super::sort::extremes;
 use crate::cores::expect_writing;
 
 /// A processor can follow this many streams of writes through memory.
@@ -26,8 +27,7 @@ impl Groups {
             return None;
         };
         let latest = keys.last_chunk::<LATEST_ROWS>()?;
-        let widen = |(low, high): (u64, u64), key: &u64| (low.min(*key), high.max(*key));
-        let (low, high) = keys.iter().fold((u64::MAX, 0), widen);
+        let (low, high) = extremes(keys);
         let scale = ((GROUPS as u128) << 64) / (u128::from(high - low) + 1);
         let mut this = Self {
             low,

@@ -91,6 +91,13 @@ fn by_bytes(keys: &ByteKeys, scratch: &mut [(u64, u64)]) -> Vec<u64> {
     order
 }
 
+/// The least and the greatest of some keys, of which there is at least one.
+#[inline]
+pub(super) fn extremes(keys: &[u64]) -> (u64, u64) {
+    let widen = |(low, high): (u64, u64), key: &u64| (low.min(*key), high.max(*key));
+    keys.iter().fold((u64::MAX, 0), widen)
+}
+
 /// Sorts on the top bits of the keys' span in two passes, and then the groups left out of order.
 fn by_word(keys: &mut [u64], rows: &mut [u64], scratch: &mut [(u64, u64)]) {
     if keys.len() <= FEW {
@@ -99,8 +106,7 @@ fn by_word(keys: &mut [u64], rows: &mut [u64], scratch: &mut [(u64, u64)]) {
     if keys.is_sorted() {
         return;
     }
-    let span = |(low, high): (u64, u64), key: &u64| (low.min(*key), high.max(*key));
-    let (low, high) = keys.iter().fold((u64::MAX, 0), span);
+    let (low, high) = extremes(keys);
     let span_bits = (high - low).ilog2() + 1;
     if keys.len() > CACHED_ROWS && by_top_bits(keys, rows, scratch, low, span_bits) {
         return;

@@ -118,9 +118,13 @@ impl Splitter {
                     rows.reserve((expected_rows + WORD_BATCH_ROWS).saturating_sub(rows.len()));
                 }
             }
-            self.groups.iter_mut().for_each(|groups| groups.take(rows));
+            if let Some(groups) = &mut self.groups {
+                groups.take(rows);
+            }
         }
-        self.groups.iter_mut().for_each(|it| it.give_next(rows));
+        if let Some(groups) = &mut self.groups {
+            groups.give_next(rows);
+        }
         self.label.run += 1;
         Ok(())
     }
