@@ -4,20 +4,31 @@ use std::collections::HashMap;
 use std::fmt;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
+use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
-use lance::Dataset;
+use futures::stream::BoxStream;
 
-use crate::column::Column;
-use crate::cores::Cores;
-use crate::error::Result;
-use crate::family::{Kind, Target};
-use crate::storage::Storage;
+use crate::base::error::Result;
+use crate::build::clean::{self, Cleaned};
+use crate::build::commit::{self, Committed};
+use crate::build::execute;
+use crate::build::plan::Plan;
+use crate::build::planning::{self, Draft, Learnt};
+use crate::build::request::Request;
+use crate::build::results::{PartitionResult, SegmentResult};
+use crate::build::resume::{self, Remaining};
+use crate::build::tasks::{self, Input};
+use crate::health::listing::{self, IndexInfo};
+use crate::job::Context;
+use crate::search::{self, Hits, Search, SearchPlan, Statistics};
+use crate::shuffle::exchange::Block;
 use crate::table::Table;
+use crate::table::storage::Storage;
+use crate::verify::{self, CheckResult, Verdict, VerifyPlan};
 
-const DEFAULT_INDEX_CACHE: usize = 1 << 30;
 const LEAST_TASK_MEMORY: usize = 1 << 10;
-const DEFAULT_TASK_MEMORY: usize = 256 << 20;
 
 /// Builds and keeps the indexes of one table.
 ///
@@ -26,110 +37,256 @@ const DEFAULT_TASK_MEMORY: usize = 256 << 20;
 /// [`merge_metadata`](Self::merge_metadata), each with a builder of its own, and the driver calls
 /// [`commit_index`](Self::commit_index). Every task can run twice. Dropping a future cancels it.
 #[derive(Clone)]
-pub struct DistributedIndexBuilder {
-    table: Arc<Table>,
-    pub(crate) workers: usize,
-    pub(crate) cores: Cores,
-    pub(crate) task_memory_budget: usize,
-    pub(crate) spill_folder: Option<PathBuf>,
-}
+pub struct DistributedIndexBuilder(Context);
 
 impl DistributedIndexBuilder {
     /// A builder for the table at a path or URI. Nothing is read yet.
     pub fn new(table_uri: impl Into<String>) -> Self {
-        let cores = Cores::up_to(usize::MAX);
-        Self {
-            table: Arc::new(Table::new(
-                table_uri.into(),
-                Storage::new(HashMap::new()),
-                DEFAULT_INDEX_CACHE,
-            )),
-            workers: cores.count,
-            cores,
-            task_memory_budget: DEFAULT_TASK_MEMORY,
-            spill_folder: None,
-        }
+        Self(Context::new(table_uri.into()))
     }
 
     /// Sets Lance's storage options. They enter no plan, result or error.
     pub fn storage_options(mut self, options: HashMap<String, String>) -> Self {
-        let (uri, cache) = (self.table.given.clone(), self.table.query_cache_bytes);
-        self.table = Arc::new(Table::new(uri, Storage::new(options), cache));
+        let (uri, cache) = (self.0.table.given.clone(), self.0.table.query_cache_bytes);
+        self.0.table = Arc::new(Table::new(uri, Storage::new(options), cache));
         self
     }
 
     /// Sets the bytes of opened indexes that searches keep. The default is 1 GiB.
     pub fn index_cache_size(mut self, bytes: usize) -> Self {
-        let (uri, storage) = (self.table.given.clone(), self.table.storage.clone());
-        self.table = Arc::new(Table::new(uri, storage, bytes));
+        let (uri, storage) = (self.0.table.given.clone(), self.0.table.storage.clone());
+        self.0.table = Arc::new(Table::new(uri, storage, bytes));
         self
     }
 
     /// Sets how many tasks can run at once, which sizes plans. The default is this node's cores.
-    pub fn workers(mut self, workers: usize) -> Self {
-        self.workers = workers.max(1);
-        self.cores = Cores::up_to(self.workers);
-        self
+    pub fn workers(self, workers: usize) -> Self {
+        Self(self.0.with_workers(workers))
     }
 
     /// Sets the bytes that one task may hold for sorting. The default is 256 MiB.
     pub fn task_memory_budget(mut self, bytes: usize) -> Self {
-        self.task_memory_budget = bytes.max(LEAST_TASK_MEMORY);
+        self.0.task_memory_budget = bytes.max(LEAST_TASK_MEMORY);
         self
     }
 
     /// Sets where tasks spill what passes their budget. The default is the temporary folder.
     #[doc(hidden)]
     pub fn spill_folder(mut self, folder: PathBuf) -> Self {
-        self.spill_folder = Some(folder);
+        self.0.spill_folder = Some(folder);
         self
     }
 
     /// Replaces the storage options, to rotate keys. Running tasks use them within a second.
     pub fn update_storage_options(&self, options: HashMap<String, String>) {
-        self.table.storage.update(options);
+        self.0.table.storage.update(options);
     }
 
     /// Blanks out the credentials among the storage options, past and present, for a log line.
     #[doc(hidden)]
     pub fn redact(&self, text: &str) -> String {
-        self.table.storage.scrub(text)
+        self.0.table.storage.scrub(text)
     }
 
     /// The schema of the table's latest version.
     pub async fn schema(&self) -> Result<SchemaRef> {
-        let latest = self.table.reporting(self.table.latest()).await?;
+        let latest = self.0.table.reporting(self.0.table.latest()).await?;
         Ok(Arc::new(latest.schema().into()))
     }
 
-    pub(crate) fn table(&self) -> &Table {
-        &self.table
+    /// For the connectors' own calls, which are functions of it.
+    #[doc(hidden)]
+    pub fn context(&self) -> &Context {
+        &self.0
     }
 
-    pub(crate) fn target(
+    /// Plans, builds, merges and commits on this node, and rebuilds what a change to the table
+    /// spoils meanwhile.
+    ///
+    /// Sorted rows wait in as much memory again as the workers' budgets, and then on disk.
+    pub async fn execute(&self, request: impl Into<Request>) -> Result<Committed> {
+        execute::execute(&self.0, request).await
+    }
+
+    /// Checks a request, pins the latest version, trains what the kind needs, and shares out the work.
+    ///
+    /// If an earlier run of the same request left finished work that still holds, the plan keeps it:
+    /// see [`remaining`](Self::remaining).
+    pub async fn plan(&self, request: impl Into<Request>) -> Result<Plan> {
+        planning::plan(&self.0, request).await
+    }
+
+    /// Starts to plan. An engine that cannot sort is refused a plan that needs one.
+    #[doc(hidden)]
+    pub async fn draft(&self, request: Request, engine_can_sort: bool) -> Result<Draft> {
+        planning::draft(&self.0, request, engine_can_sort).await
+    }
+
+    /// Runs one task of a draft.
+    #[doc(hidden)]
+    pub async fn run_draft_task(&self, draft: &Draft, task: usize) -> Result<Learnt> {
+        planning::run_draft_task(&self.0, draft, task).await
+    }
+
+    /// The draft that follows from the results of all tasks.
+    #[doc(hidden)]
+    pub async fn advance_draft(&self, draft: &Draft, results: &[Learnt]) -> Result<Draft> {
+        planning::advance_draft(&self.0, draft, results).await
+    }
+
+    /// Says which of a plan's tasks an earlier run finished, after checking their files.
+    pub async fn remaining(&self, plan: &Plan) -> Result<Remaining> {
+        resume::remaining(&self.0, plan).await
+    }
+
+    /// Reads and sorts one split's fragments, and cuts them into blocks for the partitions.
+    pub async fn split(
         &self,
-        dataset: Arc<Dataset>,
-        column: Column,
-        name: &str,
-        kind: Kind,
-    ) -> Target {
-        Target {
-            dataset,
-            column,
-            name: name.to_string(),
-            kind: kind.name,
-            memory_budget: self.task_memory_budget,
-            spill_folder: self.spill_folder.clone(),
-            cores: self.cores.clone(),
-        }
+        plan: &Plan,
+        split: usize,
+    ) -> Result<BoxStream<'static, Result<Block>>> {
+        tasks::split(&self.0, plan, split).await
+    }
+
+    /// Reads one split's rows for an engine to sort, by `key` with nulls first and then `_rowaddr`.
+    ///
+    /// Keys sort as Lance sorts the values, which few engines do with floats or strings.
+    pub async fn scan_keys(
+        &self,
+        plan: &Plan,
+        split: usize,
+    ) -> Result<BoxStream<'static, Result<RecordBatch>>> {
+        tasks::scan_keys(&self.0, plan, split).await
+    }
+
+    /// The schema of [`scan_keys`](Self::scan_keys): a nullable Int64 or Binary, and an Int64.
+    pub async fn key_schema(&self, plan: &Plan) -> Result<SchemaRef> {
+        tasks::key_schema(&self.0, plan).await
+    }
+
+    /// Builds one partition.
+    pub async fn build_distributed_index(
+        &self,
+        plan: &Plan,
+        partition: usize,
+        input: Input<'_>,
+    ) -> Result<PartitionResult> {
+        tasks::build_distributed_index(&self.0, plan, partition, input).await
+    }
+
+    /// Checks a segment's partitions and merges them. Results of other segments are passed over.
+    pub async fn merge_metadata(
+        &self,
+        plan: &Plan,
+        segment: usize,
+        partitions: &[PartitionResult],
+    ) -> Result<SegmentResult> {
+        tasks::merge_metadata(&self.0, plan, segment, partitions).await
+    }
+
+    /// Commits a plan's segments, if they still hold on the table's latest version.
+    ///
+    /// Fails with [`ErrorKind::Stale`] if one does not, and changes nothing if the build has been
+    /// committed before. Let the future finish: dropping it leaves the outcome unknown.
+    pub async fn commit_index(&self, plan: &Plan, segments: &[SegmentResult]) -> Result<Committed> {
+        commit::commit_index(&self.0, plan, segments).await
+    }
+
+    /// Drops an index. Older versions of the table keep it until they are cleaned up.
+    pub async fn drop_index(&self, name: &str) -> Result<()> {
+        commit::drop_index(&self.0, name).await
+    }
+
+    /// Removes the builds that have written nothing for `older_than`, and for a minute at least.
+    ///
+    /// A saved build that waits for its commit writes nothing. No committed segment is touched.
+    pub async fn clean(&self, older_than: Duration, dry_run: bool) -> Result<Cleaned> {
+        clean::clean(&self.0, older_than, dry_run).await
+    }
+
+    /// The table's indexes by name, whoever built them.
+    pub async fn list(&self) -> Result<Vec<IndexInfo>> {
+        listing::list(&self.0).await
+    }
+
+    /// Runs the three stages of a verification on this node.
+    pub async fn verify(&self, name: &str) -> Result<Verdict> {
+        verify::verify(&self.0, name).await
+    }
+
+    /// Plans the checks of an index in the latest version, whoever built it.
+    #[doc(hidden)]
+    pub async fn plan_verify(&self, name: &str) -> Result<VerifyPlan> {
+        verify::plan_verify(&self.0, name).await
+    }
+
+    /// Runs one check.
+    #[doc(hidden)]
+    pub async fn run_check(&self, plan: &VerifyPlan, check: usize) -> Result<CheckResult> {
+        verify::run_check(&self.0, plan, check).await
+    }
+
+    /// Draws the verdict from the result of each check.
+    #[doc(hidden)]
+    pub async fn conclude_verify(
+        &self,
+        plan: &VerifyPlan,
+        checks: &[CheckResult],
+    ) -> Result<Verdict> {
+        verify::conclude_verify(&self.0, plan, checks).await
+    }
+
+    /// Runs every stage of a search on this node.
+    ///
+    /// The rows come best first, with the selected columns and then `_score` or `_distance`. Equal
+    /// ones come in the order of their row ids.
+    pub async fn search(&self, search: Search) -> Result<RecordBatch> {
+        search::search(&self.0, search).await
+    }
+
+    /// Checks a search, pins the latest version, and shares its segments among `workers` tasks.
+    pub async fn plan_search(&self, search: Search) -> Result<SearchPlan> {
+        search::plan_search(&self.0, search).await
+    }
+
+    /// Gathers one task's statistics, for a plan that needs them.
+    pub async fn gather_statistics(&self, plan: &SearchPlan, task: usize) -> Result<Statistics> {
+        search::gather_statistics(&self.0, plan, task).await
+    }
+
+    /// Finds one task's best rows. `statistics` has those of every task, if the plan needs them.
+    pub async fn search_task(
+        &self,
+        plan: &SearchPlan,
+        task: usize,
+        statistics: &[Statistics],
+    ) -> Result<Hits> {
+        search::search_task(&self.0, plan, task, statistics).await
+    }
+
+    /// Picks the best rows of all tasks, and reads only those. See [`search`](Self::search).
+    pub async fn fetch_hits(&self, plan: &SearchPlan, hits: &[Hits]) -> Result<RecordBatch> {
+        search::fetch_hits(&self.0, plan, hits).await
+    }
+
+    /// Finds the neighbours of many vectors on this node, visiting each segment once.
+    ///
+    /// The plan comes from [`Search::neighbours`]. The rows start with `_query`, the vector's place
+    /// in `vectors`, and ascend by that. With no vectors, the result only gives the schema.
+    pub async fn join_neighbours(
+        &self,
+        plan: &SearchPlan,
+        vectors: &[Vec<f64>],
+    ) -> Result<RecordBatch> {
+        search::join_neighbours(&self.0, plan, vectors).await
     }
 }
 
 impl fmt::Debug for DistributedIndexBuilder {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("DistributedIndexBuilder")
-            .field("table", &self.table.uri().unwrap_or_default())
-            .field("workers", &self.workers)
+            .field("table", &self.0.table.uri().unwrap_or_default())
+            .field("workers", &self.0.workers)
             .finish_non_exhaustive()
     }
 }

@@ -16,57 +16,39 @@
 // Lance's futures nest deeply.
 #![recursion_limit = "512"]
 
-#[doc(hidden)]
-pub mod append;
+mod base;
+mod build;
 mod builder;
-mod clean;
-mod column;
-mod commit;
-mod cores;
-mod document;
-mod error;
-mod exchange;
-mod execute;
 mod family;
-mod fragments;
-mod journal;
-mod limits;
-mod listing;
-mod local_file;
-mod location;
-mod options;
-mod output;
-mod page_cache;
-mod plan;
-mod planning;
+mod format;
+mod health;
+mod job;
+mod kinds;
 #[doc(hidden)]
 pub mod read;
-mod request;
-mod results;
-mod resume;
 mod search;
-mod snapshots;
-mod spill;
-mod stamp;
-mod storage;
+mod shuffle;
 mod table;
-mod tasks;
 mod verify;
-
-pub use builder::DistributedIndexBuilder;
-pub use clean::Cleaned;
-pub use commit::Committed;
-pub use error::{Error, ErrorKind, Result};
-pub use exchange::{Block, Exchange};
-pub use listing::{IndexInfo, SegmentInfo};
-pub use plan::Plan;
 #[doc(hidden)]
-pub use planning::{Draft, Learnt};
-pub use request::{IndexConfig, Request, Upkeep};
-pub use results::{PartitionResult, SavedBuild, SegmentResult};
-pub use resume::Remaining;
+pub mod write;
+
+pub use base::error::{Error, ErrorKind, Result};
+pub use build::clean::Cleaned;
+pub use build::commit::Committed;
+pub use build::plan::Plan;
+#[doc(hidden)]
+pub use build::planning::{Draft, Learnt};
+pub use build::request::{IndexConfig, Request, Upkeep};
+pub use build::results::{PartitionResult, SavedBuild, SegmentResult};
+pub use build::resume::Remaining;
+pub use build::tasks::Input;
+pub use builder::DistributedIndexBuilder;
+pub use health::listing::{IndexInfo, SegmentInfo};
+#[doc(hidden)]
+pub use job::Context;
 pub use search::{Hits, Search, SearchPlan, Statistics};
-pub use tasks::Input;
+pub use shuffle::exchange::{Block, Exchange};
 pub use verify::Verdict;
 #[doc(hidden)]
 pub use verify::{CheckResult, VerifyPlan};

@@ -7,7 +7,7 @@ use arrow::ipc::reader::{StreamDecoder, StreamReader};
 use jni::objects::{JByteArray, JClass, JString};
 use jni::sys::{jboolean, jint, jlong};
 use jni::{Env, EnvUnowned, jni_mangle};
-use lance_indexer::append::{self, FragmentWriter, Ticket, Written};
+use lance_indexer::write::{self, FragmentWriter, Ticket, Written};
 use lance_indexer::{DistributedIndexBuilder, Error, Request};
 use tokio::sync::Mutex;
 
@@ -80,7 +80,7 @@ pub fn check_job<'local>(
         });
         let indexes = indexes.collect::<lance_indexer::Result<Vec<_>>>()?;
         on_table(env, table, async move |table| {
-            append::check(table, schema, &indexes).await
+            write::check(table.context(), schema, &indexes).await
         })
     });
 }
@@ -95,7 +95,7 @@ pub fn create<'local>(
     entry(env, |env| {
         let schema = read_schema(env, &schema)?;
         on_table(env, table, async move |table| {
-            append::create_if_missing(table, schema).await
+            write::create_if_missing(table.context(), schema).await
         })
     });
 }
@@ -103,7 +103,9 @@ pub fn create<'local>(
 #[jni_mangle("io.lanceindexer.internal.AppendTable")]
 pub fn count_rows<'local>(env: EnvUnowned<'local>, _: JClass<'local>, table: jlong) -> jlong {
     entry(env, |env| {
-        let rows = on_table(env, table, async |table| append::row_count(table).await)?;
+        let rows = on_table(env, table, async |table| {
+            write::row_count(table.context()).await
+        })?;
         Ok(rows as jlong)
     })
 }
@@ -118,7 +120,7 @@ pub fn start_writer<'local>(
     entry(env, |env| {
         let schema = read_schema(env, &schema)?;
         let writer = on_table(env, table, async move |table| {
-            FragmentWriter::start(table, schema).await
+            FragmentWriter::start(table.context(), schema).await
         })?;
         Ok(handles::insert(Mutex::new(writer)))
     })
@@ -142,7 +144,7 @@ pub fn append<'local>(
         let parts = decode_all(env, &parts, Written::decode)?;
         let table = handles::get::<DistributedIndexBuilder>(table)?;
         runtime::run_to_end(env, async move || {
-            append::commit(&table, ticket, &parts).await
+            write::commit(table.context(), ticket, &parts).await
         })
     })
 }

@@ -4,7 +4,7 @@ use futures::{StreamExt, TryStreamExt, future};
 use jni::objects::{JByteArray, JClass, JString};
 use jni::sys::{jint, jlong};
 use jni::{Env, EnvUnowned, jni_mangle};
-use lance_indexer::read::{Predicate, ReadPlan, TableVersion};
+use lance_indexer::read::{self, Predicate, ReadPlan, TableVersion};
 use serde_json::json;
 
 use crate::builder::Table;
@@ -29,7 +29,9 @@ fn predicate(json: &str) -> Option<Predicate> {
 pub fn pin<'local>(env: EnvUnowned<'local>, _: JClass<'local>, table: jlong) -> JByteArray<'local> {
     entry(env, |env| {
         let table = handles::get::<Table>(table)?;
-        let version = table.run(env, async |builder| builder.pin().await?.encode())?;
+        let version = table.run(env, async |builder| {
+            read::pin(builder.context()).await?.encode()
+        })?;
         Ok(env.byte_array_from_slice(&version)?)
     })
 }
@@ -46,7 +48,7 @@ pub fn read_schema<'local>(
         let version = version_of(env, &version)?;
         let columns: Option<Vec<String>> = from_json(env, &columns)?;
         let schema = handles::get::<Table>(table)?.run(env, async move |builder| {
-            builder.read_schema(&version, columns.as_deref()).await
+            read::read_schema(builder.context(), &version, columns.as_deref()).await
         })?;
         to_ipc(env, &schema)
     })
@@ -66,7 +68,9 @@ pub fn can_push<'local>(
         let pushed = handles::get::<Table>(table)?.run(env, async move |builder| {
             let filters: Vec<_> = filters.iter().map(|json| predicate(json)).collect();
             let parsed: Vec<_> = filters.iter().flatten().cloned().collect();
-            let mut answers = builder.can_push(&version, &parsed).await?.into_iter();
+            let mut answers = read::can_push(builder.context(), &version, &parsed)
+                .await?
+                .into_iter();
             let answer = |filter: &Option<_>| filter.is_some() && answers.next() == Some(true);
             Ok(filters.iter().map(answer).collect::<Vec<_>>())
         })?;
@@ -87,7 +91,7 @@ pub fn plan_read<'local>(
         let outline = handles::get::<Table>(table)?.run(env, async move |builder| {
             let read = serde_json::from_str(&read);
             let read = read.map_err(|error| invalid(format!("malformed read: {error}")))?;
-            let plan = builder.plan_read(&version, read).await?;
+            let plan = read::plan_read(builder.context(), &version, read).await?;
             let encoded = plan.encode()?;
             Ok(json!({
                 "plan": String::from_utf8_lossy(&encoded),
@@ -119,9 +123,12 @@ pub fn read_rows<'local>(
         let columns: Vec<String> = from_json(env, &columns)?;
         let (plan, task) = (env.convert_byte_array(&plan)?, unsigned(task, "the task")?);
         let (schema, batches) = table.run(env, async move |builder| {
-            let schema = builder.read_schema(&version, Some(&columns)).await?;
+            let schema = read::read_schema(builder.context(), &version, Some(&columns)).await?;
             let plan = ReadPlan::decode(&plan)?;
-            Ok((schema, builder.read_rows(&plan, task).await?))
+            Ok((
+                schema,
+                read::read_rows(builder.context(), &plan, task).await?,
+            ))
         })?;
         let batches = batches.try_filter(|batch| future::ready(batch.num_rows() > 0));
         let batches = batches.map(|batch| unsliced(&batch?)).boxed();
@@ -142,7 +149,7 @@ pub fn count_rows<'local>(
     entry(env, |env| {
         let (plan, task) = (env.convert_byte_array(&plan)?, unsigned(task, "the task")?);
         let rows = handles::get::<Table>(table)?.run(env, async move |builder| {
-            builder.count_rows(&ReadPlan::decode(&plan)?, task).await
+            read::count_rows(builder.context(), &ReadPlan::decode(&plan)?, task).await
         })?;
         Ok(rows as jlong)
     })

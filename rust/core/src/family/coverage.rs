@@ -9,17 +9,17 @@ use lance_table::format::IndexMetadata;
 use roaring::{RoaringBitmap, RoaringTreemap};
 use serde::{Deserialize, Serialize};
 
-use super::{Opaque, Target, values};
-use crate::error::{Error, Result};
-use crate::fragments;
-use crate::verify::Findings;
+use crate::base::error::{Error, Result};
+use crate::base::opaque::Opaque;
+use crate::family::Findings;
+use crate::table::{Target, fragments, values};
 
 /// A check draws a query from each of its fragments, so it takes no more than this many.
 const MOST_FRAGMENTS: usize = 32;
 
 /// The fragments of one segment that one check reads.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub(super) struct Stretch {
+pub(crate) struct Stretch {
     segment: usize,
     pub fragments: Vec<u32>,
 }
@@ -49,7 +49,7 @@ impl Stretch {
     }
 }
 
-pub(super) fn segment_at(segments: &[IndexMetadata], position: usize) -> Result<&IndexMetadata> {
+pub(crate) fn segment_at(segments: &[IndexMetadata], position: usize) -> Result<&IndexMetadata> {
     segments
         .get(position)
         .ok_or_else(|| Error::invalid("the check names a segment that the index does not have"))
@@ -57,7 +57,7 @@ pub(super) fn segment_at(segments: &[IndexMetadata], position: usize) -> Result<
 
 /// The live fragments that Lance answers for from this segment alone. Where an overlay is newer
 /// than the segment, Lance reads the changed rows from the table and ignores the segment's.
-pub(super) fn served_fragments(target: &Target, segment: &IndexMetadata) -> Result<Vec<u32>> {
+pub(crate) fn served_fragments(target: &Target, segment: &IndexMetadata) -> Result<Vec<u32>> {
     let covered = fragments::covered(&target.dataset, [segment]);
     let mut fragments = fragments::select(&target.dataset, &covered)?;
     fragments.retain(|fragment| {
@@ -72,7 +72,7 @@ pub(super) fn served_fragments(target: &Target, segment: &IndexMetadata) -> Resu
 
 /// The ids read from a segment's files, unless some are not the table's own. A compaction that
 /// puts off remapping leaves addresses in dead fragments, which Lance translates as it reads.
-pub(super) async fn if_current(
+pub(crate) async fn if_current(
     target: &Target,
     held: RoaringTreemap,
 ) -> Result<Option<RoaringTreemap>> {
@@ -86,7 +86,7 @@ pub(super) async fn if_current(
 }
 
 /// Reports the rows of `expected` that a segment's files lack, where those can be read.
-pub(super) fn check_held(
+pub(crate) fn check_held(
     segment: &IndexMetadata,
     expected: &RoaringTreemap,
     held: Option<RoaringTreemap>,
@@ -107,7 +107,7 @@ pub(super) fn check_held(
 /// places of a search and are dropped afterwards, so that it returns too few rows, or none.
 ///
 /// Lance works out a mask from the coverage of each of `scopes`.
-pub(super) async fn check_masked(
+pub(crate) async fn check_masked(
     target: &Target,
     segment: &IndexMetadata,
     mut held: RoaringTreemap,
@@ -144,7 +144,7 @@ pub(super) async fn check_masked(
 }
 
 /// How the rows that a query got from the index differ from those of a scan.
-pub(super) fn check_answer(
+pub(crate) fn check_answer(
     query: impl std::fmt::Display,
     missed: &RoaringTreemap,
     spurious: &RoaringTreemap,
@@ -167,7 +167,7 @@ pub(super) fn check_answer(
 
 /// What a check of queries against a scan got through.
 #[derive(Debug, Default, Serialize, Deserialize)]
-pub(super) struct Tally {
+pub(crate) struct Tally {
     pub rows: u64,
     pub queries: usize,
 }
@@ -193,7 +193,7 @@ impl Tally {
 
 /// Rows to draw queries from, at least one of each fragment: a batch for each, with the field at
 /// `path` as [`values::VALUE`].
-pub(super) async fn sample_rows(
+pub(crate) async fn sample_rows(
     target: &Target,
     path: &str,
     fragments: &[u32],

@@ -1,114 +1,27 @@
-//! The one trait that an index family implements, and the list of families.
-//!
-//! Nothing outside this module names an index kind.
+//! The trait that an index family implements, and the types in its signatures.
 
-mod btree;
-mod copy;
-mod coverage;
-mod fts;
-mod index_file;
-mod packed_pages;
-mod pipelined_file;
-mod scalar;
+pub(crate) mod coverage;
+pub(crate) mod fetch;
+mod findings;
 pub(crate) mod search;
-mod values;
-mod vector;
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
-use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use async_trait::async_trait;
 use futures::stream::BoxStream;
-use lance::Dataset;
 use lance_table::format::IndexMetadata;
 use roaring::{RoaringBitmap, RoaringTreemap};
-use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 use uuid::Uuid;
 
-use crate::column::Column;
-use crate::cores::Cores;
-use crate::error::{Error, Result};
-use crate::exchange::{Block, Run};
-use crate::fragments;
-use crate::options::{Options, suggestion};
-use crate::output::Output;
-use crate::verify::Findings;
-
-static FAMILIES: [&dyn Family; 4] = [
-    &btree::BTree,
-    &fts::FullText,
-    &vector::Vector,
-    &scalar::Scalar,
-];
-
-/// A family with one of its kinds.
-#[derive(Clone, Copy)]
-pub(crate) struct Kind {
-    pub name: &'static str,
-    pub family: &'static dyn Family,
-}
-
-impl Kind {
-    pub fn named(name: &str) -> Result<Self> {
-        let wanted = name.trim().to_lowercase();
-        let kinds = || {
-            FAMILIES.iter().flat_map(|&family| {
-                let names = family.kinds().into_iter();
-                names.map(move |name| Self { name, family })
-            })
-        };
-        kinds()
-            .find(|kind| kind.name == kind.family.canonical(&wanted))
-            .ok_or_else(|| {
-                Error::invalid(format!(
-                    "unknown index type '{name}'{}",
-                    suggestion(name, "types", kinds().map(|kind| kind.name))
-                ))
-            })
-    }
-
-    /// The kind of a committed segment, whoever built it.
-    pub fn of(segment: &IndexMetadata) -> Option<Self> {
-        FAMILIES.iter().find_map(|&family| {
-            let name = family.kind_of(segment)?;
-            Some(Self { name, family })
-        })
-    }
-}
-
-/// One index on one table version: what every method of a family works on.
-#[derive(Clone)]
-pub(crate) struct Target {
-    pub dataset: Arc<Dataset>,
-    pub column: Column,
-    pub name: String,
-    pub kind: &'static str,
-    /// The bytes that this one task may hold.
-    pub memory_budget: usize,
-    pub spill_folder: Option<PathBuf>,
-    pub cores: Cores,
-}
-
-/// A value that a family writes into a plan or a result and alone reads back.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-#[serde(transparent)]
-pub(crate) struct Opaque(Value);
-
-impl Opaque {
-    pub fn new(value: &impl Serialize) -> Result<Self> {
-        Ok(Self(serde_json::to_value(value)?))
-    }
-
-    pub fn read<T: DeserializeOwned>(&self) -> Result<T> {
-        T::deserialize(&self.0).map_err(|error| {
-            Error::invalid(format!("the plan or result does not fit its kind: {error}"))
-        })
-    }
-}
+pub(crate) use self::findings::Findings;
+use crate::base::error::{Error, Result};
+use crate::base::opaque::Opaque;
+use crate::base::options::Options;
+use crate::format::output::Output;
+use crate::shuffle::exchange::{Block, Label, Run};
+use crate::table::{Target, fragments};
 
 /// How one segment's work is shared out.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -120,7 +33,7 @@ pub(crate) struct Layout {
 
 impl Layout {
     /// Partitions that are runs of fragments of about the same size.
-    fn by_fragments(target: &Target, fragments: &[u32], spread: Spread) -> Result<Self> {
+    pub fn by_fragments(target: &Target, fragments: &[u32], spread: Spread) -> Result<Self> {
         let count = spread.partitions.unwrap_or(spread.workers);
         let runs = fragments::balanced_runs(&target.dataset, fragments, count)?;
         Ok(Self {
@@ -173,6 +86,18 @@ pub(crate) struct Task<'a> {
     pub segment_id: Uuid,
     /// The plan's number for the first of the layout's partitions.
     pub first_partition: usize,
+}
+
+impl Task<'_> {
+    /// The label of a split's first block, were that for the segment's first partition.
+    pub fn first_label(&self, split: usize) -> Label {
+        Label {
+            segment_id: self.segment_id,
+            partition: self.first_partition as u32,
+            split: split as u32,
+            ..Label::default()
+        }
+    }
 }
 
 /// The rows of one partition.
@@ -312,6 +237,11 @@ pub(crate) trait Family: Send + Sync {
     /// Whether Lance lets a segment that this family builds stand beside the committed one.
     fn can_extend(&self, _: &Target, _: &IndexMetadata) -> bool {
         true
+    }
+
+    /// What only this family can see to be wrong with a committed segment, without reading its rows.
+    async fn damage(&self, _: &Target, _: &IndexMetadata) -> Result<Option<String>> {
+        Ok(None)
     }
 
     /// How to search an index of this family. Those that only serve filters have no way.

@@ -6,7 +6,7 @@ use arrow::array::{RecordBatch, RecordBatchOptions};
 use arrow::compute::{CastOptions, cast_with_options};
 use arrow::datatypes::{DataType, Field, FieldRef, Schema, TimeUnit};
 
-use crate::error::Result;
+use crate::base::error::Result;
 
 /// Signed integers, floats, 128-bit decimals, strings, bytes, days, microseconds, and lists,
 /// structs and maps of those.

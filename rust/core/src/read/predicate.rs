@@ -12,8 +12,8 @@ use lance_core::datatypes::{Schema, format_field_path};
 use serde::{Deserialize, Serialize};
 
 use super::portable;
-use crate::column::Column;
-use crate::document::base64_bytes;
+use crate::base::document::base64_bytes;
+use crate::table::column::Column;
 
 /// A filter under SQL's three-valued logic. A column is its names from the top level down.
 #[derive(Debug, Clone, Serialize, Deserialize)]

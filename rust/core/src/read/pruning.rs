@@ -13,8 +13,8 @@ use lance_index::metrics::NoOpMetricsCollector;
 use lance_index::scalar::expression::{PlannerIndexExt, ScalarIndexExpr};
 use roaring::RoaringBitmap;
 
-use crate::error::Result;
-use crate::fragments::read_each;
+use crate::base::concurrent::read_each;
+use crate::base::error::Result;
 
 #[derive(Default)]
 pub(super) struct Pruning {

@@ -1,7 +1,5 @@
 //! Searches an index in tasks like a build's: plan, gather statistics, search, fetch.
 
-pub(crate) mod fetch;
-mod readers;
 mod request;
 
 use std::sync::Arc;
@@ -12,20 +10,20 @@ use lance::Dataset;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-pub(crate) use self::readers::Readers;
-pub(crate) use self::request::Query;
 pub use self::request::Search;
-use crate::builder::DistributedIndexBuilder;
-use crate::document::document;
-use crate::error::{Error, Result};
-use crate::family::Opaque;
-use crate::family::search::{Hit, Scope, Searcher, Searching};
-use crate::fragments::{self, named};
-use crate::listing::representative;
-use crate::options::Options;
-use crate::results::Tagged;
-use crate::snapshots::Snapshot;
-use crate::{limits, results, table};
+use crate::base::document::document;
+use crate::base::error::{Error, Result};
+use crate::base::limits;
+use crate::base::opaque::Opaque;
+use crate::base::options::Options;
+use crate::family::fetch;
+use crate::family::search::{Hit, Query, Scope, Searcher, Searching};
+use crate::job::Context;
+use crate::job::results::{self, Tagged};
+use crate::kinds::target_of;
+use crate::table;
+use crate::table::fragments::{self, named, representative};
+use crate::table::snapshots::Snapshot;
 
 /// The column of a join that says which query vector a row belongs to.
 const QUERY_COLUMN: &str = "_query";
@@ -92,232 +90,239 @@ pub struct Hits(Tagged<Vec<Hit>>);
 
 document!(Hits, "search result");
 
-impl DistributedIndexBuilder {
-    /// Runs every stage of a search on this node.
-    ///
-    /// The rows come best first, with the selected columns and then `_score` or `_distance`. Equal
-    /// ones come in the order of their row ids.
-    pub async fn search(&self, search: Search) -> Result<RecordBatch> {
-        // One task already searches its segments side by side. For only some of them, Lance
-        // tests each code against a mask, which takes several times as long.
-        let is_vector = matches!(search.query, Query::Vector(_));
-        let planner = self
-            .clone()
-            .workers(if is_vector { 1 } else { self.workers });
-        let plan = planner.plan_search(search).await?;
-        if plan.task_count() == 1 {
-            let hits = self.search_task(&plan, 0, &[]).await?;
-            return self.fetch_hits(&plan, &[hits]).await;
-        }
-        let tasks = || (0..plan.task_count()).collect::<Vec<_>>();
-        let gathering = if plan.needs_statistics() {
-            tasks()
+/// Runs every stage of a search on this node.
+pub(crate) async fn search(context: &Context, search: Search) -> Result<RecordBatch> {
+    // One task already searches its segments side by side. For only some of them, Lance
+    // tests each code against a mask, which takes several times as long.
+    let is_vector = matches!(search.query, Query::Vector(_));
+    let planner = context
+        .clone()
+        .with_workers(if is_vector { 1 } else { context.workers });
+    let plan = plan_search(&planner, search).await?;
+    if plan.task_count() == 1 {
+        let hits = search_task(context, &plan, 0, &[]).await?;
+        return fetch_hits(context, &plan, &[hits]).await;
+    }
+    let tasks = || (0..plan.task_count()).collect::<Vec<_>>();
+    let gathering = if plan.needs_statistics() {
+        tasks()
+    } else {
+        Vec::new()
+    };
+    let statistics = context.run_each(gathering, |context, task| {
+        let plan = plan.clone();
+        async move { gather_statistics(&context, &plan, task).await }
+    });
+    let statistics = Arc::new(statistics.await?);
+    let hits = context.run_each(tasks(), |context, task| {
+        let (plan, statistics) = (plan.clone(), statistics.clone());
+        async move { search_task(&context, &plan, task, &statistics).await }
+    });
+    fetch_hits(context, &plan, &hits.await?).await
+}
+
+/// Checks a search, pins the latest version, and shares its segments among `workers` tasks.
+pub(crate) async fn plan_search(context: &Context, search: Search) -> Result<SearchPlan> {
+    context
+        .table()
+        .reporting(make_search_plan(context, search))
+        .await
+}
+
+async fn make_search_plan(context: &Context, mut search: Search) -> Result<SearchPlan> {
+    if search.limit == 0 {
+        return Err(Error::invalid("a search's limit must be at least 1"));
+    }
+    limits::SEARCH_ROWS.check(search.limit, "the search")?;
+    let dataset = context.table().snapshot(None).await?;
+    let (searcher, mut searching) =
+        self::searching(context, &dataset, &search, Opaque::default()).await?;
+    let segments = searching.segments.clone();
+    fetch::select(&dataset, search.select.as_deref())?;
+    if let Some(filter) = &search.filter {
+        let mut scan = dataset.scan();
+        let checked = scan.filter(filter).and_then(|scan| scan.get_expr_filter());
+        checked.map_err(|e| Error::invalid(format!("the filter is wrong: {}", Error::from(e))))?;
+    }
+    let overlaid = segments
+        .iter()
+        .flat_map(|s| fragments::overlaid(&searching.target, s));
+    if let overlaid @ [_, ..] = overlaid.collect::<Vec<_>>().as_slice() {
+        return Err(Error::invalid(format!(
+            "index '{}' is older than an overlay on {}; refresh it",
+            search.index,
+            named(overlaid.iter().copied())
+        )));
+    }
+
+    let mut options = Options::new(std::mem::take(&mut search.options))?;
+    let covered = fragments::coverage(&dataset, &segments);
+    let mut unindexed: Vec<u32> = (dataset.fragment_bitmap().as_ref() - covered)
+        .iter()
+        .collect();
+    if options.flag("fast_search")? == Some(true) {
+        unindexed.clear();
+    }
+    searching.scans_rows = !unindexed.is_empty();
+    let prepared = searcher
+        .prepare(&searching, &search.query, &mut options)
+        .await?;
+    options.finish(format_args!(
+        "a search of a {} index",
+        searching.target.kind
+    ))?;
+
+    let serving = segments
+        .iter()
+        .filter(|segment| !fragments::coverage(&dataset, [*segment]).is_empty());
+    let serving: Vec<Uuid> = serving.map(|segment| segment.uuid).collect();
+    // A join spreads by its query vectors, and each of its tasks searches all rows.
+    let is_join = matches!(search.query, Query::Neighbours);
+    let tasks_if = |spreads: bool| {
+        if spreads && !is_join {
+            context.workers
         } else {
-            Vec::new()
-        };
-        let statistics = self.run_each(gathering, |builder, task| {
-            let plan = plan.clone();
-            async move { builder.gather_statistics(&plan, task).await }
-        });
-        let statistics = Arc::new(statistics.await?);
-        let hits = self.run_each(tasks(), |builder, task| {
-            let (plan, statistics) = (plan.clone(), statistics.clone());
-            async move { builder.search_task(&plan, task, &statistics).await }
-        });
-        self.fetch_hits(&plan, &hits.await?).await
-    }
-
-    /// Checks a search, pins the latest version, and shares its segments among `workers` tasks.
-    pub async fn plan_search(&self, search: Search) -> Result<SearchPlan> {
-        self.table().reporting(self.make_search_plan(search)).await
-    }
-
-    async fn make_search_plan(&self, mut search: Search) -> Result<SearchPlan> {
-        if search.limit == 0 {
-            return Err(Error::invalid("a search's limit must be at least 1"));
+            1
         }
-        limits::SEARCH_ROWS.check(search.limit, "the search")?;
-        let dataset = self.table().snapshot(None).await?;
-        let (searcher, mut searching) =
-            self.searching(&dataset, &search, Opaque::default()).await?;
-        let segments = searching.segments.clone();
-        fetch::select(&dataset, search.select.as_deref())?;
-        if let Some(filter) = &search.filter {
-            let mut scan = dataset.scan();
-            let checked = scan.filter(filter).and_then(|scan| scan.get_expr_filter());
-            checked
-                .map_err(|e| Error::invalid(format!("the filter is wrong: {}", Error::from(e))))?;
+    };
+    let workers = tasks_if(prepared.spreads);
+    let groups = serving.chunks(serving.len().div_ceil(workers).max(1));
+    let mut tasks: Vec<_> = groups
+        .map(|group| Scope::Segments(group.to_vec()))
+        .collect();
+    let needs_statistics = prepared.sums_statistics && tasks.len() > 1;
+    let scanners = tasks_if(prepared.spreads_scans);
+    let scans = fragments::balanced_runs(&dataset, &unindexed, scanners)?;
+    tasks.extend(scans.into_iter().map(Scope::Unindexed));
+    Ok(SearchPlan(Arc::new(Contents {
+        id: Uuid::new_v4(),
+        table: context.table().uri()?,
+        snapshot: Snapshot::of(&dataset),
+        search,
+        settings: prepared.settings,
+        needs_statistics,
+        tasks,
+    })))
+}
+
+/// Gathers one task's statistics, for a plan that needs them.
+pub(crate) async fn gather_statistics(
+    context: &Context,
+    plan: &SearchPlan,
+    task: usize,
+) -> Result<Statistics> {
+    let gather = async {
+        let (searcher, searching) = planned_search(context, plan).await?;
+        Ok(Statistics(Tagged::new(
+            plan.0.id,
+            task,
+            searcher.statistics(&searching, plan.scope(task)?).await?,
+        )))
+    };
+    context.table().reporting(gather).await
+}
+
+/// Finds one task's best rows. `statistics` has those of every task, if the plan needs them.
+pub(crate) async fn search_task(
+    context: &Context,
+    plan: &SearchPlan,
+    task: usize,
+    statistics: &[Statistics],
+) -> Result<Hits> {
+    let search = async {
+        let (searcher, searching) = planned_search(context, plan).await?;
+        let statistics = match plan.needs_statistics() {
+            true => plan.in_order(statistics.iter().map(|s| s.0.clone()))?,
+            false => Vec::new(),
+        };
+        let (scope, vectors) = (plan.scope(task)?, plan.vectors()?);
+        Ok(Hits(Tagged::new(
+            plan.0.id,
+            task,
+            searcher
+                .search(&searching, scope, &statistics, &vectors)
+                .await?,
+        )))
+    };
+    context.table().reporting(search).await
+}
+
+/// Picks the best rows of all tasks, and reads only those. See [`search`].
+pub(crate) async fn fetch_hits(
+    context: &Context,
+    plan: &SearchPlan,
+    hits: &[Hits],
+) -> Result<RecordBatch> {
+    let fetch = async {
+        let (searcher, searching) = planned_search(context, plan).await?;
+        let hits = plan
+            .in_order(hits.iter().map(|hits| hits.0.clone()))?
+            .concat();
+        let best = searcher.best(&searching, hits, &plan.vectors()?).await?;
+        rows(plan, searcher, &searching, &best, false).await
+    };
+    context.table().reporting(fetch).await
+}
+
+/// Finds the neighbours of many vectors on this node, visiting each segment once.
+pub(crate) async fn join_neighbours(
+    context: &Context,
+    plan: &SearchPlan,
+    vectors: &[Vec<f64>],
+) -> Result<RecordBatch> {
+    let join = async {
+        if !matches!(plan.0.search.query, Query::Neighbours) {
+            return Err(Error::invalid("this plan is not for a join"));
         }
-        let overlaid = segments
-            .iter()
-            .flat_map(|s| fragments::overlaid(&searching.target, s));
-        if let overlaid @ [_, ..] = overlaid.collect::<Vec<_>>().as_slice() {
-            return Err(Error::invalid(format!(
-                "index '{}' is older than an overlay on {}; refresh it",
-                search.index,
-                named(overlaid.iter().copied())
-            )));
+        let (searcher, searching) = planned_search(context, plan).await?;
+        let mut hits = Vec::new();
+        for scope in plan.0.tasks.iter().filter(|_| !vectors.is_empty()) {
+            hits.extend(searcher.search(&searching, scope, &[], vectors).await?);
         }
+        let best = searcher.best(&searching, hits, vectors).await?;
+        rows(plan, searcher, &searching, &best, true).await
+    };
+    context.table().reporting(join).await
+}
 
-        let mut options = Options::new(std::mem::take(&mut search.options))?;
-        let covered = fragments::coverage(&dataset, &segments);
-        let mut unindexed: Vec<u32> = (dataset.fragment_bitmap().as_ref() - covered)
-            .iter()
-            .collect();
-        if options.flag("fast_search")? == Some(true) {
-            unindexed.clear();
-        }
-        searching.scans_rows = !unindexed.is_empty();
-        let prepared = searcher
-            .prepare(&searching, &search.query, &mut options)
-            .await?;
-        options.finish(format_args!(
-            "a search of a {} index",
-            searching.target.kind
-        ))?;
+async fn planned_search(
+    context: &Context,
+    plan: &SearchPlan,
+) -> Result<(&'static dyn Searcher, Searching)> {
+    let Contents { search, tasks, .. } = plan.0.as_ref();
+    context.table().check_is(&plan.0.table)?;
+    let dataset = context.table().snapshot(Some(plan.0.snapshot)).await?;
+    let (searcher, mut searching) =
+        searching(context, &dataset, search, plan.0.settings.clone()).await?;
+    searching.scans_rows = matches!(tasks.last(), Some(Scope::Unindexed(_)));
+    Ok((searcher, searching))
+}
 
-        let serving = segments
-            .iter()
-            .filter(|segment| !fragments::coverage(&dataset, [*segment]).is_empty());
-        let serving: Vec<Uuid> = serving.map(|segment| segment.uuid).collect();
-        // A join spreads by its query vectors, and each of its tasks searches all rows.
-        let is_join = matches!(search.query, Query::Neighbours);
-        let tasks_if = |spreads: bool| if spreads && !is_join { self.workers } else { 1 };
-        let workers = tasks_if(prepared.spreads);
-        let groups = serving.chunks(serving.len().div_ceil(workers).max(1));
-        let mut tasks: Vec<_> = groups
-            .map(|group| Scope::Segments(group.to_vec()))
-            .collect();
-        let needs_statistics = prepared.sums_statistics && tasks.len() > 1;
-        let scanners = tasks_if(prepared.spreads_scans);
-        let scans = fragments::balanced_runs(&dataset, &unindexed, scanners)?;
-        tasks.extend(scans.into_iter().map(Scope::Unindexed));
-        Ok(SearchPlan(Arc::new(Contents {
-            id: Uuid::new_v4(),
-            table: self.table().uri()?,
-            snapshot: Snapshot::of(&dataset),
-            search,
-            settings: prepared.settings,
-            needs_statistics,
-            tasks,
-        })))
-    }
-
-    /// Gathers one task's statistics, for a plan that needs them.
-    pub async fn gather_statistics(&self, plan: &SearchPlan, task: usize) -> Result<Statistics> {
-        let gather = async {
-            let (searcher, searching) = self.planned_search(plan).await?;
-            Ok(Statistics(Tagged::new(
-                plan.0.id,
-                task,
-                searcher.statistics(&searching, plan.scope(task)?).await?,
-            )))
-        };
-        self.table().reporting(gather).await
-    }
-
-    /// Finds one task's best rows. `statistics` has those of every task, if the plan needs them.
-    pub async fn search_task(
-        &self,
-        plan: &SearchPlan,
-        task: usize,
-        statistics: &[Statistics],
-    ) -> Result<Hits> {
-        let search = async {
-            let (searcher, searching) = self.planned_search(plan).await?;
-            let statistics = match plan.needs_statistics() {
-                true => plan.in_order(statistics.iter().map(|s| s.0.clone()))?,
-                false => Vec::new(),
-            };
-            let (scope, vectors) = (plan.scope(task)?, plan.vectors()?);
-            Ok(Hits(Tagged::new(
-                plan.0.id,
-                task,
-                searcher
-                    .search(&searching, scope, &statistics, &vectors)
-                    .await?,
-            )))
-        };
-        self.table().reporting(search).await
-    }
-
-    /// Picks the best rows of all tasks, and reads only those. See [`search`](Self::search).
-    pub async fn fetch_hits(&self, plan: &SearchPlan, hits: &[Hits]) -> Result<RecordBatch> {
-        let fetch = async {
-            let (searcher, searching) = self.planned_search(plan).await?;
-            let hits = plan
-                .in_order(hits.iter().map(|hits| hits.0.clone()))?
-                .concat();
-            let best = searcher.best(&searching, hits, &plan.vectors()?).await?;
-            rows(plan, searcher, &searching, &best, false).await
-        };
-        self.table().reporting(fetch).await
-    }
-
-    /// Finds the neighbours of many vectors on this node, visiting each segment once.
-    ///
-    /// The plan comes from [`Search::neighbours`]. The rows start with `_query`, the vector's place
-    /// in `vectors`, and ascend by that. With no vectors, the result only gives the schema.
-    pub async fn join_neighbours(
-        &self,
-        plan: &SearchPlan,
-        vectors: &[Vec<f64>],
-    ) -> Result<RecordBatch> {
-        let join = async {
-            if !matches!(plan.0.search.query, Query::Neighbours) {
-                return Err(Error::invalid("this plan is not for a join"));
-            }
-            let (searcher, searching) = self.planned_search(plan).await?;
-            let mut hits = Vec::new();
-            for scope in plan.0.tasks.iter().filter(|_| !vectors.is_empty()) {
-                hits.extend(searcher.search(&searching, scope, &[], vectors).await?);
-            }
-            let best = searcher.best(&searching, hits, vectors).await?;
-            rows(plan, searcher, &searching, &best, true).await
-        };
-        self.table().reporting(join).await
-    }
-
-    async fn planned_search(
-        &self,
-        plan: &SearchPlan,
-    ) -> Result<(&'static dyn Searcher, Searching)> {
-        let Contents { search, tasks, .. } = plan.0.as_ref();
-        self.check_table(&plan.0.table)?;
-        let dataset = self.table().snapshot(Some(plan.0.snapshot)).await?;
-        let (searcher, mut searching) = self
-            .searching(&dataset, search, plan.0.settings.clone())
-            .await?;
-        searching.scans_rows = matches!(tasks.last(), Some(Scope::Unindexed(_)));
-        Ok((searcher, searching))
-    }
-
-    async fn searching(
-        &self,
-        dataset: &Arc<Dataset>,
-        search: &Search,
-        settings: Opaque,
-    ) -> Result<(&'static dyn Searcher, Searching)> {
-        let segments = table::usable_index(dataset, &search.index).await?;
-        let (kind, target) = self.target_of(dataset, representative(dataset, &segments))?;
-        let searcher = kind.family.searcher().ok_or_else(|| {
-            Error::invalid(format!(
-                "index '{}' is a {} index, which serves filters; search a full-text or vector index",
-                search.index, kind.name
-            ))
-        })?;
-        let searching = Searching {
-            family: kind.family,
-            target,
-            segments,
-            settings,
-            limit: search.limit,
-            filter: search.filter.clone(),
-            scans_rows: false,
-            readers: self.table().readers.clone(),
-        };
-        Ok((searcher, searching))
-    }
+async fn searching(
+    context: &Context,
+    dataset: &Arc<Dataset>,
+    search: &Search,
+    settings: Opaque,
+) -> Result<(&'static dyn Searcher, Searching)> {
+    let segments = table::usable_index(dataset, &search.index).await?;
+    let (kind, target) = target_of(context, dataset, representative(dataset, &segments))?;
+    let searcher = kind.family.searcher().ok_or_else(|| {
+        Error::invalid(format!(
+            "index '{}' is a {} index, which serves filters; search a full-text or vector index",
+            search.index, kind.name
+        ))
+    })?;
+    let searching = Searching {
+        family: kind.family,
+        target,
+        segments,
+        settings,
+        limit: search.limit,
+        filter: search.filter.clone(),
+        scans_rows: false,
+        readers: context.table().readers.clone(),
+    };
+    Ok((searcher, searching))
 }
 
 async fn rows(

@@ -2,6 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::family::search::Query;
+
 /// A search of one full-text or vector index.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -12,15 +14,6 @@ pub struct Search {
     pub(crate) select: Option<Vec<String>>,
     pub(crate) filter: Option<String>,
     pub(crate) options: Vec<(String, String)>,
-}
-
-#[derive(Debug, Clone, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub(crate) enum Query {
-    Text(String),
-    Structured(String),
-    Vector(Vec<f64>),
-    Neighbours,
 }
 
 impl Search {

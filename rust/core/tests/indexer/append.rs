@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use arrow::array::{Int64Array, RecordBatch};
 use lance_indexer::ErrorKind;
-use lance_indexer::append::{self, FragmentWriter, Ticket, Written};
+use lance_indexer::write::{self, FragmentWriter, Ticket, Written};
 use serde_json::{Map, Value, json};
 use uuid::Uuid;
 use xxhash_rust::xxh3::xxh3_64;
@@ -23,7 +23,7 @@ fn ticket(series: u128, number: u64) -> Ticket {
 }
 
 async fn write(table: &Table, id: i64) -> [Written; 1] {
-    let writer = FragmentWriter::start(&table.builder(), row(id).schema()).await;
+    let writer = FragmentWriter::start(table.builder().context(), row(id).schema()).await;
     let mut writer = writer.unwrap();
     writer.write(&row(id)).await.unwrap();
     [writer.finish().await.unwrap()]
@@ -51,22 +51,30 @@ async fn a_full_ledger_drops_its_oldest_series_and_refuses_what_it_can_no_longer
     let full = (0..1000).map(|series| (Uuid::from_u128(series).to_string(), last(series)));
     store_ledger(&table, full.collect()).await;
     table.append(row(2)).await;
-    assert!(!append::commit(&builder, ticket(0, 5), &old).await.unwrap());
+    assert!(
+        !write::commit(builder.context(), ticket(0, 5), &old)
+            .await
+            .unwrap()
+    );
 
     let newcomer = write(&table, 3).await;
-    let committed = append::commit(&builder, ticket(1000, 1), &newcomer).await;
+    let committed = write::commit(builder.context(), ticket(1000, 1), &newcomer).await;
     assert!(committed.unwrap());
 
     let stored = table.open().await.manifest.table_metadata[LEDGER].clone();
     let stored: Value = serde_json::from_str(&stored).unwrap();
     assert_eq!(stored["body"]["series"].as_object().unwrap().len(), 1000);
-    assert!(!append::commit(&builder, ticket(1, 5), &old).await.unwrap());
-    let replay = append::commit(&builder, ticket(0, 5), &old).await;
+    assert!(
+        !write::commit(builder.context(), ticket(1, 5), &old)
+            .await
+            .unwrap()
+    );
+    let replay = write::commit(builder.context(), ticket(0, 5), &old).await;
     assert_refused(replay, ErrorKind::Conflict, &["no longer records"]);
 
     // A job that was only idle goes on under its dropped series.
     let fresh = write(&table, 4).await;
-    let committed = append::commit(&builder, ticket(0, 6), &fresh).await;
+    let committed = write::commit(builder.context(), ticket(0, 6), &fresh).await;
     assert!(committed.unwrap());
     assert_eq!(table.open().await.count_rows(None).await.unwrap(), 4);
 }
@@ -78,6 +86,6 @@ async fn a_ledger_that_was_edited_stops_commits() {
     dataset.update_metadata([(LEDGER, "{}")]).await.unwrap();
 
     let parts = write(&table, 1).await;
-    let result = append::commit(&table.builder(), ticket(0, 1), &parts).await;
+    let result = write::commit(table.builder().context(), ticket(0, 1), &parts).await;
     assert_refused(result, ErrorKind::InvalidInput, &["append ledger"]);
 }

@@ -9,7 +9,7 @@ use arrow::datatypes::{DataType, Int64Type, TimeUnit};
 use futures::TryStreamExt;
 use lance_indexer::IndexConfig;
 use lance_indexer::read::Comparison::*;
-use lance_indexer::read::{Literal, Predicate, Read, ReadPlan};
+use lance_indexer::read::{self, Literal, Predicate, Read, ReadPlan};
 
 use crate::table::{Table, batch};
 
@@ -24,17 +24,24 @@ async fn read(table: &Table, filter: Predicate) -> (ReadPlan, Vec<i64>) {
         filters: vec![filter],
         limit: None,
     };
-    let plan = builder
-        .plan_read(&builder.pin().await.unwrap(), read)
-        .await
-        .unwrap();
+    let plan = read::plan_read(
+        builder.context(),
+        &read::pin(builder.context()).await.unwrap(),
+        read,
+    )
+    .await
+    .unwrap();
     let (mut found, mut count) = (Vec::new(), 0);
     for task in 0..plan.tasks.len() {
-        let mut batches = builder.read_rows(&plan, task).await.unwrap();
+        let mut batches = read::read_rows(builder.context(), &plan, task)
+            .await
+            .unwrap();
         while let Some(batch) = batches.try_next().await.unwrap() {
             found.extend(batch["id"].as_primitive::<Int64Type>().values());
         }
-        count += builder.count_rows(&plan, task).await.unwrap();
+        count += read::count_rows(builder.context(), &plan, task)
+            .await
+            .unwrap();
     }
     assert_eq!(count, found.len() as u64);
     (plan, found)
@@ -143,15 +150,20 @@ async fn a_literal_that_the_column_cannot_hold_is_not_pushed() {
     let filters =
         cases.map(|(name, n, _)| Predicate::Compare(vec![name.into()], Lt, Literal::Integer(n)));
     let builder = table.builder();
-    let version = builder.pin().await.unwrap();
+    let version = read::pin(builder.context()).await.unwrap();
     assert_eq!(
-        builder.can_push(&version, &filters).await.unwrap(),
+        read::can_push(builder.context(), &version, &filters)
+            .await
+            .unwrap(),
         cases.map(|case| case.2)
     );
-    let schema = builder
-        .read_schema(&version, Some(&["nanos".into(), "byte".into()]))
-        .await
-        .unwrap();
+    let schema = read::read_schema(
+        builder.context(),
+        &version,
+        Some(&["nanos".into(), "byte".into()]),
+    )
+    .await
+    .unwrap();
     let types: Vec<_> = schema
         .fields()
         .iter()

@@ -1,0 +1,49 @@
+//! The sizes past which a request is refused at once. `docs/operations.md` lists them.
+
+use std::fmt::Display;
+
+use crate::base::error::{Error, Result};
+
+const MIB: usize = 1 << 20;
+
+pub(crate) struct Limit {
+    pub most: usize,
+    unit: &'static str,
+}
+
+impl Limit {
+    const fn bytes(most: usize) -> Self {
+        Self {
+            most,
+            unit: "bytes",
+        }
+    }
+
+    pub fn check(&self, size: usize, what: impl Display) -> Result<()> {
+        if size <= self.most {
+            return Ok(());
+        }
+        Err(Error::invalid(format!(
+            "{what} has {size} {}, and the limit is {}",
+            self.unit, self.most
+        )))
+    }
+}
+
+/// An encoded plan, result or saved build. It must fit one Java array.
+pub(crate) const DOCUMENT_BYTES: Limit = Limit::bytes(1024 * MIB);
+/// One option's value. A user's centroids come as one.
+pub(crate) const OPTION_BYTES: Limit = Limit::bytes(256 * MIB);
+/// One value of a B-tree's column.
+pub(crate) const KEY_BYTES: Limit = Limit::bytes(16 * MIB);
+pub(crate) const NAME_BYTES: Limit = Limit::bytes(1024);
+pub(crate) const PARTITIONS: Limit = Limit {
+    most: 100_000,
+    unit: "partitions",
+};
+/// The rows that one query returns, or refines.
+pub(crate) const SEARCH_ROWS: Limit = Limit {
+    most: 100_000,
+    unit: "rows",
+};
+pub(crate) const SEGMENTS: usize = 10_000;

@@ -1,0 +1,285 @@
+//! The stages that workers run: split, build and merge.
+
+use std::future::Future;
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::SchemaRef;
+use futures::stream::BoxStream;
+use futures::{StreamExt, stream};
+use lance::Dataset;
+use uuid::Uuid;
+
+use crate::base::concurrent::read_each;
+use crate::base::error::{Error, ErrorKind, Result};
+use crate::build::journal::{Journal, attempt_marker, partition_receipt, segment_receipt};
+use crate::build::plan::{Plan, SegmentPlan};
+use crate::build::results::{self, PartitionResult, SegmentResult};
+use crate::build::resume::Receipt;
+use crate::family::{Family, Rows, Share, Task, not_sorted};
+use crate::format::output::Output;
+use crate::job::Context;
+use crate::kinds::Kind;
+use crate::shuffle::exchange::{Block, Exchange};
+use crate::table::Target;
+
+/// Where a partition's rows come from.
+#[non_exhaustive]
+pub enum Input<'a> {
+    /// The task reads its own fragments. For plans without splits.
+    Fragments,
+    /// The blocks that the splits cut for the partition.
+    Runs(&'a Exchange),
+    /// Rows that an outside engine sorted, nulls first, and cut into ascending ranges of its choice.
+    ///
+    /// The first column is the value, or the `key` of [`crate::DistributedIndexBuilder::scan_keys`]. The
+    /// second is the row's address, as a 64-bit integer. No batch is kept past the next poll.
+    Sorted {
+        /// The schema of every batch.
+        schema: SchemaRef,
+        /// The rows.
+        batches: BoxStream<'a, Result<RecordBatch>>,
+    },
+}
+
+/// One segment of a plan, opened on a worker.
+struct Opened<'a> {
+    plan: &'a Plan,
+    segment: usize,
+    planned: &'a SegmentPlan,
+    family: &'static dyn Family,
+    target: Target,
+    fragments: Vec<u32>,
+    journal: Journal,
+}
+
+impl Opened<'_> {
+    fn task(&self) -> Task<'_> {
+        Task {
+            target: &self.target,
+            settings: &self.plan.0.settings,
+            layout: &self.planned.layout,
+            fragments: &self.fragments,
+            segment_id: self.planned.id,
+            first_partition: self.plan.partitions_of(self.segment).start,
+        }
+    }
+
+    /// Runs one attempt at a task, with the journal knowing every folder that it writes.
+    async fn attempt<F>(&self, write: impl FnOnce(Uuid) -> F) -> Result<Receipt>
+    where
+        F: Future<Output = Result<Output>>,
+    {
+        let attempt = Uuid::new_v4();
+        self.journal.touch(&attempt_marker(attempt)).await?;
+        let output = self.journal.while_beating(write(attempt)).await?;
+        if output.uuid != attempt {
+            self.journal.touch(&attempt_marker(output.uuid)).await?;
+        }
+        Receipt::new(&self.target.dataset, output).await
+    }
+}
+
+/// Reads and sorts one split's fragments, and cuts them into blocks for the partitions.
+pub(crate) async fn split(
+    context: &Context,
+    plan: &Plan,
+    split: usize,
+) -> Result<BoxStream<'static, Result<Block>>> {
+    let start = async {
+        let (segment, within) = plan.locate_split(split)?;
+        let opened = open(context, plan, segment).await?;
+        let blocks = opened.family.split(opened.task(), within).await?;
+        Ok(streamed(context, opened, blocks))
+    };
+    context.table().reporting(start).await
+}
+
+/// Reads one split's rows for an engine to sort, by `key` with nulls first and then `_rowaddr`.
+pub(crate) async fn scan_keys(
+    context: &Context,
+    plan: &Plan,
+    split: usize,
+) -> Result<BoxStream<'static, Result<RecordBatch>>> {
+    let start = async {
+        let (segment, within) = plan.locate_split(split)?;
+        let opened = open(context, plan, segment).await?;
+        let batches = opened.family.scan_keys(opened.task(), within).await?;
+        Ok(streamed(context, opened, batches))
+    };
+    context.table().reporting(start).await
+}
+
+/// The schema of [`scan_keys`]: a nullable Int64 or Binary, and an Int64.
+pub(crate) async fn key_schema(context: &Context, plan: &Plan) -> Result<SchemaRef> {
+    let find = async {
+        let opened = open(context, plan, 0).await?;
+        opened.family.key_schema(&opened.target)
+    };
+    context.table().reporting(find).await
+}
+
+/// Builds one partition.
+pub(crate) async fn build_distributed_index(
+    context: &Context,
+    plan: &Plan,
+    partition: usize,
+    input: Input<'_>,
+) -> Result<PartitionResult> {
+    let run = async {
+        let (segment, within) = plan.locate_partition(partition)?;
+        let opened = open(context, plan, segment).await?;
+        let built = build(&opened, partition, within, input).await;
+        let output = context
+            .table()
+            .stale_if_gone(opened.planned.version, built)
+            .await;
+        Ok(PartitionResult {
+            segment_id: opened.planned.id,
+            partition,
+            output: output.map_err(|error| error.at(format_args!("partition {partition}")))?,
+        })
+    };
+    context.table().reporting(run).await
+}
+
+/// Checks a segment's partitions and merges them. Results of other segments are passed over.
+pub(crate) async fn merge_metadata(
+    context: &Context,
+    plan: &Plan,
+    segment: usize,
+    partitions: &[PartitionResult],
+) -> Result<SegmentResult> {
+    let merge = async {
+        plan.segment(segment)?;
+        let parts = results::partitions_of(plan, segment, partitions)?;
+        let opened = open(context, plan, segment).await?;
+        let merged = merge(&opened, parts).await;
+        let receipt = context
+            .table()
+            .stale_if_gone(opened.planned.version, merged)
+            .await?;
+        Ok(receipt.into_segment_result(opened.planned, segment))
+    };
+    context.table().reporting(merge).await
+}
+
+async fn open<'a>(context: &Context, plan: &'a Plan, segment: usize) -> Result<Opened<'a>> {
+    context.table().check_is(&plan.0.table)?;
+    let planned = plan.segment(segment)?;
+    let pinned = Box::pin(open_pinned(context, plan, planned));
+    let dataset = context.table().pinned(planned.id, pinned).await?;
+    let kind = Kind::named(&plan.0.kind)?;
+    let column = plan.0.column.find_in(&dataset)?;
+    Ok(Opened {
+        plan,
+        segment,
+        planned,
+        family: kind.family,
+        fragments: planned.fragment_ids(),
+        journal: Journal::open(&dataset, plan.0.journal).await?,
+        target: context.target(dataset, column, &plan.0.name, kind.name),
+    })
+}
+
+/// The planned version or, if that was cleaned up, a later one with the very same rows.
+async fn open_pinned(
+    context: &Context,
+    plan: &Plan,
+    planned: &SegmentPlan,
+) -> Result<Arc<Dataset>> {
+    let dataset = match context.table().version(planned.version).await? {
+        Some(dataset) => dataset,
+        None => context.table().latest().await?,
+    };
+    let column = plan.0.column.find_in(&dataset)?;
+    if planned.is_unchanged_in(&dataset, &column) {
+        Ok(dataset)
+    } else {
+        Err(version_gone(planned.version))
+    }
+}
+
+/// A task whose output the engine pulls: it beats as it goes, and its errors are reported.
+fn streamed<T: Send + 'static>(
+    context: &Context,
+    opened: Opened<'_>,
+    items: BoxStream<'static, Result<T>>,
+) -> BoxStream<'static, Result<T>> {
+    let (context, version) = (context.clone(), opened.planned.version);
+    let reported = move |item: Result<T>| {
+        let context = context.clone();
+        async move {
+            context
+                .table()
+                .reporting(context.table().stale_if_gone(version, item))
+                .await
+        }
+    };
+    opened.journal.beating(items).then(reported).boxed()
+}
+
+fn version_gone(version: u64) -> Error {
+    Error::stale(format!(
+        "version {version}, which the build reads, was cleaned up after its rows had changed"
+    ))
+}
+
+async fn build(
+    opened: &Opened<'_>,
+    partition: usize,
+    within: usize,
+    input: Input<'_>,
+) -> Result<Output> {
+    let rows = match (&opened.planned.layout.partitions[within], input) {
+        (Share::Fragments(fragments), Input::Fragments) => Rows::Fragments(fragments),
+        (Share::Fragments(_), _) => return Err(not_sorted(&opened.target)),
+        (Share::Range(_), Input::Fragments) => {
+            return Err(Error::invalid(
+                "it is a range of values, so it needs the splits' blocks or a sorted stream",
+            ));
+        }
+        (Share::Range(_), Input::Runs(exchange)) => Rows::Runs {
+            runs: exchange.runs(opened.planned.id, partition),
+            received_bytes: exchange.received_bytes(opened.planned.id),
+        },
+        (Share::Range(_), Input::Sorted { schema, batches }) => {
+            // The empty batch has the schema checked even where no row follows.
+            let first = stream::iter([Ok(RecordBatch::new_empty(schema))]);
+            Rows::Sorted(first.chain(batches).boxed())
+        }
+    };
+    // An outside engine cuts other ranges in each run, so one of its partitions fits no other run.
+    let resumable = !matches!(rows, Rows::Sorted(_));
+    let receipt = opened
+        .attempt(|attempt| opened.family.build(opened.task(), rows, attempt))
+        .await?;
+    if resumable {
+        let name = partition_receipt(opened.planned.id, within);
+        opened.journal.write(&name, &receipt).await?;
+    }
+    Ok(receipt.output)
+}
+
+async fn merge(opened: &Opened<'_>, parts: Vec<Output>) -> Result<Receipt> {
+    let (task, id) = (opened.task(), opened.planned.id);
+    read_each(&parts, |part| part.check_files(&opened.target.dataset)).await?;
+    let count = parts.len();
+    let merged = opened
+        .attempt(|attempt| match count {
+            0 => opened.family.create_empty(task, attempt),
+            _ => opened.family.merge(task, parts, attempt),
+        })
+        .await;
+    if merged
+        .as_ref()
+        .is_err_and(|e| matches!(e.kind(), ErrorKind::InvalidInput | ErrorKind::Stale))
+    {
+        // The partitions are damaged or do not add up. Resuming from them would fail for ever.
+        let names: Vec<_> = (0..count).map(|n| partition_receipt(id, n)).collect();
+        read_each(&names, |name| opened.journal.remove(name)).await?;
+    }
+    let receipt = merged?;
+    opened.journal.write(&segment_receipt(id), &receipt).await?;
+    Ok(receipt)
+}

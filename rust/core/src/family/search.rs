@@ -1,0 +1,188 @@
+//! What a family implements to be searched.
+
+use std::sync::{Arc, LazyLock};
+
+use arrow::array::{AsArray, RecordBatch};
+use arrow::datatypes::{Float32Type, Int32Type, UInt64Type};
+use async_trait::async_trait;
+use datafusion::execution::TaskContext;
+use datafusion::physical_plan::{ExecutionPlan, execute_stream};
+use futures::{Stream, TryStreamExt};
+use lance::dataset::scanner::Scanner;
+use lance::io::exec::PreFilterSource;
+use lance_core::ROW_ID;
+use lance_table::format::IndexMetadata;
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use crate::base::error::{Error, Result};
+use crate::base::opaque::Opaque;
+use crate::base::options::Options;
+use crate::family::Family;
+use crate::table::readers::Readers;
+use crate::table::{Target, fragments};
+
+/// What to search for.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Query {
+    Text(String),
+    Structured(String),
+    Vector(Vec<f64>),
+    Neighbours,
+}
+
+/// The rows that one task searches.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Scope {
+    Segments(Vec<Uuid>),
+    /// Fragments that no segment covers.
+    Unindexed(Vec<u32>),
+}
+
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub(crate) struct Hit {
+    /// Which of a join's vectors it answers.
+    pub query: u32,
+    pub row_id: u64,
+    /// As bits, since JSON has no infinity.
+    pub score: u32,
+    /// Whether its distance comes from the table, and so is no estimate.
+    pub scanned: bool,
+}
+
+impl Hit {
+    pub fn score(&self) -> f32 {
+        f32::from_bits(self.score)
+    }
+}
+
+/// One search of one table version.
+pub(crate) struct Searching {
+    pub family: &'static dyn Family,
+    pub target: Target,
+    pub segments: Vec<IndexMetadata>,
+    /// What [`Searcher::prepare`] made.
+    pub settings: Opaque,
+    pub limit: usize,
+    pub filter: Option<String>,
+    /// Whether any task searches unindexed fragments.
+    pub scans_rows: bool,
+    pub readers: Arc<Readers>,
+}
+
+impl Searching {
+    pub fn segments_among(&self, uuids: &[Uuid]) -> Vec<IndexMetadata> {
+        let wanted = self.segments.iter().filter(|s| uuids.contains(&s.uuid));
+        wanted.cloned().collect()
+    }
+
+    /// A scan for the row ids that pass the filter, before anything is ranked.
+    pub fn scanner(&self, only: Option<&[u32]>) -> Result<Scanner> {
+        let dataset = &self.target.dataset;
+        let mut scanner = dataset.scan();
+        scanner.empty_project()?.with_row_id().prefilter(true);
+        if let Some(ids) = only {
+            scanner.with_fragments(fragments::select(dataset, ids)?);
+        }
+        if let Some(filter) = &self.filter {
+            scanner.filter(filter)?;
+        }
+        Ok(scanner)
+    }
+
+    /// The rows of some segments that pass the filter.
+    pub async fn prefilter(&self, segments: &[IndexMetadata]) -> Result<PreFilterSource> {
+        if self.filter.is_none() {
+            return Ok(PreFilterSource::None);
+        }
+        let passing = self.scanner(Some(&fragments::covered(&self.target.dataset, segments)))?;
+        Ok(PreFilterSource::FilteredRowIds(
+            passing.create_plan().await?,
+        ))
+    }
+}
+
+/// Runs Lance's operators as they are. Optimising a plan takes longer than most searches.
+pub(crate) fn execute(
+    plan: Arc<dyn ExecutionPlan>,
+) -> Result<impl Stream<Item = Result<RecordBatch>>> {
+    static CONTEXT: LazyLock<Arc<TaskContext>> = LazyLock::new(Arc::default);
+    let into_error = |error| Error::from(lance::Error::from(error));
+    Ok((execute_stream(plan, CONTEXT.clone()).map_err(into_error)?).map_err(into_error))
+}
+
+pub(crate) struct Prepared {
+    pub settings: Opaque,
+    /// Whether segments can be searched in separate tasks.
+    pub spreads: bool,
+    /// Whether unindexed fragments can.
+    pub spreads_scans: bool,
+    /// Whether separate tasks need each other's statistics.
+    pub sums_statistics: bool,
+}
+
+/// `vectors` are the query vectors of a vector search or a join, and empty otherwise.
+#[async_trait]
+pub(crate) trait Searcher: Send + Sync {
+    /// The name of the result's last column.
+    fn score_column(&self) -> &'static str;
+
+    /// Checks the query, and takes the search's options.
+    async fn prepare(&self, on: &Searching, query: &Query, _: &mut Options) -> Result<Prepared>;
+
+    /// What the other tasks need to know about a scope's rows.
+    async fn statistics(&self, _: &Searching, _: &Scope) -> Result<Opaque> {
+        Ok(Opaque::default())
+    }
+
+    /// The scope's candidates. `statistics` are those of all tasks, or none.
+    async fn search(
+        &self,
+        on: &Searching,
+        scope: &Scope,
+        statistics: &[Opaque],
+        vectors: &[Vec<f64>],
+    ) -> Result<Vec<Hit>>;
+
+    /// The best of all tasks' candidates for each query, in order.
+    async fn best(&self, on: &Searching, hits: Vec<Hit>, vectors: &[Vec<f64>]) -> Result<Vec<Hit>>;
+}
+
+/// The hits in one of Lance's results. `query_column` is there only in that of a batch.
+pub(crate) fn hits_of(
+    found: &RecordBatch,
+    score_column: &str,
+    query_column: &str,
+) -> Result<Vec<Hit>> {
+    let column = |name| found.column_by_name(name);
+    let ids = column(ROW_ID).and_then(|ids| ids.as_primitive_opt::<UInt64Type>());
+    let scores = column(score_column).and_then(|s| s.as_primitive_opt::<Float32Type>());
+    let queries = column(query_column).and_then(|q| q.as_primitive_opt::<Int32Type>());
+    let (Some(ids), Some(scores)) = (ids, scores) else {
+        return Err(Error::internal(format!("Lance found {}", found.schema())));
+    };
+    let hit = |(row, (id, score)): (usize, (Option<u64>, Option<f32>))| {
+        Some(Hit {
+            query: queries.map_or(0, |queries| queries.value(row) as u32),
+            row_id: id?,
+            score: score?.to_bits(),
+            scanned: false,
+        })
+    };
+    Ok(ids.iter().zip(scores).enumerate().filter_map(hit).collect())
+}
+
+/// For each query, the `limit` hits of least `rank`. Ties go to the lower row id.
+pub(crate) fn top(mut hits: Vec<Hit>, limit: usize, rank: fn(f32) -> f32) -> Vec<Hit> {
+    hits.sort_unstable_by(|a, b| {
+        let by_rank = || rank(a.score()).total_cmp(&rank(b.score()));
+        (a.query.cmp(&b.query).then_with(by_rank)).then(a.row_id.cmp(&b.row_id))
+    });
+    let by_query = hits.chunk_by(|a, b| a.query == b.query);
+    by_query
+        .flat_map(|hits| hits.iter().take(limit))
+        .copied()
+        .collect()
+}

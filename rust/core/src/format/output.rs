@@ -1,0 +1,118 @@
+//! What one attempt at a task wrote: a folder under the table's `_indices`.
+
+use std::sync::Arc;
+
+use lance::Dataset;
+use lance_table::format::{IndexFile, IndexMetadata};
+use object_store::path::Path;
+use prost_types::Any;
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use crate::base::document::base64_bytes;
+use crate::base::error::{Error, Result};
+use crate::base::opaque::Opaque;
+use crate::table::Target;
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Output {
+    /// The folder's name.
+    pub uuid: Uuid,
+    details_type: String,
+    #[serde(with = "base64_bytes")]
+    details: Vec<u8>,
+    index_version: i32,
+    /// Each file's path within the folder, and its size.
+    pub files: Vec<(String, u64)>,
+    /// What the family's merge needs to know about a partition.
+    pub note: Opaque,
+}
+
+impl Output {
+    pub fn new(
+        uuid: Uuid,
+        details: Any,
+        index_version: i32,
+        files: impl IntoIterator<Item = (String, u64)>,
+    ) -> Self {
+        Self {
+            uuid,
+            details_type: details.type_url,
+            details: details.value,
+            index_version,
+            files: files.into_iter().collect(),
+            note: Opaque::default(),
+        }
+    }
+
+    /// The output of one of Lance's own uncommitted builds or merges.
+    pub fn from_metadata(segment: IndexMetadata) -> Result<Self> {
+        let details = segment
+            .index_details
+            .ok_or_else(|| Error::internal("Lance built a segment without details"))?;
+        let files = segment.files.into_iter().flatten();
+        Ok(Self::new(
+            segment.uuid,
+            Arc::unwrap_or_clone(details),
+            segment.index_version,
+            files.map(|file| (file.path, file.size_bytes)),
+        ))
+    }
+
+    /// The output as an uncommitted segment over `fragments` of the target's version.
+    pub fn to_metadata(&self, target: &Target, fragments: &[u32]) -> IndexMetadata {
+        let files = self.files.iter().map(|(path, size)| IndexFile {
+            path: path.clone(),
+            size_bytes: *size,
+        });
+        IndexMetadata {
+            uuid: self.uuid,
+            fields: vec![target.column.id],
+            covering_fields: Vec::new(),
+            name: target.name.clone(),
+            dataset_version: target.dataset.version_id(),
+            fragment_bitmap: Some(fragments.iter().collect()),
+            index_details: Some(Arc::new(Any {
+                type_url: self.details_type.clone(),
+                value: self.details.clone(),
+            })),
+            index_version: self.index_version,
+            created_at: None,
+            base_id: None,
+            files: Some(files.collect()),
+        }
+    }
+
+    /// Checks that every file is there at its size. Returns a digest of the store's tags for them,
+    /// which changes when a file is written again.
+    pub async fn check_files(&self, dataset: &Dataset) -> Result<u64> {
+        use futures::TryStreamExt;
+        let folder = folder_of(dataset, self.uuid);
+        let store = dataset.object_store(None).await?;
+        let stored: Vec<_> = store.list(Some(folder.clone())).try_collect().await?;
+        let stored: std::collections::HashMap<_, _> = stored
+            .iter()
+            .map(|object| (object.location.as_ref(), object))
+            .collect();
+        let mut digest = xxhash_rust::xxh3::Xxh3::new();
+        for (path, size) in &self.files {
+            let fault = match stored.get(format!("{folder}/{path}").as_str()) {
+                Some(object) if object.size == *size => {
+                    digest.update(object.e_tag.as_deref().unwrap_or_default().as_bytes());
+                    continue;
+                }
+                Some(object) => format!("has {} bytes where {size} were written", object.size),
+                None => "is missing, perhaps removed by a cleanup".to_string(),
+            };
+            return Err(Error::stale(format!(
+                "the index file _indices/{}/{path} {fault}",
+                self.uuid
+            )));
+        }
+        Ok(digest.digest())
+    }
+}
+
+pub(crate) fn folder_of(dataset: &Dataset, uuid: Uuid) -> Path {
+    dataset.indices_dir().join(uuid.to_string())
+}

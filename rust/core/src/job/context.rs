@@ -1,0 +1,91 @@
+//! What all jobs on one table share: the table, and the resources that their tasks may use.
+
+use std::collections::HashMap;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use futures::{StreamExt, stream};
+use lance::Dataset;
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::base::cores::Cores;
+use crate::base::error::Result;
+use crate::table::column::Column;
+use crate::table::storage::Storage;
+use crate::table::{Table, Target};
+
+const DEFAULT_INDEX_CACHE: usize = 1 << 30;
+const DEFAULT_TASK_MEMORY: usize = 256 << 20;
+
+/// A table, and the resources that work on it may use. Clones share the table's caches.
+#[derive(Clone)]
+pub struct Context {
+    pub(crate) table: Arc<Table>,
+    /// How many tasks can run at once, here or on a cluster.
+    pub(crate) workers: usize,
+    pub(crate) cores: Cores,
+    pub(crate) task_memory_budget: usize,
+    pub(crate) spill_folder: Option<PathBuf>,
+}
+
+impl Context {
+    pub(crate) fn new(table_uri: String) -> Self {
+        let cores = Cores::up_to(usize::MAX);
+        let storage = Storage::new(HashMap::new());
+        Self {
+            table: Arc::new(Table::new(table_uri, storage, DEFAULT_INDEX_CACHE)),
+            workers: cores.count,
+            cores,
+            task_memory_budget: DEFAULT_TASK_MEMORY,
+            spill_folder: None,
+        }
+    }
+
+    pub(crate) fn with_workers(mut self, workers: usize) -> Self {
+        self.workers = workers.max(1);
+        self.cores = Cores::up_to(self.workers);
+        self
+    }
+
+    pub(crate) fn table(&self) -> &Table {
+        &self.table
+    }
+
+    pub(crate) fn target(
+        &self,
+        dataset: Arc<Dataset>,
+        column: Column,
+        name: &str,
+        kind: &'static str,
+    ) -> Target {
+        Target {
+            dataset,
+            column,
+            name: name.to_string(),
+            kind,
+            memory_budget: self.task_memory_budget,
+            spill_folder: self.spill_folder.clone(),
+            cores: self.cores.clone(),
+        }
+    }
+
+    /// Runs numbered tasks, `workers` at a time. The first error, or a drop, stops the rest.
+    pub(crate) async fn run_each<T, F>(
+        &self,
+        numbers: Vec<usize>,
+        task: impl Fn(Self, usize) -> F,
+    ) -> Result<Vec<T>>
+    where
+        T: Send + 'static,
+        F: Future<Output = Result<T>> + Send + 'static,
+    {
+        let mut running = stream::iter(numbers)
+            .map(|number| AbortOnDropHandle::new(tokio::spawn(task(self.clone(), number))))
+            .buffer_unordered(self.workers);
+        let mut results = Vec::new();
+        while let Some(result) = running.next().await {
+            results.push(result??);
+        }
+        Ok(results)
+    }
+}

@@ -1,0 +1,163 @@
+//! Chooses where one partition's range ends and the next begins, from a sample of the rows.
+//!
+//! A bound is a value and an address, so the rows of one value, or the nulls, can be shared out.
+
+use std::ops::RangeInclusive;
+
+use futures::{StreamExt, TryStreamExt, stream};
+use rand::rngs::SmallRng;
+use rand::{Rng, SeedableRng};
+use serde::{Deserialize, Serialize};
+use tokio_util::task::AbortOnDropHandle;
+
+use super::codec::Codec;
+use super::rows::{KeyedRows, Position};
+use super::scan::ColumnReader;
+use crate::base::concurrent::CONCURRENT_READS;
+use crate::base::document::base64_bytes;
+use crate::base::error::{Error, Result};
+use crate::base::limits::PARTITIONS;
+use crate::base::opaque::Opaque;
+use crate::family::{Layout, Share};
+use crate::table::{Target, fragments};
+
+/// This many make partitions differ in size by about 6%.
+const SAMPLES_PER_PARTITION: usize = 256;
+const MOST_SAMPLES: usize = 1 << 18;
+/// A read costs as much as indexing a thousand rows, so a small table gives several rows to each.
+const ROWS_PER_READ: u64 = 1 << 17;
+const MOST_SAMPLES_PER_READ: u64 = 8;
+/// Any bytes make a bound, so longer keys are cut to keep the plan small.
+const LONGEST_BOUND: usize = 4096;
+
+/// The first position past a partition's range.
+#[derive(Serialize, Deserialize)]
+struct End {
+    is_null: bool,
+    #[serde(with = "base64_bytes")]
+    key: Vec<u8>,
+    address: u64,
+}
+
+pub(super) struct SampleSize {
+    rows: u64,
+    pub reads: u64,
+}
+
+impl SampleSize {
+    /// The sample that cuts `total` rows into so many partitions.
+    pub fn of(total: u64, partitions: usize) -> Self {
+        let wanted = match partitions {
+            1 => 0,
+            _ => (SAMPLES_PER_PARTITION * partitions).min(MOST_SAMPLES.max(partitions)),
+        };
+        let rows = total.min(wanted as u64);
+        let reads = (total / ROWS_PER_READ).clamp(rows.div_ceil(MOST_SAMPLES_PER_READ), rows);
+        Self { rows, reads }
+    }
+}
+
+/// Ranges with about as many rows each: the fewest whose blocks a task can hold in memory.
+pub(super) async fn sampled(
+    target: &Target,
+    codec: &Codec,
+    ids: &[u32],
+    counts: RangeInclusive<usize>,
+) -> Result<Vec<Share>> {
+    let (count, most) = counts.into_inner();
+    let mut sample = match count {
+        1 => Vec::new(),
+        _ => sample(target, codec, ids, count).await?,
+    };
+    sample.sort_unstable();
+    let row_bytes = sample
+        .iter()
+        .map(|(key, _)| 6 + key.as_ref().map_or(0, Vec::len));
+    let row_bytes = row_bytes.sum::<usize>().div_ceil(sample.len().max(1));
+    let bytes = fragments::live_rows(&target.dataset, ids)? as usize * row_bytes;
+    let needed = bytes.div_ceil((target.memory_budget / 5 * 2).max(1));
+    // A multiple of the count keeps every worker busy to the end.
+    let count = needed
+        .next_multiple_of(count)
+        .clamp(count, most.min(PARTITIONS.most / 4).max(count));
+    let range = |partition: usize| {
+        let end = sample.get(partition * sample.len() / count);
+        let end = end.map(|(key, address)| End {
+            is_null: key.is_none(),
+            key: key.clone().unwrap_or_default(),
+            address: *address,
+        });
+        Ok(Share::Range(Opaque::new(&end)?))
+    };
+    (1..=count).map(range).collect()
+}
+
+/// `count` ranges whose ends an outside engine chooses.
+pub(super) fn open_ended(count: usize) -> Vec<Share> {
+    vec![Share::Range(Opaque::default()); count]
+}
+
+/// Each partition's end. One without takes all rows that are left.
+pub(super) fn ends(layout: &Layout) -> Result<Vec<Option<Position>>> {
+    let end = |share: &Share| {
+        let end: Option<End> = match share {
+            Share::Range(end) => end.read()?,
+            Share::Fragments(_) => None,
+        };
+        Ok(end.map(|end| ((!end.is_null).then_some(end.key), end.address)))
+    };
+    layout.partitions.iter().map(end).collect()
+}
+
+/// A few neighbours at random from each of some equal stretches of rows. Deleted ones drop out.
+async fn sample(
+    target: &Target,
+    codec: &Codec,
+    ids: &[u32],
+    partitions: usize,
+) -> Result<Vec<Position>> {
+    let fragments = fragments::open(&target.dataset, ids)?;
+    let sizes = fragments::physical_rows(&target.dataset, ids).await?;
+    let total: u64 = sizes.iter().sum();
+    let SampleSize { rows, reads } = SampleSize::of(total, partitions);
+    let mut random = SmallRng::seed_from_u64(total);
+    let neighbours = |read: u64| {
+        let (start, end) = (read * total / reads, (read + 1) * total / reads);
+        let count = rows.div_ceil(reads).min(end - start);
+        let first = random.random_range(start..=end - count);
+        first..first + count
+    };
+    let picks: Vec<u64> = (0..reads).flat_map(neighbours).collect();
+
+    let mut takes = Vec::new();
+    let (mut picks, mut start) = (picks.as_slice(), 0);
+    for (fragment, size) in fragments.into_iter().zip(sizes) {
+        let within;
+        (within, picks) = picks.split_at(picks.partition_point(|pick| *pick < start + size));
+        let offsets: Vec<u32> = within.iter().map(|pick| (pick - start) as u32).collect();
+        takes.extend((!offsets.is_empty()).then_some((fragment, offsets)));
+        start += size;
+    }
+    let reader = &ColumnReader::new(target);
+    let read = |(fragment, offsets): (_, Vec<u32>)| async move {
+        // As a task, so that all cores open files, which is most of the work.
+        let reader = reader.clone();
+        let take = async move { reader.take(&fragment, &offsets).await };
+        let mut positions = Vec::new();
+        for taken in AbortOnDropHandle::new(tokio::spawn(take)).await?? {
+            let rows = KeyedRows::of(codec, &taken.values, &taken.addresses)?;
+            positions.extend((0..rows.len()).map(|at| {
+                let (key, address) = rows.position(at);
+                let cut = |key: Vec<u8>| key[..key.len().min(LONGEST_BOUND)].to_vec();
+                (key.map(cut), address)
+            }));
+        }
+        Ok::<_, Error>(positions)
+    };
+    // The reads are tiny and all workers wait for them, so as many run as the store can take.
+    let store = target.dataset.object_store(None).await?;
+    let reads: Vec<_> = takes.into_iter().map(read).collect();
+    let samples =
+        stream::iter(reads).buffer_unordered(store.io_parallelism().max(CONCURRENT_READS));
+    samples.try_concat().await
+}

@@ -1,0 +1,237 @@
+//! Full-text indexes.
+//!
+//! A Lance full-text segment is a set of self-contained parts, whose statistics are summed at
+//! query time. So each worker tokenizes and encodes its own fragments, and the merge only copies.
+
+mod check;
+mod documents;
+mod folder;
+mod fuzzy;
+mod impacts;
+mod list;
+mod part_files;
+mod postings;
+mod query;
+mod rows;
+mod search;
+mod terms;
+pub(super) mod tokenizer;
+mod vocabulary;
+mod words;
+
+use std::collections::BTreeMap;
+
+use async_trait::async_trait;
+use lance::Dataset;
+use lance::dataset::index::LanceIndexStoreExt;
+use lance::index::DatasetIndexExt;
+use lance::index::scalar::{load_segment_details, load_segment_params};
+use lance_index::IndexType;
+use lance_index::progress::noop_progress;
+use lance_index::scalar::inverted::builder::{
+    FinalizeOptions, is_staged_path, merge_index_files_with_options,
+};
+use lance_index::scalar::inverted::{DOCS_FILE, InvertedIndexParams};
+use lance_index::scalar::lance_format::LanceIndexStore;
+use lance_index::scalar::{IndexStore, ScalarIndexParams};
+use lance_table::format::IndexMetadata;
+use roaring::RoaringTreemap;
+use serde_json::{Map, Value};
+use uuid::Uuid;
+
+use self::documents::Documents;
+use self::folder::Folder;
+use crate::base::error::{Error, Result};
+use crate::base::opaque::Opaque;
+use crate::base::options::Options;
+use crate::family::coverage::{Tally, if_current};
+use crate::family::search::Searcher;
+use crate::family::{Family, Findings, Rows, Task, not_sorted};
+use crate::format::copy::{Transfer, copy_into};
+use crate::format::output::{Output, folder_of};
+use crate::kinds::fts::search::Text;
+use crate::table::{Target, values};
+
+const KIND: &str = "fts";
+
+/// Every query visits every part. Up to this many partitions that costs less than the serial work
+/// of decoding small parts to join them.
+const MOST_PARTITIONS_COPIED: usize = 16;
+
+/// The least memory worth giving a tokenizing thread, in MiB: it writes a part whenever it is full.
+const LEAST_THREAD_MEMORY: u64 = 128;
+
+pub(super) struct FullText;
+
+#[async_trait]
+impl Family for FullText {
+    fn kinds(&self) -> Vec<&'static str> {
+        vec![KIND]
+    }
+
+    fn canonical<'a>(&self, name: &'a str) -> &'a str {
+        if name == "inverted" { KIND } else { name }
+    }
+
+    fn kind_of(&self, segment: &IndexMetadata) -> Option<&'static str> {
+        let details = segment.index_details.as_ref()?;
+        details
+            .type_url
+            .ends_with("InvertedIndexDetails")
+            .then_some(KIND)
+    }
+
+    /// The settings are Lance's own parameters, in the JSON that its trainer reads.
+    fn configure(&self, target: &Target, options: &mut Options) -> Result<Opaque> {
+        let documents = Documents::of(target)?;
+        let mut given = tokenizer::take(options)?;
+        tokenizer::take_layout(options, &mut given)?;
+        let params = tokenizer::resolve(given)?;
+        if params.get_document_granularity().is_list_element() && !documents.has_lists {
+            let wanted = "a list, for document_granularity list_element";
+            return Err(target.column.wrong_type(KIND, wanted));
+        }
+        // Fixed here, so that no worker's environment chooses another.
+        let version = params.resolved_format_version();
+        Opaque::new(&params.format_version(version).to_training_json()?)
+    }
+
+    async fn options_of(
+        &self,
+        target: &Target,
+        segment: &IndexMetadata,
+    ) -> Result<BTreeMap<String, String>> {
+        let params = params_of(target, segment).await?;
+        Ok(tokenizer::as_options(&params.to_training_json()?))
+    }
+
+    async fn build(&self, task: Task<'_>, rows: Rows<'_>, attempt: Uuid) -> Result<Output> {
+        let Rows::Fragments(fragments) = rows else {
+            return Err(not_sorted(task.target));
+        };
+        write(task, Some(fragments), attempt).await
+    }
+
+    async fn merge(&self, task: Task<'_>, parts: Vec<Output>, attempt: Uuid) -> Result<Output> {
+        let dataset = &task.target.dataset;
+        // Lance numbers a staged part after its first fragment, so the names do not collide.
+        let staged = parts.iter().flat_map(|part| {
+            part.files.iter().map(|(path, _)| Transfer {
+                folder: part.uuid,
+                from: path.clone(),
+                to: path.clone(),
+            })
+        });
+        copy_into(dataset, attempt, staged.collect()).await?;
+        let files = merge_index_files_with_options(
+            dataset.object_store(None).await?.as_ref(),
+            &folder_of(dataset, attempt),
+            Folder::open(task.target, attempt).await?,
+            FinalizeOptions {
+                consolidate_small_partitions: parts.len() > MOST_PARTITIONS_COPIED,
+            },
+            noop_progress(),
+        )
+        .await?;
+        let mut merged = (parts.into_iter().next())
+            .ok_or_else(|| Error::internal("a merge needs at least one partition"))?;
+        merged.uuid = attempt;
+        merged.files = files.into_iter().map(|f| (f.path, f.size_bytes)).collect();
+        Ok(merged)
+    }
+
+    async fn create_empty(&self, task: Task<'_>, attempt: Uuid) -> Result<Output> {
+        write(task, None, attempt).await
+    }
+
+    async fn held_rows(
+        &self,
+        target: &Target,
+        segment: &IndexMetadata,
+    ) -> Result<Option<RoaringTreemap>> {
+        let store = LanceIndexStore::from_dataset_for_existing(&target.dataset, segment).await?;
+        let mut held = RoaringTreemap::new();
+        for file in store.list_files_with_sizes().await? {
+            if file.path.ends_with(DOCS_FILE) && !is_staged_path(&file.path) {
+                held |= values::stored_row_ids(&store, &file.path).await?;
+            }
+        }
+        if_current(target, held).await
+    }
+
+    fn searcher(&self) -> Option<&'static dyn Searcher> {
+        Some(&Text)
+    }
+
+    async fn plan_checks(
+        &self,
+        target: &Target,
+        segments: &[IndexMetadata],
+        workers: usize,
+    ) -> Result<Vec<Opaque>> {
+        check::plan(target, segments, workers)
+    }
+
+    async fn check(
+        &self,
+        target: &Target,
+        segments: &[IndexMetadata],
+        check: &Opaque,
+    ) -> Result<Findings> {
+        check::run(target, segments, check.read()?).await
+    }
+
+    async fn conclude(
+        &self,
+        _: &Target,
+        _: &[IndexMetadata],
+        evidence: Vec<Opaque>,
+    ) -> Result<Findings> {
+        Tally::conclude(&evidence)
+    }
+}
+
+/// A segment's parameters. Its files lack the granularity and its details the stop words.
+async fn params_of(target: &Target, segment: &IndexMetadata) -> Result<InvertedIndexParams> {
+    let (dataset, only) = (&target.dataset, std::slice::from_ref(segment));
+    let details = load_segment_details(dataset, &target.column.path, only).await?;
+    let recorded = InvertedIndexParams::try_from(&details)?;
+    Ok(load_segment_params(dataset, segment)
+        .await?
+        .document_granularity(recorded.get_document_granularity())
+        .format_version(recorded.resolved_format_version()))
+}
+
+/// Writes the staged parts of `fragments`, or without them a finished, empty segment.
+async fn write(task: Task<'_>, fragments: Option<&[u32]>, attempt: Uuid) -> Result<Output> {
+    let mut settings: Map<String, Value> = task.settings.read()?;
+    let budget = (task.target.memory_budget as u64 >> 20).max(1);
+    let memory = settings.entry("memory_limit").or_insert(budget.into());
+    let (memory, documents) = (
+        memory.as_u64().unwrap_or(budget),
+        Documents::of(task.target)?,
+    );
+    if let Some(fragments) = fragments.filter(|_| words::suit(&documents, &settings)) {
+        let (params, bytes) = (
+            serde_json::from_value(settings.into())?,
+            memory.saturating_mul(1 << 20),
+        );
+        return words::write(task.target, params, fragments, bytes as usize, attempt).await;
+    }
+    let threads = (memory / LEAST_THREAD_MEMORY).clamp(1, task.target.cores.count as u64);
+    settings.entry("num_workers").or_insert(threads.into());
+    let params = ScalarIndexParams::new("inverted".into()).with_params(&settings);
+
+    let mut dataset = Dataset::clone(&task.target.dataset);
+    let columns = [documents.path.as_str()];
+    // Lance refuses a name in use, and the name is not stored in the files.
+    let mut builder = dataset
+        .create_index_builder(&columns, IndexType::Inverted, &params)
+        .name(attempt.to_string())
+        .index_uuid(attempt)
+        .train(fragments.is_some());
+    if let Some(fragments) = fragments {
+        builder = builder.fragments(fragments.to_vec());
+    }
+    Output::from_metadata(builder.execute_uncommitted().await?)
+}

@@ -1,0 +1,276 @@
+//! Vector indexes: IVF, with a flat or graph sub-index, over a quantizer.
+//!
+//! The plan trains one model, with which workers assign and quantize their fragments' vectors.
+//! For a kind with graphs the codes then move, so that a worker has all of some IVF partitions and
+//! builds their graphs. The merge puts all that in order, and computes nothing new.
+
+mod assemble;
+mod check;
+mod details;
+mod encoder;
+mod graph;
+mod kernels;
+mod matrix;
+mod part;
+mod parts;
+mod quantizer;
+mod recall;
+mod rounds;
+mod runs;
+mod sample;
+mod search;
+mod settings;
+mod train;
+mod vectors;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use arrow::array::Array;
+use async_trait::async_trait;
+use futures::TryStreamExt;
+use futures::stream::BoxStream;
+use lance::dataset::index::LanceIndexStoreExt;
+use lance::index::DatasetIndexInternalExt;
+use lance::index::vector::ivf::IVFIndex as LegacyIndex;
+use lance_index::INDEX_AUXILIARY_FILE_NAME;
+use lance_index::metrics::NoOpMetricsCollector;
+use lance_index::scalar::lance_format::LanceIndexStore;
+use lance_index::vector::VectorIndex;
+use lance_table::format::IndexMetadata;
+use roaring::RoaringTreemap;
+use uuid::Uuid;
+
+use self::matrix::Matrix;
+use self::quantizer::Quantizing;
+use self::runs::{Cutter, Grouped};
+use self::sample::Source;
+use self::settings::{KINDS, Settings};
+use crate::base::error::{Error, Result};
+use crate::base::opaque::Opaque;
+use crate::base::options::Options;
+use crate::family::coverage::if_current;
+use crate::family::search::Searcher;
+use crate::family::{Family, Findings, Layout, Rows, Share, Spread, Task, Training, not_sorted};
+use crate::format::output::Output;
+use crate::kinds::vector::search::Nearest;
+use crate::shuffle::exchange::{Block, Exchange, Label};
+use crate::table::{Target, fragments, values};
+
+pub(super) struct Vector;
+
+#[async_trait]
+impl Family for Vector {
+    fn kinds(&self) -> Vec<&'static str> {
+        KINDS.iter().map(|kind| kind.name).collect()
+    }
+
+    fn kind_of(&self, segment: &IndexMetadata) -> Option<&'static str> {
+        details::kind_of(segment)
+    }
+
+    fn configure(&self, target: &Target, options: &mut Options) -> Result<Opaque> {
+        Opaque::new(&Settings::take(target, options)?)
+    }
+
+    async fn train(
+        &self,
+        target: &Target,
+        settings: Opaque,
+        fragments: &[u32],
+        workers: usize,
+    ) -> Result<Training> {
+        let settings: Settings = settings.read()?;
+        let source = Source {
+            target,
+            fragments,
+            metric: settings.metric()?,
+        };
+        Ok(match rounds::start(&source, &settings, workers).await? {
+            Some(round) => round,
+            None => Training::Done(Opaque::new(&train::complete(&source, settings).await?)?),
+        })
+    }
+
+    async fn train_task(&self, target: &Target, state: &Opaque, task: usize) -> Result<Opaque> {
+        rounds::run(target, state, task).await
+    }
+
+    async fn advance(&self, on: &Target, state: &Opaque, results: Vec<Opaque>) -> Result<Training> {
+        rounds::advance(on, state, results).await
+    }
+
+    async fn options_of(
+        &self,
+        _: &Target,
+        segment: &IndexMetadata,
+    ) -> Result<BTreeMap<String, String>> {
+        details::options_of(segment)
+    }
+
+    async fn adopt(&self, target: &Target, segment: &IndexMetadata) -> Result<Opaque> {
+        let mut options = Options::new(details::options_of(segment)?)?;
+        let mut settings = Settings::take(target, &mut options)?;
+        if has_model(segment) {
+            let index = open(target, segment).await?.ok_or_else(|| {
+                Error::invalid(format!(
+                    "index {} has Lance's legacy vector format; optimize it with retrain=true",
+                    target.name
+                ))
+            })?;
+            let centroids = (index.ivf_model().centroids_array())
+                .ok_or_else(|| Error::internal("the segment has no centroids"))?;
+            settings.centroids = Some(Matrix::new(centroids)?);
+            settings.quantizing = Quantizing::of(&index.quantizer())?;
+        }
+        Opaque::new(&settings)
+    }
+
+    async fn lay_out(
+        &self,
+        target: &Target,
+        settings: &Opaque,
+        ids: &[u32],
+        spread: Spread,
+    ) -> Result<Layout> {
+        let settings: Settings = settings.read()?;
+        if settings.graph.is_none() {
+            return Layout::by_fragments(target, ids, spread);
+        }
+        // IVF partitions differ in size, so there are more tasks than workers.
+        let count = spread.partitions.unwrap_or(2 * spread.workers);
+        let count = count.min(settings.centroids()?.len());
+        Ok(Layout {
+            splits: fragments::balanced_runs(&target.dataset, ids, spread.workers)?,
+            partitions: vec![Share::Range(Opaque::default()); count],
+        })
+    }
+
+    async fn split(&self, task: Task<'_>, nth: usize) -> Result<BoxStream<'static, Result<Block>>> {
+        let (label, partitions) = (task.first_label(nth), task.layout.partitions.len());
+        blocks(
+            task,
+            &task.layout.splits[nth],
+            task.fragments,
+            label,
+            partitions,
+        )
+        .await
+    }
+
+    async fn build(&self, task: Task<'_>, rows: Rows<'_>, attempt: Uuid) -> Result<Output> {
+        let codes = match rows {
+            Rows::Runs { runs, .. } => Grouped::new(runs, task.layout.splits.len())?,
+            Rows::Sorted(_) => return Err(not_sorted(task.target)),
+            Rows::Fragments(own) => {
+                let folder = task.target.spill_folder.clone();
+                let exchange = Exchange::new(task.target.memory_budget / 2, folder);
+                let mut blocks = blocks(task, own, own, Label::default(), 1).await?;
+                while let Some(block) = blocks.try_next().await? {
+                    exchange.put(block)?;
+                }
+                Grouped::new(exchange.runs(Uuid::nil(), 0), 1)?
+            }
+        };
+        part::write(task.target, &task.settings.read()?, codes, attempt).await
+    }
+
+    async fn merge(&self, task: Task<'_>, parts: Vec<Output>, attempt: Uuid) -> Result<Output> {
+        let settings: Settings = task.settings.read()?;
+        let parts = parts::Parts::open(task.target, &settings, &parts).await?;
+        assemble::segment(task.target, &settings, parts, attempt).await
+    }
+
+    /// As in Lance, an untrained vector index is its details and no files.
+    async fn create_empty(&self, task: Task<'_>, attempt: Uuid) -> Result<Output> {
+        let settings: Settings = task.settings.read()?;
+        if settings.model_given {
+            return Err(Error::invalid(
+                "a vector index without rows cannot keep a given model; create it with the model \
+                 once there are rows to index",
+            ));
+        }
+        details::output(&settings, attempt, Vec::new())
+    }
+
+    async fn held_rows(
+        &self,
+        target: &Target,
+        segment: &IndexMetadata,
+    ) -> Result<Option<RoaringTreemap>> {
+        if !has_model(segment) {
+            return Ok(Some(RoaringTreemap::new()));
+        }
+        if open(target, segment).await?.is_none() {
+            return Ok(None);
+        }
+        let store = LanceIndexStore::from_dataset_for_existing(&target.dataset, segment).await?;
+        let held = values::stored_row_ids(&store, INDEX_AUXILIARY_FILE_NAME).await?;
+        if_current(target, held).await
+    }
+
+    fn searcher(&self) -> Option<&'static dyn Searcher> {
+        Some(&Nearest)
+    }
+
+    async fn plan_checks(
+        &self,
+        target: &Target,
+        segments: &[IndexMetadata],
+        workers: usize,
+    ) -> Result<Vec<Opaque>> {
+        check::plan(target, segments, workers).await
+    }
+
+    async fn check(
+        &self,
+        target: &Target,
+        segments: &[IndexMetadata],
+        check: &Opaque,
+    ) -> Result<Findings> {
+        check::run(target, segments, check.read()?).await
+    }
+
+    async fn conclude(
+        &self,
+        _: &Target,
+        _: &[IndexMetadata],
+        evidence: Vec<Opaque>,
+    ) -> Result<Findings> {
+        recall::conclude(&evidence)
+    }
+}
+
+/// The codes of the fragments `own` as blocks, which will meet those of the fragments `all`.
+async fn blocks(
+    Task {
+        target, settings, ..
+    }: Task<'_>,
+    own: &[u32],
+    all: &[u32],
+    label: Label,
+    partitions: usize,
+) -> Result<BoxStream<'static, Result<Block>>> {
+    let settings: Settings = settings.read()?;
+    let cutter = Cutter {
+        label,
+        partitions,
+        ivf_partitions: settings.centroids()?.len(),
+        rows: fragments::live_rows(&target.dataset, all)? as usize,
+        memory_budget: target.memory_budget,
+    };
+    Ok(cutter.blocks(encoder::encoded(target, &settings, own).await?))
+}
+
+fn has_model(segment: &IndexMetadata) -> bool {
+    let has_files = segment.files.as_ref().is_some_and(|f| !f.is_empty());
+    has_files || (segment.fragment_bitmap.as_ref()).is_none_or(|covered| !covered.is_empty())
+}
+
+/// Opens a segment that has a model. `None` for the legacy format, which does not give it out.
+async fn open(target: &Target, segment: &IndexMetadata) -> Result<Option<Arc<dyn VectorIndex>>> {
+    let index = (target.dataset)
+        .open_vector_index_from_metadata(&target.column.path, segment, &NoOpMetricsCollector)
+        .await?;
+    Ok((!index.as_any().is::<LegacyIndex>()).then_some(index))
+}

@@ -1,0 +1,345 @@
+//! How vectors become codes. A new quantizer is a variant here, and an arm in `assemble`.
+
+use arrow::array::{Array, FixedSizeListArray, RecordBatch};
+use lance_index::pb::vector_index_details::{Compression, FlatCompression};
+use lance_index::vector::bq::builder::RabitQuantizer;
+use lance_index::vector::bq::storage::RabitQuantizationMetadata;
+use lance_index::vector::bq::{RQBuildParams, RQRotationType};
+use lance_index::vector::flat::index::{FlatBinQuantizer, FlatQuantizer};
+use lance_index::vector::pq::{PQBuildParams, ProductQuantizer};
+use lance_index::vector::quantizer::{Quantization, QuantizationType, Quantizer};
+use lance_index::vector::sq::ScalarQuantizer;
+use lance_index::vector::sq::builder::SQBuildParams;
+use lance_index::vector::storage::StorageBuilder;
+use lance_indexer_kernels::Stop;
+use lance_indexer_kernels::kmeans::KMeans;
+use lance_linalg::distance::DistanceType;
+use rand::rngs::SmallRng;
+use rand::{RngCore, SeedableRng};
+use serde::{Deserialize, Serialize};
+
+use super::kernels;
+use super::matrix::{self, Matrix};
+use super::vectors::Shape;
+use crate::base::error::{Error, Result};
+use crate::base::options::Options;
+use crate::table::Target;
+use crate::table::values::VALUE;
+
+/// The only width of scalar codes that Lance writes.
+const SQ_BITS: u16 = 8;
+
+/// A quantizer's options, and what it has learnt once it is trained.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Quantizing {
+    Flat,
+    Product {
+        sub_vectors: usize,
+        bits: usize,
+        kmeans_redos: usize,
+        codebook: Option<Matrix>,
+    },
+    Scalar {
+        bounds: Option<(f64, f64)>,
+    },
+    Rabit {
+        bits: u8,
+        rotation_type: RQRotationType,
+        rotation: Option<Box<Rotation>>,
+    },
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(super) struct Rotation {
+    metadata: RabitQuantizationMetadata,
+    /// Lance leaves a dense rotation out of the serialized metadata.
+    matrix: Option<Matrix>,
+}
+
+impl Quantizing {
+    pub fn take(
+        quantization: QuantizationType,
+        target: &Target,
+        shape: &Shape,
+        options: &mut Options,
+    ) -> Result<Self> {
+        match quantization {
+            QuantizationType::Flat | QuantizationType::FlatBin => Ok(Self::Flat),
+            QuantizationType::Product => take_product(target, shape, options),
+            QuantizationType::Scalar => take_scalar(options),
+            QuantizationType::Rabit => take_rabit(target, shape, options),
+        }
+    }
+
+    /// A trained quantizer, for a plan.
+    pub fn of(quantizer: &Quantizer) -> Result<Self> {
+        Ok(match quantizer {
+            Quantizer::Flat(_) | Quantizer::FlatBin(_) => Self::Flat,
+            Quantizer::Product(pq) => Self::Product {
+                sub_vectors: pq.num_sub_vectors,
+                bits: pq.num_bits as usize,
+                kmeans_redos: PQBuildParams::default().kmeans_redos,
+                codebook: Some(Matrix::new(&pq.codebook)?),
+            },
+            Quantizer::Scalar(sq) => Self::Scalar {
+                bounds: Some((sq.bounds().start, sq.bounds().end)),
+            },
+            Quantizer::Rabit(rq) => {
+                let metadata = rq.metadata(None);
+                let matrix = metadata.rotate_mat.as_ref().map(Matrix::new).transpose()?;
+                Self::Rabit {
+                    bits: metadata.num_bits,
+                    rotation_type: metadata.rotation_type,
+                    rotation: Some(Box::new(Rotation { metadata, matrix })),
+                }
+            }
+        })
+    }
+
+    /// The trained quantizer that every worker encodes with.
+    pub fn quantizer(&self, shape: &Shape) -> Result<Quantizer> {
+        // Codes are the nearest by L2 whatever the metric, as on one node. Choosing them by dot
+        // product, as a quantizer read from an index would, favours long codewords and loses recall.
+        const METRIC: DistanceType = DistanceType::L2;
+        let dimension = shape.dimension;
+        Ok(match self {
+            Self::Flat if shape.is_binary() => {
+                FlatBinQuantizer::new(dimension, DistanceType::Hamming).into()
+            }
+            Self::Flat => FlatQuantizer::new(dimension, METRIC).into(),
+            Self::Product {
+                sub_vectors,
+                bits,
+                codebook,
+                ..
+            } => {
+                let codebook = codebook.as_ref().ok_or_else(untrained)?.rows()?;
+                ProductQuantizer::new(*sub_vectors, *bits as u32, dimension, codebook, METRIC)
+                    .into()
+            }
+            Self::Scalar { bounds } => {
+                let (least, most) = bounds.ok_or_else(untrained)?;
+                ScalarQuantizer::with_bounds(SQ_BITS, dimension, least..most).into()
+            }
+            Self::Rabit { rotation, .. } => {
+                let rotation = rotation.as_ref().ok_or_else(untrained)?;
+                let mut metadata = rotation.metadata.clone();
+                metadata.rotate_mat = rotation.matrix.as_ref().map(Matrix::rows).transpose()?;
+                RabitQuantizer::from_metadata(&metadata, METRIC)?
+            }
+        })
+    }
+
+    pub fn has_learnt(&self) -> bool {
+        match self {
+            Self::Flat => false,
+            Self::Product { codebook, .. } => codebook.is_some(),
+            Self::Scalar { bounds } => bounds.is_some(),
+            Self::Rabit { rotation, .. } => rotation.is_some(),
+        }
+    }
+
+    /// Whether codes describe a vector's offset from its centroid.
+    pub fn needs_residuals(&self, metric: DistanceType) -> bool {
+        match self {
+            Self::Flat | Self::Scalar { .. } => false,
+            Self::Product { .. } => ProductQuantizer::use_residual(metric),
+            Self::Rabit { .. } => true,
+        }
+    }
+
+    /// The fewest vectors that it can be trained on, and how many it is best trained on.
+    pub fn sample_sizes(&self, sample_rate: usize) -> (usize, usize) {
+        match self {
+            Self::Flat | Self::Rabit { .. } => (0, 0),
+            Self::Product { bits, .. } => (1 << bits, sample_rate << bits),
+            Self::Scalar { .. } => (1, sample_rate << SQ_BITS),
+        }
+    }
+
+    /// Trains on vectors as the quantizer will see them: normalised, and residuals if it needs them.
+    pub fn train(
+        &mut self,
+        sample: &FixedSizeListArray,
+        max_iters: usize,
+        sample_rate: usize,
+        stop: Stop<'_>,
+    ) -> Result<()> {
+        const METRIC: DistanceType = DistanceType::L2;
+        match self {
+            Self::Flat => {}
+            Self::Product {
+                sub_vectors,
+                bits,
+                kmeans_redos,
+                codebook,
+            } if kernels::take(&sample.value_type()) => {
+                let width = sample.value_length() as usize / *sub_vectors;
+                let kmeans = KMeans {
+                    redos: *kmeans_redos,
+                    evens_sizes: false,
+                    ..kernels::kmeans(width, METRIC, max_iters, stop)
+                };
+                *codebook = Some(Matrix::new(&kernels::codebook(
+                    sample,
+                    1 << *bits,
+                    kmeans,
+                )?)?);
+            }
+            Self::Product {
+                sub_vectors,
+                bits,
+                kmeans_redos,
+                codebook,
+            } => {
+                let params = PQBuildParams {
+                    max_iters,
+                    sample_rate,
+                    kmeans_redos: *kmeans_redos,
+                    ..PQBuildParams::new(*sub_vectors, *bits)
+                };
+                *codebook = Some(Matrix::new(&params.build(sample, METRIC)?.codebook)?);
+            }
+            Self::Scalar { .. } => {
+                let params = SQBuildParams::default();
+                *self = Self::of(&ScalarQuantizer::build(sample, METRIC, &params)?.into())?;
+            }
+            Self::Rabit {
+                bits,
+                rotation_type,
+                ..
+            } => {
+                let params = RQBuildParams::with_rotation_type(*bits, *rotation_type);
+                *self = Self::of(&RabitQuantizer::build(sample, METRIC, &params)?.into())?;
+                self.seed_rotation();
+            }
+        }
+        Ok(())
+    }
+
+    /// Lance draws a fast rotation's signs afresh, and all else in a model follows from the table.
+    fn seed_rotation(&mut self) {
+        if let Self::Rabit {
+            rotation: Some(rotation),
+            ..
+        } = self
+            && let Some(signs) = &mut rotation.metadata.fast_rotation_signs
+        {
+            SmallRng::seed_from_u64(0).fill_bytes(signs);
+        }
+    }
+
+    /// What a segment's details record of it.
+    pub fn compression(&self) -> Compression {
+        match self {
+            Self::Flat => Compression::Flat(FlatCompression {}),
+            Self::Product {
+                sub_vectors, bits, ..
+            } => Compression::Pq((&PQBuildParams::new(*sub_vectors, *bits)).into()),
+            Self::Scalar { .. } => Compression::Sq((&SQBuildParams::default()).into()),
+            Self::Rabit {
+                bits,
+                rotation_type,
+                ..
+            } => {
+                Compression::Rq((&RQBuildParams::with_rotation_type(*bits, *rotation_type)).into())
+            }
+        }
+    }
+}
+
+/// Codes in the form that Lance searches.
+pub(super) fn storage<Q: Quantization>(
+    quantizer: Q,
+    metric: DistanceType,
+    codes: Vec<RecordBatch>,
+) -> Result<Q::Storage> {
+    Ok(StorageBuilder::new(VALUE.into(), metric, quantizer, None)?.build(codes)?)
+}
+
+pub(super) fn untrained() -> Error {
+    Error::invalid("the plan holds no trained vector model")
+}
+
+fn take_product(target: &Target, shape: &Shape, options: &mut Options) -> Result<Quantizing> {
+    let dimension = shape.dimension;
+    let bits = options.parsed("num_bits", "4 or 8", |text| {
+        text.parse().ok().filter(|bits| matches!(bits, 4 | 8))
+    })?;
+    let bits: usize = bits.unwrap_or(8);
+    // Four-bit codes are stored in pairs.
+    let fits = |count: usize| dimension.is_multiple_of(count) && (count * bits).is_multiple_of(8);
+    let by_default = [8, 4, 2, 1]
+        .into_iter()
+        .filter(|&width| dimension.is_multiple_of(width))
+        .map(|width| dimension / width)
+        .find(|&count| fits(count));
+    let sub_vectors = (options.number("num_sub_vectors", 1..=1 << 20)?)
+        .or(by_default)
+        .unwrap_or(dimension);
+    if !fits(sub_vectors) {
+        let and_even = if bits == 4 { " and be even" } else { "" };
+        return Err(Error::invalid(format!(
+            "num_sub_vectors is {sub_vectors}, but must divide the dimension {dimension} of \
+             column {}{and_even}",
+            target.column.path
+        )));
+    }
+    let width = dimension / sub_vectors;
+    let expected = format!(
+        "a JSON array of {sub_vectors} x {} x {width} numbers",
+        1 << bits
+    );
+    let codebook = options.parsed("pq_codebook", expected, |text| {
+        matrix::parse(text, shape, width).filter(|rows| rows.len() == 1 << bits)
+    })?;
+    let kmeans_redos = options.number("kmeans_redos", 1..=100)?;
+    Ok(Quantizing::Product {
+        sub_vectors,
+        bits,
+        kmeans_redos: kmeans_redos.unwrap_or(PQBuildParams::default().kmeans_redos),
+        codebook: codebook.as_ref().map(Matrix::new).transpose()?,
+    })
+}
+
+fn take_scalar(options: &mut Options) -> Result<Quantizing> {
+    options.parsed("num_bits", SQ_BITS, |text| {
+        text.parse().ok().filter(|bits: &u16| *bits == SQ_BITS)
+    })?;
+    let bounds = options.parsed("sq_bounds", "[least, most] in JSON", |text| {
+        let (least, most): (f64, f64) = serde_json::from_str(text).ok()?;
+        (least < most).then_some((least, most))
+    })?;
+    Ok(Quantizing::Scalar { bounds })
+}
+
+fn take_rabit(target: &Target, shape: &Shape, options: &mut Options) -> Result<Quantizing> {
+    if !shape.dimension.is_multiple_of(8) {
+        let wanted = "a dimension that 8 divides";
+        return Err(target.column.wrong_type(target.kind, wanted));
+    }
+    let bits = options.number("num_bits", 1..=9)?;
+    let rotation_type = options.parsed("rotation_type", "fast or matrix", |text| {
+        text.parse::<RQRotationType>().ok()
+    })?;
+    let expected = "the JSON of a RaBitQ model, as Lance writes it";
+    let model = options.parsed("rabitq_model", expected, |text| {
+        serde_json::from_str::<RabitQuantizationMetadata>(text).ok()
+    })?;
+    let defaults = RQBuildParams::default();
+    let Some(model) = model else {
+        return Ok(Quantizing::Rabit {
+            bits: bits.unwrap_or(defaults.num_bits),
+            rotation_type: rotation_type.unwrap_or(defaults.rotation_type),
+            rotation: None,
+        });
+    };
+    let params = RQBuildParams {
+        num_bits: bits.unwrap_or(model.num_bits),
+        rotation_type: model.rotation_type,
+        rotation: Some(model),
+    };
+    let checked = RabitQuantizer::build(&shape.zeros(0)?, DistanceType::L2, &params)?;
+    Quantizing::of(&checked.into())
+}

@@ -1,0 +1,196 @@
+//! The checked options and the model of a vector index.
+
+use arrow::array::{Array, FixedSizeListArray};
+use lance_index::IndexType;
+use lance_index::vector::hnsw::builder::HnswBuildParams;
+use lance_index::vector::ivf::IvfBuildParams;
+use lance_index::vector::quantizer::QuantizationType;
+use lance_linalg::distance::DistanceType;
+use serde::{Deserialize, Serialize};
+
+use super::matrix::{self, Matrix};
+use super::quantizer::Quantizing;
+use super::vectors::Shape;
+use crate::base::error::{Error, Result};
+use crate::base::options::Options;
+use crate::table::Target;
+
+const MOST_PARTITIONS: usize = 1 << 20;
+
+/// A pair of sub-index and quantizer that Lance can read.
+pub(super) struct VectorKind {
+    pub name: &'static str,
+    pub has_graph: bool,
+    pub quantization: QuantizationType,
+    pub index_type: IndexType,
+}
+
+const fn kind(
+    name: &'static str,
+    has_graph: bool,
+    quantization: QuantizationType,
+    index_type: IndexType,
+) -> VectorKind {
+    VectorKind {
+        name,
+        has_graph,
+        quantization,
+        index_type,
+    }
+}
+
+pub(super) static KINDS: [VectorKind; 7] = {
+    use QuantizationType::{Flat, Product, Rabit, Scalar};
+    [
+        kind("ivf_flat", false, Flat, IndexType::IvfFlat),
+        kind("ivf_pq", false, Product, IndexType::IvfPq),
+        kind("ivf_sq", false, Scalar, IndexType::IvfSq),
+        kind("ivf_rq", false, Rabit, IndexType::IvfRq),
+        kind("ivf_hnsw_flat", true, Flat, IndexType::IvfHnswFlat),
+        kind("ivf_hnsw_pq", true, Product, IndexType::IvfHnswPq),
+        kind("ivf_hnsw_sq", true, Scalar, IndexType::IvfHnswSq),
+    ]
+};
+
+impl VectorKind {
+    fn named(name: &str) -> Result<&'static Self> {
+        (KINDS.iter().find(|kind| kind.name == name))
+            .ok_or_else(|| Error::invalid(format!("{name} is not a kind of vector index")))
+    }
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(super) struct Settings {
+    kind: String,
+    metric: String,
+    /// The user's count. Without one it follows the table's size, at each training.
+    pub num_partitions: Option<usize>,
+    pub target_partition_size: Option<usize>,
+    pub max_iters: usize,
+    pub sample_rate: usize,
+    pub streaming_sample_rate: Option<usize>,
+    pub graph: Option<Graph>,
+    pub quantizing: Quantizing,
+    pub centroids: Option<Matrix>,
+    /// Whether the user gave some of the model.
+    pub model_given: bool,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(super) struct Graph {
+    m: usize,
+    ef_construction: usize,
+    max_level: u16,
+}
+
+impl Settings {
+    pub fn take(target: &Target, options: &mut Options) -> Result<Self> {
+        let kind = VectorKind::named(target.kind)?;
+        let shape = Shape::of(target)?;
+        let metric = take_metric(target, kind, &shape, options)?;
+        let expected = format!("auto or a number from 1 to {MOST_PARTITIONS}");
+        let num_partitions = options.parsed("num_partitions", expected, |text| {
+            if text.eq_ignore_ascii_case("auto") {
+                return Some(None);
+            }
+            let count = text.parse().ok()?;
+            (1..=MOST_PARTITIONS)
+                .contains(&count)
+                .then_some(Some(count))
+        })?;
+        let num_partitions = num_partitions.flatten();
+        let expected = format!("a JSON array of vectors of {} numbers", shape.dimension);
+        let centroids = options.parsed("ivf_centroids", expected, |text| {
+            matrix::parse(text, &shape, shape.dimension)
+        })?;
+        if let (Some(count), Some(centroids)) = (num_partitions, &centroids)
+            && count != centroids.len()
+        {
+            return Err(Error::invalid(format!(
+                "num_partitions is {count}, but ivf_centroids has {} vectors",
+                centroids.len()
+            )));
+        }
+        let quantizing = Quantizing::take(kind.quantization, target, &shape, options)?;
+        let defaults = IvfBuildParams::default();
+        Ok(Self {
+            kind: kind.name.into(),
+            metric: metric.into(),
+            num_partitions,
+            target_partition_size: options.number("target_partition_size", 1..=1 << 30)?,
+            max_iters: (options.number("max_iters", 1..=10_000)?).unwrap_or(defaults.max_iters),
+            sample_rate: (options.number("sample_rate", 1..=1 << 16)?)
+                .unwrap_or(defaults.sample_rate),
+            streaming_sample_rate: options.number("streaming_sample_rate", 1..=1 << 16)?,
+            graph: kind.has_graph.then(|| Graph::take(options)).transpose()?,
+            model_given: centroids.is_some() || quantizing.has_learnt(),
+            quantizing,
+            centroids: centroids.as_ref().map(Matrix::new).transpose()?,
+        })
+    }
+
+    pub fn kind(&self) -> Result<&'static VectorKind> {
+        VectorKind::named(&self.kind)
+    }
+
+    pub fn metric(&self) -> Result<DistanceType> {
+        Ok(DistanceType::try_from(self.metric.as_str())?)
+    }
+
+    /// The rate at which Lance's streaming trainer is to sample, if the user asked for it.
+    pub fn streams(&self) -> Option<usize> {
+        (self.streaming_sample_rate).filter(|rate| *rate < self.sample_rate)
+    }
+
+    pub fn centroids(&self) -> Result<FixedSizeListArray> {
+        let centroids = self.centroids.as_ref();
+        centroids.ok_or_else(super::quantizer::untrained)?.rows()
+    }
+}
+
+fn take_metric(
+    target: &Target,
+    kind: &VectorKind,
+    shape: &Shape,
+    options: &mut Options,
+) -> Result<&'static str> {
+    let allowed: &[&str] = match (shape.is_binary(), shape.multiple) {
+        (false, false) => &["l2", "cosine", "dot"],
+        (false, true) => &["cosine"],
+        (true, false) if kind.quantization == QuantizationType::Flat => &["hamming"],
+        (true, _) => return Err(target.column.wrong_type(kind.name, "vectors of floats")),
+    };
+    match options.choice("metric", &["l2", "euclidean", "cosine", "dot", "hamming"])? {
+        None => Ok(allowed[0]),
+        Some("euclidean") if allowed.contains(&"l2") => Ok("l2"),
+        Some(metric) if allowed.contains(&metric) => Ok(metric),
+        Some(metric) => Err(Error::invalid(format!(
+            "metric {metric} does not apply to column {} of type {}; use {}",
+            target.column.path,
+            target.column.data_type,
+            allowed.join(" or ")
+        ))),
+    }
+}
+
+impl Graph {
+    fn take(options: &mut Options) -> Result<Self> {
+        let defaults = HnswBuildParams::default();
+        let m = options.number("m", 4..=4096)?.unwrap_or(defaults.m);
+        let ef_construction = options.number("ef_construction", m..=1 << 20)?;
+        Ok(Self {
+            m,
+            ef_construction: ef_construction.unwrap_or(defaults.ef_construction.max(m)),
+            max_level: (options.number("max_level", 1..=64)?).unwrap_or(defaults.max_level),
+        })
+    }
+
+    pub fn params(&self) -> HnswBuildParams {
+        HnswBuildParams {
+            m: self.m,
+            ef_construction: self.ef_construction,
+            max_level: self.max_level,
+            ..HnswBuildParams::default()
+        }
+    }
+}

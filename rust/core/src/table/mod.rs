@@ -1,0 +1,20 @@
+//! A Lance table: how it is opened and committed to, and what its versions hold.
+
+pub(crate) mod column;
+pub(crate) mod commit;
+pub(crate) mod fragments;
+mod location;
+pub(crate) mod readers;
+mod segments;
+pub(crate) mod snapshots;
+mod source;
+pub(crate) mod stamp;
+pub(crate) mod storage;
+mod target;
+pub(crate) mod values;
+
+pub(crate) use self::segments::{
+    existing_index, segments, segments_named, stored_segments, usable_index,
+};
+pub(crate) use self::source::{Table, is_absent};
+pub(crate) use self::target::Target;

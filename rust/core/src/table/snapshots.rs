@@ -1,0 +1,101 @@
+//! The versions that searches and reads have opened, which share one bounded cache of indexes.
+
+use std::collections::VecDeque;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use lance::Dataset;
+use serde::{Deserialize, Serialize};
+
+use crate::base::error::{Error, Result};
+use crate::table::{Table, is_absent};
+
+const KEPT: usize = 4;
+
+/// A version of a table. Its time tells it from that of a table written again at the same path.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Snapshot {
+    pub version: u64,
+    written_at_nanos: u64,
+}
+
+impl Snapshot {
+    pub fn of(dataset: &Dataset) -> Self {
+        Self {
+            version: dataset.version_id(),
+            written_at_nanos: dataset.manifest().timestamp_nanos as u64,
+        }
+    }
+}
+
+/// Newest use first. All have one session.
+#[derive(Default)]
+pub(crate) struct Snapshots(Mutex<VecDeque<Arc<Dataset>>>);
+
+impl Snapshots {
+    fn opened(&self) -> MutexGuard<'_, VecDeque<Arc<Dataset>>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// The wanted version, or else the latest.
+    pub async fn open(&self, table: &Table, wanted: Option<Snapshot>) -> Result<Arc<Dataset>> {
+        if let Some(open) = wanted.and_then(|wanted| self.find(wanted)) {
+            return Ok(open);
+        }
+        let recent = self.opened().front().cloned();
+        let beside = match recent {
+            Some(recent) => beside(&recent, wanted).await?,
+            None => None,
+        };
+        let dataset = match beside {
+            Some(dataset) => dataset,
+            None => {
+                self.opened().clear();
+                table.readers.clear();
+                table
+                    .open_for_queries(wanted.map(|wanted| wanted.version))
+                    .await?
+            }
+        };
+        let found = Snapshot::of(&dataset);
+        if let Some(wanted) = wanted.filter(|wanted| *wanted != found) {
+            return Err(gone(wanted.version));
+        }
+        if let Some(open) = self.find(found) {
+            return Ok(open);
+        }
+        let dataset = Arc::new(dataset);
+        let mut opened = self.opened();
+        opened.truncate(KEPT - 1);
+        opened.push_front(dataset.clone());
+        Ok(dataset)
+    }
+
+    fn find(&self, wanted: Snapshot) -> Option<Arc<Dataset>> {
+        let opened = self.opened();
+        opened.iter().find(|d| Snapshot::of(d) == wanted).cloned()
+    }
+}
+
+pub(crate) fn gone(version: u64) -> Error {
+    Error::stale(format!(
+        "version {version}, which is being read, is no longer there"
+    ))
+}
+
+/// Another version in the session of `recent`, unless the table is plainly no longer the same one.
+async fn beside(recent: &Dataset, wanted: Option<Snapshot>) -> Result<Option<Dataset>> {
+    let opened = match wanted {
+        Some(wanted) => Box::pin(recent.checkout_version(wanted.version)).await,
+        None => {
+            let mut latest = recent.clone();
+            Box::pin(latest.checkout_latest()).await.map(|()| latest)
+        }
+    };
+    let dataset = match opened {
+        Err(error) if is_absent(&error) => return Ok(None),
+        other => other?,
+    };
+    let (old, new) = (Snapshot::of(recent), Snapshot::of(&dataset));
+    let in_step = old.version.cmp(&new.version) == old.written_at_nanos.cmp(&new.written_at_nanos);
+    Ok((in_step && wanted.is_none_or(|wanted| wanted == new)).then_some(dataset))
+}

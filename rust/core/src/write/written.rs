@@ -1,0 +1,118 @@
+//! Fragments that are written and not yet committed.
+
+use std::collections::HashSet;
+
+use futures::{StreamExt, TryStreamExt, stream};
+use lance::Dataset;
+use lance_core::datatypes::{Field, Schema};
+use lance_table::format::{DataFile, Fragment};
+use serde::{Deserialize, Serialize};
+
+use crate::base::document::document;
+use crate::base::error::{Error, ErrorKind, Result};
+
+/// What one writer wrote between two commits. Savepoints keep it, in its encoded form.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Written {
+    /// The table's latest version when writing began.
+    pub(super) read_version: u64,
+    /// The written columns, with all fields below them.
+    fields: Vec<StoredField>,
+    pub(super) fragments: Vec<Fragment>,
+}
+
+document!(Written, "append");
+
+/// Data files name fields by id alone, and an overwrite gives the same ids to other fields.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+struct StoredField {
+    id: i32,
+    name: String,
+    logical_type: String,
+    nullable: bool,
+}
+
+impl StoredField {
+    fn of(field: &Field) -> Self {
+        Self {
+            id: field.id,
+            name: field.name.clone(),
+            logical_type: field.logical_type.to_string(),
+            nullable: field.nullable,
+        }
+    }
+
+    fn is_held_by(&self, field: &Field) -> bool {
+        self.name == field.name
+            && self.logical_type == field.logical_type.to_string()
+            && (field.nullable || !self.nullable)
+    }
+}
+
+impl Written {
+    pub(super) fn new(dataset: &Dataset, columns: &[&str], fragments: Vec<Fragment>) -> Self {
+        let mut schema = dataset.schema().clone();
+        schema.fields.retain(|f| columns.contains(&f.name.as_str()));
+        Self {
+            read_version: dataset.manifest.version,
+            fields: schema.fields_pre_order().map(StoredField::of).collect(),
+            fragments,
+        }
+    }
+
+    /// The size of the data files.
+    pub fn size_bytes(&self) -> u64 {
+        let sizes = self.files().filter_map(|file| file.file_size_bytes.get());
+        sizes.map(u64::from).sum()
+    }
+
+    pub(super) fn files(&self) -> impl Iterator<Item = &DataFile> {
+        self.fragments.iter().flat_map(|fragment| &fragment.files)
+    }
+
+    /// Refuses a schema under which the files would be read as other values than were written.
+    pub(super) fn check_schema(&self, schema: &Schema) -> Result<()> {
+        let ids: HashSet<i32> = self.fields.iter().map(|field| field.id).collect();
+        let held = |ours: &StoredField| {
+            let theirs = schema.field_by_id(ours.id);
+            theirs.is_some_and(|theirs| ours.is_held_by(theirs))
+        };
+        let changed = self.fields.iter().find(|field| !held(field));
+        let required = |field: &&Field| !field.nullable && !ids.contains(&field.id);
+        let name = changed.map(|field| &field.name);
+        match name.or_else(|| schema.fields.iter().find(required).map(|field| &field.name)) {
+            None => Ok(()),
+            Some(name) => Err(Error::new(
+                ErrorKind::Conflict,
+                format!(
+                    "column {name} has changed since version {}, for which uncommitted rows were \
+                     written; undo the change to let them in",
+                    self.read_version
+                ),
+            )),
+        }
+    }
+
+    /// Lance's cleanup deletes files that no version names, and its commit does not look for them.
+    pub(super) async fn check_files(&self, dataset: &Dataset) -> Result<()> {
+        let store = dataset.object_store(None).await?;
+        let names: Vec<String> = self.files().map(|file| file.path.clone()).collect();
+        let looks = stream::iter(names).map(|name| {
+            let (store, path) = (store.clone(), dataset.data_dir().join(name.as_str()));
+            async move {
+                if store.exists(&path).await? {
+                    return Ok(());
+                }
+                Err(Error::new(
+                    ErrorKind::Conflict,
+                    format!(
+                        "uncommitted data file {name} is gone, probably to a cleanup; write its \
+                         rows again from an earlier checkpoint or savepoint"
+                    ),
+                ))
+            }
+        });
+        let looks = looks.buffer_unordered(store.io_parallelism());
+        looks.try_collect().await
+    }
+}
