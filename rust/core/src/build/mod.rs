@@ -1,0 +1,12 @@
+//! Builds, refreshes and optimizes an index: plan, split, build, merge, commit.
+
+pub(crate) mod clean;
+pub(crate) mod commit;
+pub(crate) mod execute;
+pub(crate) mod journal;
+pub(crate) mod plan;
+pub(crate) mod planning;
+pub(crate) mod request;
+pub(crate) mod results;
+pub(crate) mod resume;
+pub(crate) mod tasks;
