@@ -16,7 +16,7 @@ use crate::build::journal::{Journal, attempt_marker, partition_receipt, segment_
 use crate::build::plan::{Plan, SegmentPlan};
 use crate::build::results::{self, PartitionResult, SegmentResult};
 use crate::build::resume::Receipt;
-use crate::family::{Family, Rows, Share, Task, not_sorted};
+use crate::family::{Family, Rows, PartitionInput, Task, not_sorted};
 use crate::format::output::Output;
 use crate::job::Context;
 use crate::kinds::Kind;
@@ -232,18 +232,18 @@ async fn build(
     input: Input<'_>,
 ) -> Result<Output> {
     let rows = match (&opened.planned.layout.partitions[within], input) {
-        (Share::Fragments(fragments), Input::Fragments) => Rows::Fragments(fragments),
-        (Share::Fragments(_), _) => return Err(not_sorted(&opened.target)),
-        (Share::Range(_), Input::Fragments) => {
+        (PartitionInput::Fragments(fragments), Input::Fragments) => Rows::Fragments(fragments),
+        (PartitionInput::Fragments(_), _) => return Err(not_sorted(&opened.target)),
+        (PartitionInput::Range(_), Input::Fragments) => {
             return Err(Error::invalid(
                 "it is a range of values, so it needs the splits' blocks or a sorted stream",
             ));
         }
-        (Share::Range(_), Input::Runs(exchange)) => Rows::Runs {
+        (PartitionInput::Range(_), Input::Runs(exchange)) => Rows::Runs {
             runs: exchange.runs(opened.planned.id, partition),
             received_bytes: exchange.received_bytes(opened.planned.id),
         },
-        (Share::Range(_), Input::Sorted { schema, batches }) => {
+        (PartitionInput::Range(_), Input::Sorted { schema, batches }) => {
             // The empty batch has the schema checked even where no row follows.
             let first = stream::iter([Ok(RecordBatch::new_empty(schema))]);
             Rows::Sorted(first.chain(batches).boxed())

@@ -19,15 +19,15 @@ const MOST_FRAGMENTS: usize = 32;
 
 /// The fragments of one segment that one check reads.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub(crate) struct Stretch {
+pub(crate) struct CheckScope {
     segment: usize,
     pub fragments: Vec<u32>,
 }
 
-impl Stretch {
-    /// Cuts the fragments that the segments answer for into about `workers` stretches.
+impl CheckScope {
+    /// Cuts the fragments that the segments answer for into about `workers` scopes.
     pub fn plan(target: &Target, segments: &[IndexMetadata], workers: usize) -> Result<Vec<Self>> {
-        let mut stretches = Vec::new();
+        let mut scopes = Vec::new();
         for (segment, metadata) in segments.iter().enumerate() {
             let served = served_fragments(target, metadata)?;
             if served.is_empty() {
@@ -35,13 +35,13 @@ impl Stretch {
             }
             let count = workers.div_ceil(segments.len());
             for run in fragments::balanced_runs(&target.dataset, &served, count)? {
-                stretches.extend(run.chunks(MOST_FRAGMENTS).map(|fragments| Self {
+                scopes.extend(run.chunks(MOST_FRAGMENTS).map(|fragments| Self {
                     segment,
                     fragments: fragments.to_vec(),
                 }));
             }
         }
-        Ok(stretches)
+        Ok(scopes)
     }
 
     pub fn segment<'a>(&self, segments: &'a [IndexMetadata]) -> Result<&'a IndexMetadata> {
@@ -167,12 +167,12 @@ pub(crate) fn check_answer(
 
 /// What a check of queries against a scan got through.
 #[derive(Debug, Default, Serialize, Deserialize)]
-pub(crate) struct Tally {
+pub(crate) struct QueryCounts {
     pub rows: u64,
     pub queries: usize,
 }
 
-impl Tally {
+impl QueryCounts {
     /// Sums the evidence of all checks into one note.
     pub fn conclude(evidence: &[Opaque]) -> Result<Findings> {
         let mut total = Self::default();

@@ -22,7 +22,7 @@ impl Findings {
         }
     }
 
-    pub fn absorb(&mut self, other: Self) {
+    pub fn merge(&mut self, other: Self) {
         for fault in other.faults {
             if !self.faults.contains(&fault) {
                 self.fault(fault);

@@ -23,27 +23,27 @@ use crate::format::output::Output;
 use crate::shuffle::exchange::{Block, Label, Run};
 use crate::table::{Target, fragments};
 
-/// How one segment's work is shared out.
+/// How one segment's work is divided.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub(crate) struct Layout {
     /// The fragments that each split reads. Empty unless rows move between workers.
     pub splits: Vec<Vec<u32>>,
-    pub partitions: Vec<Share>,
+    pub partitions: Vec<PartitionInput>,
 }
 
 impl Layout {
     /// Partitions that are runs of fragments of about the same size.
-    pub fn by_fragments(target: &Target, fragments: &[u32], spread: Spread) -> Result<Self> {
-        let count = spread.partitions.unwrap_or(spread.workers);
+    pub fn by_fragments(target: &Target, fragments: &[u32], parallelism: Parallelism) -> Result<Self> {
+        let count = parallelism.partitions.unwrap_or(parallelism.workers);
         let runs = fragments::balanced_runs(&target.dataset, fragments, count)?;
         Ok(Self {
             splits: Vec::new(),
-            partitions: runs.into_iter().map(Share::Fragments).collect(),
+            partitions: runs.into_iter().map(PartitionInput::Fragments).collect(),
         })
     }
 }
 
-/// How far the learning of settings has come.
+/// How far training has come.
 pub(crate) enum Training {
     Done(Opaque),
     /// One task or more must run, each from the same state.
@@ -53,19 +53,19 @@ pub(crate) enum Training {
     },
 }
 
-/// One partition's share of a segment.
+/// What one partition of a segment is built from.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(crate) enum Share {
+pub(crate) enum PartitionInput {
     /// Fragments that the worker reads itself.
     Fragments(Vec<u32>),
     /// A range of values, which the family describes.
     Range(Opaque),
 }
 
-/// How finely the user wants a segment shared out.
+/// Into how many tasks the user wants a segment divided.
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
-pub(crate) struct Spread {
+pub(crate) struct Parallelism {
     /// The number of tasks that can run at once.
     pub workers: usize,
     /// The number of partitions, if the user chose one.
@@ -102,7 +102,7 @@ impl Task<'_> {
 
 /// The rows of one partition.
 pub(crate) enum Rows<'a> {
-    /// Its [`Share::Fragments`], in the table.
+    /// Its [`PartitionInput::Fragments`], in the table.
     Fragments(&'a [u32]),
     /// The runs that the splits cut for it, in the order of their row addresses.
     Runs {
@@ -173,19 +173,19 @@ pub(crate) trait Family: Send + Sync {
         true
     }
 
-    /// Shares out a segment, given the trained settings.
+    /// Divides a segment into tasks, given the trained settings.
     async fn lay_out(
         &self,
         target: &Target,
         _settings: &Opaque,
         fragments: &[u32],
-        spread: Spread,
+        parallelism: Parallelism,
     ) -> Result<Layout> {
-        Layout::by_fragments(target, fragments, spread)
+        Layout::by_fragments(target, fragments, parallelism)
     }
 
     /// About how many reads of rows [`Family::lay_out`] makes.
-    fn layout_reads(&self, _: &Target, _fragments: &[u32], _: Spread) -> Result<u64> {
+    fn layout_reads(&self, _: &Target, _fragments: &[u32], _: Parallelism) -> Result<u64> {
         Ok(0)
     }
 

@@ -94,7 +94,7 @@ pub(crate) async fn plan_verify(context: &Context, name: &str) -> Result<VerifyP
             let planned = family.plan_checks(&subject.target, &subject.segments, context.workers);
             match or_fault(planned).await? {
                 Ok(planned) => checks = planned,
-                Err(broken) => findings.absorb(broken),
+                Err(broken) => findings.merge(broken),
             }
         }
         Ok(VerifyPlan {
@@ -153,14 +153,14 @@ pub(crate) async fn conclude_verify(
         let mut evidence = Vec::new();
         for mut found in results::all_present("check", 0, slots)? {
             evidence.push(std::mem::take(&mut found.evidence));
-            findings.absorb(found);
+            findings.merge(found);
         }
         // A check that found a fault may have stopped before it had its evidence.
         if findings.faults.is_empty() {
             let subject = planned_subject(context, plan).await?;
             let family = subject.kind.family;
             let drawn = family.conclude(&subject.target, &subject.segments, evidence);
-            findings.absorb(or_fault(drawn).await?.unwrap_or_else(|broken| broken));
+            findings.merge(or_fault(drawn).await?.unwrap_or_else(|broken| broken));
         }
         let storage = &context.table().storage;
         Ok(Verdict {

@@ -23,7 +23,7 @@ use crate::build::journal::{Journal, PLAN};
 use crate::build::plan::{Change, Contents, Plan, SegmentPlan};
 use crate::build::request::Request;
 use crate::build::resume::has_progress;
-use crate::family::{Spread, Training};
+use crate::family::{Parallelism, Training};
 use crate::job::Context;
 use crate::kinds::Kind;
 use crate::table::stamp::ColumnStamp;
@@ -145,7 +145,7 @@ async fn plan_intent(
 ) -> Result<Draft> {
     let outline = Outline {
         groups: left_over(&intent.groups, &segments),
-        spread: spread(context, &intent),
+        parallelism: parallelism(context, &intent),
         task_memory_budget: context.task_memory_budget,
         contents: Contents {
             table: subject.table.clone(),
@@ -175,9 +175,9 @@ async fn plan_intent(
 }
 
 /// Each segment's share of the workers and the partitions.
-fn spread(context: &Context, intent: &Intent) -> Spread {
+fn parallelism(context: &Context, intent: &Intent) -> Parallelism {
     let groups = intent.groups.len().max(1);
-    Spread {
+    Parallelism {
         workers: context
             .workers
             .div_ceil(groups)

@@ -10,7 +10,7 @@ use crate::base::error::Result;
 use crate::base::limits;
 use crate::build::journal::{Journal, PLAN};
 use crate::build::plan::{Contents, Plan, SegmentPlan};
-use crate::family::{Layout, Spread};
+use crate::family::{Layout, Parallelism};
 use crate::kinds::Kind;
 use crate::table::stamp::FragmentStamp;
 use crate::table::{Target, fragments};
@@ -24,7 +24,7 @@ pub(super) struct Outline {
     pub contents: Contents,
     /// The fragments of each new segment.
     pub groups: Vec<Vec<u32>>,
-    pub spread: Spread,
+    pub parallelism: Parallelism,
     /// The planner's, which a worker that lays a segment out need not share.
     pub task_memory_budget: usize,
 }
@@ -32,7 +32,7 @@ pub(super) struct Outline {
 impl Outline {
     /// Whether it saves time to lay the segments out side by side, in a task each.
     pub fn gains_from_tasks(&self, kind: Kind, target: &Target) -> Result<bool> {
-        let reads = |ids: &Vec<u32>| kind.family.layout_reads(target, ids, self.spread);
+        let reads = |ids: &Vec<u32>| kind.family.layout_reads(target, ids, self.parallelism);
         let reads: Vec<u64> = self.groups.iter().map(reads).collect::<Result<_>>()?;
         let saved = reads.iter().sum::<u64>() - reads.iter().max().unwrap_or(&0);
         Ok(saved >= READS_WORTH_A_JOB)
@@ -53,7 +53,7 @@ impl Outline {
             fragments: stamps.await?,
             layout: match ids {
                 [] => Layout::default(),
-                _ => (kind.family.lay_out(target, settings, ids, self.spread)).await?,
+                _ => (kind.family.lay_out(target, settings, ids, self.parallelism)).await?,
             },
         })
     }

@@ -18,7 +18,7 @@ use crate::base::document::base64_bytes;
 use crate::base::error::{Error, Result};
 use crate::base::limits::PARTITIONS;
 use crate::base::opaque::Opaque;
-use crate::family::{Layout, Share};
+use crate::family::{Layout, PartitionInput};
 use crate::table::{Target, fragments};
 
 /// This many make partitions differ in size by about 6%.
@@ -63,7 +63,7 @@ pub(super) async fn sampled(
     codec: &Codec,
     ids: &[u32],
     counts: RangeInclusive<usize>,
-) -> Result<Vec<Share>> {
+) -> Result<Vec<PartitionInput>> {
     let (count, most) = counts.into_inner();
     let mut sample = match count {
         1 => Vec::new(),
@@ -87,22 +87,22 @@ pub(super) async fn sampled(
             key: key.clone().unwrap_or_default(),
             address: *address,
         });
-        Ok(Share::Range(Opaque::new(&end)?))
+        Ok(PartitionInput::Range(Opaque::new(&end)?))
     };
     (1..=count).map(range).collect()
 }
 
 /// `count` ranges whose ends an outside engine chooses.
-pub(super) fn open_ended(count: usize) -> Vec<Share> {
-    vec![Share::Range(Opaque::default()); count]
+pub(super) fn open_ended(count: usize) -> Vec<PartitionInput> {
+    vec![PartitionInput::Range(Opaque::default()); count]
 }
 
 /// Each partition's end. One without takes all rows that are left.
 pub(super) fn ends(layout: &Layout) -> Result<Vec<Option<Position>>> {
-    let end = |share: &Share| {
-        let end: Option<End> = match share {
-            Share::Range(end) => end.read()?,
-            Share::Fragments(_) => None,
+    let end = |input: &PartitionInput| {
+        let end: Option<End> = match input {
+            PartitionInput::Range(end) => end.read()?,
+            PartitionInput::Fragments(_) => None,
         };
         Ok(end.map(|end| ((!end.is_null).then_some(end.key), end.address)))
     };

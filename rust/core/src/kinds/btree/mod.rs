@@ -41,7 +41,7 @@ use self::partition::PageWriter;
 use crate::base::error::{Error, Result};
 use crate::base::opaque::Opaque;
 use crate::base::options::Options;
-use crate::family::{Family, Findings, Layout, Rows, Spread, Task};
+use crate::family::{Family, Findings, Layout, Rows, Parallelism, Task};
 use crate::format::output::Output;
 use crate::shuffle::exchange::Block;
 use crate::table::{Target, fragments};
@@ -77,8 +77,8 @@ fn codec(target: &Target) -> Result<Codec> {
     })
 }
 
-fn task_count(rows: u64, spread: Spread) -> usize {
-    (TASKS_PER_WORKER * spread.workers as u64)
+fn task_count(rows: u64, parallelism: Parallelism) -> usize {
+    (TASKS_PER_WORKER * parallelism.workers as u64)
         .min(rows / FEWEST_TASK_ROWS)
         .max(rows.div_ceil(MOST_TASK_ROWS))
         .max(1) as usize
@@ -128,25 +128,25 @@ impl Family for BTree {
         target: &Target,
         _: &Opaque,
         ids: &[u32],
-        spread: Spread,
+        parallelism: Parallelism,
     ) -> Result<Layout> {
-        let tasks = task_count(fragments::live_rows(&target.dataset, ids)?, spread);
-        let count = spread.partitions.unwrap_or(tasks);
-        let most = spread.partitions.unwrap_or(4 * tasks);
-        let splits = tasks.max(spread.workers.min(count));
+        let tasks = task_count(fragments::live_rows(&target.dataset, ids)?, parallelism);
+        let count = parallelism.partitions.unwrap_or(tasks);
+        let most = parallelism.partitions.unwrap_or(4 * tasks);
+        let splits = tasks.max(parallelism.workers.min(count));
         Ok(Layout {
             splits: fragments::balanced_runs(&target.dataset, ids, splits)?,
-            partitions: match spread.engine_sorts {
+            partitions: match parallelism.engine_sorts {
                 true => bounds::open_ended(count),
                 false => bounds::sampled(target, &codec(target)?, ids, count..=most).await?,
             },
         })
     }
 
-    fn layout_reads(&self, target: &Target, ids: &[u32], spread: Spread) -> Result<u64> {
+    fn layout_reads(&self, target: &Target, ids: &[u32], parallelism: Parallelism) -> Result<u64> {
         let rows = fragments::live_rows(&target.dataset, ids)?;
-        let count = spread.partitions.unwrap_or(task_count(rows, spread));
-        Ok(match spread.engine_sorts {
+        let count = parallelism.partitions.unwrap_or(task_count(rows, parallelism));
+        Ok(match parallelism.engine_sorts {
             true => 0,
             false => bounds::SampleSize::of(rows, count).reads,
         })

@@ -19,7 +19,7 @@ use super::{FullText, params_of, tokenizer};
 use crate::base::error::Result;
 use crate::base::opaque::Opaque;
 use crate::family::coverage::{
-    Stretch, Tally, check_answer, check_held, check_masked, sample_rows, segment_at,
+    CheckScope, QueryCounts, check_answer, check_held, check_masked, sample_rows, segment_at,
 };
 use crate::family::{Family, Findings};
 use crate::table::Target;
@@ -34,7 +34,7 @@ pub(super) enum Check {
     Masked {
         segment: usize,
     },
-    Rows(Stretch),
+    Rows(CheckScope),
 }
 
 pub(super) fn plan(
@@ -42,10 +42,10 @@ pub(super) fn plan(
     segments: &[IndexMetadata],
     workers: usize,
 ) -> Result<Vec<Opaque>> {
-    let stretches = Stretch::plan(target, segments, workers)?;
+    let scopes = CheckScope::plan(target, segments, workers)?;
     std::iter::once(Check::Options)
         .chain((0..segments.len()).map(|segment| Check::Masked { segment }))
-        .chain(stretches.into_iter().map(Check::Rows))
+        .chain(scopes.into_iter().map(Check::Rows))
         .map(|check| Opaque::new(&check))
         .collect()
 }
@@ -60,8 +60,8 @@ pub(super) async fn run(
         Check::Masked { segment } => {
             check_deleted(target, segments, segment_at(segments, segment)?).await
         }
-        Check::Rows(stretch) => {
-            check_rows(target, stretch.segment(segments)?, &stretch.fragments).await
+        Check::Rows(scope) => {
+            check_rows(target, scope.segment(segments)?, &scope.fragments).await
         }
     }
 }
@@ -112,7 +112,7 @@ async fn check_deleted(
     Ok(findings)
 }
 
-/// What a scan says of a stretch of rows.
+/// What a scan says of a scope of rows.
 #[derive(Default)]
 struct Truth {
     live: RoaringTreemap,
@@ -148,7 +148,7 @@ async fn check_rows(
         let (missed, spurious) = (expected - &found, found - expected);
         check_answer(format!("'{query}'"), &missed, &spurious, &mut findings);
     }
-    findings.evidence = Opaque::new(&Tally {
+    findings.evidence = Opaque::new(&QueryCounts {
         rows: truth.live.len(),
         queries: queries.len(),
     })?;

@@ -44,7 +44,7 @@ use self::folder::Folder;
 use crate::base::error::{Error, Result};
 use crate::base::opaque::Opaque;
 use crate::base::options::Options;
-use crate::family::coverage::{Tally, if_current};
+use crate::family::coverage::{QueryCounts, if_current};
 use crate::family::search::Searcher;
 use crate::family::{Family, Findings, Rows, Task, not_sorted};
 use crate::format::copy::{Transfer, copy_into};
@@ -187,7 +187,7 @@ impl Family for FullText {
         _: &[IndexMetadata],
         evidence: Vec<Opaque>,
     ) -> Result<Findings> {
-        Tally::conclude(&evidence)
+        QueryCounts::conclude(&evidence)
     }
 }
 

@@ -25,16 +25,16 @@ use super::probes::Probes;
 use crate::base::error::{Error, Result};
 use crate::base::opaque::Opaque;
 use crate::family::Findings;
-use crate::family::coverage::{Stretch, Tally, check_answer, check_held};
+use crate::family::coverage::{CheckScope, QueryCounts, check_answer, check_held};
 use crate::table::values::{self, VALUE, row_ids};
 use crate::table::{Target, fragments};
 
 pub(super) async fn run(
     target: &Target,
     segments: &[IndexMetadata],
-    stretch: &Stretch,
+    scope: &CheckScope,
 ) -> Result<Findings> {
-    let (segment, fragments) = (stretch.segment(segments)?, &stretch.fragments);
+    let (segment, fragments) = (scope.segment(segments)?, &scope.fragments);
     let mut findings = Findings::default();
     let probes = ScalarKind::of(target)?.probes;
     let (queries, expected) = if probes == Probes::Signatures {
@@ -46,7 +46,7 @@ pub(super) async fn run(
     let held = held::rows(target, segment).await?;
     check_held(segment, &expected, held, &mut findings);
     let rows = fragments::live_rows(&target.dataset, fragments)?;
-    findings.evidence = Opaque::new(&Tally { rows, queries })?;
+    findings.evidence = Opaque::new(&QueryCounts { rows, queries })?;
     Ok(findings)
 }
 

@@ -28,8 +28,8 @@ use self::kinds::{Merge, ScalarKind};
 use crate::base::error::{Error, Result};
 use crate::base::opaque::Opaque;
 use crate::base::options::Options;
-use crate::family::coverage::{Stretch, Tally};
-use crate::family::{Family, Findings, Rows, Share, Task, Training, not_sorted};
+use crate::family::coverage::{CheckScope, QueryCounts};
+use crate::family::{Family, Findings, Rows, PartitionInput, Task, Training, not_sorted};
 use crate::format::copy::{Transfer, copy_into};
 use crate::format::output::Output;
 use crate::kinds::fts::tokenizer::as_options;
@@ -139,8 +139,8 @@ impl Family for Scalar {
         segments: &[IndexMetadata],
         workers: usize,
     ) -> Result<Vec<Opaque>> {
-        let stretches = Stretch::plan(target, segments, workers)?;
-        stretches.iter().map(Opaque::new).collect()
+        let scopes = CheckScope::plan(target, segments, workers)?;
+        scopes.iter().map(Opaque::new).collect()
     }
 
     async fn check(
@@ -158,7 +158,7 @@ impl Family for Scalar {
         _: &[IndexMetadata],
         evidence: Vec<Opaque>,
     ) -> Result<Findings> {
-        Tally::conclude(&evidence)
+        QueryCounts::conclude(&evidence)
     }
 }
 
@@ -222,8 +222,8 @@ async fn training_rows(
 
 async fn merge_by_lance(task: Task<'_>, parts: &[Output]) -> Result<Output> {
     let mut segments = Vec::new();
-    for (part, share) in parts.iter().zip(&task.layout.partitions) {
-        let Share::Fragments(fragments) = share else {
+    for (part, input) in parts.iter().zip(&task.layout.partitions) {
+        let PartitionInput::Fragments(fragments) = input else {
             return Err(not_sorted(task.target));
         };
         segments.push(part.to_metadata(task.target, fragments));

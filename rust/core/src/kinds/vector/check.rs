@@ -30,7 +30,7 @@ use super::vectors::{self, Shape};
 use super::{Vector, details, open};
 use crate::base::error::{Error, Result};
 use crate::base::opaque::Opaque;
-use crate::family::coverage::{Stretch, check_held, check_masked, segment_at, served_fragments};
+use crate::family::coverage::{CheckScope, check_held, check_masked, segment_at, served_fragments};
 use crate::family::{Family, Findings};
 use crate::table::Target;
 use crate::table::values::{self, VALUE, row_ids};
@@ -43,7 +43,7 @@ const SAMPLED_CODES: usize = 4096;
 pub(super) enum Check {
     /// The segment holds these rows. Also finds the queries' true neighbours among them.
     Rows {
-        stretch: Stretch,
+        scope: CheckScope,
         queries: Option<Matrix>,
     },
     /// The segment's codes are those of the table's vectors, and its deleted rows are masked.
@@ -57,10 +57,10 @@ pub(super) async fn plan(
     segments: &[IndexMetadata],
     workers: usize,
 ) -> Result<Vec<Opaque>> {
-    let stretches = Stretch::plan(target, segments, workers)?;
+    let scopes = CheckScope::plan(target, segments, workers)?;
     let queries = recall::draw_queries(target, segments).await?;
-    let rows = stretches.into_iter().map(|stretch| Check::Rows {
-        stretch,
+    let rows = scopes.into_iter().map(|scope| Check::Rows {
+        scope,
         queries: queries.clone(),
     });
     let codes = (0..segments.len()).map(|segment| Check::Codes { segment });
@@ -76,8 +76,8 @@ pub(super) async fn run(
 ) -> Result<Findings> {
     let mut findings = Findings::default();
     let evidence = match check {
-        Check::Rows { stretch, queries } => {
-            let (segment, fragments) = (stretch.segment(segments)?, &stretch.fragments);
+        Check::Rows { scope, queries } => {
+            let (segment, fragments) = (scope.segment(segments)?, &scope.fragments);
             check_rows(target, segment, fragments, queries, &mut findings).await?
         }
         Check::Codes { segment } => {

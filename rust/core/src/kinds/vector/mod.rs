@@ -51,7 +51,7 @@ use crate::base::opaque::Opaque;
 use crate::base::options::Options;
 use crate::family::coverage::if_current;
 use crate::family::search::Searcher;
-use crate::family::{Family, Findings, Layout, Rows, Share, Spread, Task, Training, not_sorted};
+use crate::family::{Family, Findings, Layout, Rows, PartitionInput, Parallelism, Task, Training, not_sorted};
 use crate::format::output::Output;
 use crate::kinds::vector::search::Nearest;
 use crate::shuffle::exchange::{Block, Exchange, Label};
@@ -131,18 +131,18 @@ impl Family for Vector {
         target: &Target,
         settings: &Opaque,
         ids: &[u32],
-        spread: Spread,
+        parallelism: Parallelism,
     ) -> Result<Layout> {
         let settings: Settings = settings.read()?;
         if settings.graph.is_none() {
-            return Layout::by_fragments(target, ids, spread);
+            return Layout::by_fragments(target, ids, parallelism);
         }
         // IVF partitions differ in size, so there are more tasks than workers.
-        let count = spread.partitions.unwrap_or(2 * spread.workers);
+        let count = parallelism.partitions.unwrap_or(2 * parallelism.workers);
         let count = count.min(settings.centroids()?.len());
         Ok(Layout {
-            splits: fragments::balanced_runs(&target.dataset, ids, spread.workers)?,
-            partitions: vec![Share::Range(Opaque::default()); count],
+            splits: fragments::balanced_runs(&target.dataset, ids, parallelism.workers)?,
+            partitions: vec![PartitionInput::Range(Opaque::default()); count],
         })
     }
 
