@@ -16,7 +16,7 @@ use crate::build::journal::{Journal, attempt_marker, partition_receipt, segment_
 use crate::build::plan::{Plan, SegmentPlan};
 use crate::build::results::{self, PartitionResult, SegmentResult};
 use crate::build::resume::Receipt;
-use crate::family::{Family, Rows, PartitionInput, Task, not_sorted};
+use crate::family::{Family, PartitionInput, Rows, Task, not_sorted};
 use crate::format::output::Output;
 use crate::job::Context;
 use crate::kinds::Kind;

@@ -33,7 +33,11 @@ pub(crate) struct Layout {
 
 impl Layout {
     /// Partitions that are runs of fragments of about the same size.
-    pub fn by_fragments(target: &Target, fragments: &[u32], parallelism: Parallelism) -> Result<Self> {
+    pub fn by_fragments(
+        target: &Target,
+        fragments: &[u32],
+        parallelism: Parallelism,
+    ) -> Result<Self> {
         let count = parallelism.partitions.unwrap_or(parallelism.workers);
         let runs = fragments::balanced_runs(&target.dataset, fragments, count)?;
         Ok(Self {

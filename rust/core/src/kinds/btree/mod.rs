@@ -41,7 +41,7 @@ use self::partition::PageWriter;
 use crate::base::error::{Error, Result};
 use crate::base::opaque::Opaque;
 use crate::base::options::Options;
-use crate::family::{Family, Findings, Layout, Rows, Parallelism, Task};
+use crate::family::{Family, Findings, Layout, Parallelism, Rows, Task};
 use crate::format::output::Output;
 use crate::shuffle::exchange::Block;
 use crate::table::{Target, fragments};
@@ -145,7 +145,9 @@ impl Family for BTree {
 
     fn layout_reads(&self, target: &Target, ids: &[u32], parallelism: Parallelism) -> Result<u64> {
         let rows = fragments::live_rows(&target.dataset, ids)?;
-        let count = parallelism.partitions.unwrap_or(task_count(rows, parallelism));
+        let count = parallelism
+            .partitions
+            .unwrap_or(task_count(rows, parallelism));
         Ok(match parallelism.engine_sorts {
             true => 0,
             false => bounds::SampleSize::of(rows, count).reads,

@@ -60,9 +60,7 @@ pub(super) async fn run(
         Check::Masked { segment } => {
             check_deleted(target, segments, segment_at(segments, segment)?).await
         }
-        Check::Rows(scope) => {
-            check_rows(target, scope.segment(segments)?, &scope.fragments).await
-        }
+        Check::Rows(scope) => check_rows(target, scope.segment(segments)?, &scope.fragments).await,
     }
 }
 

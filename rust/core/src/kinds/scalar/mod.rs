@@ -29,7 +29,7 @@ use crate::base::error::{Error, Result};
 use crate::base::opaque::Opaque;
 use crate::base::options::Options;
 use crate::family::coverage::{CheckScope, QueryCounts};
-use crate::family::{Family, Findings, Rows, PartitionInput, Task, Training, not_sorted};
+use crate::family::{Family, Findings, PartitionInput, Rows, Task, Training, not_sorted};
 use crate::format::copy::{Transfer, copy_into};
 use crate::format::output::Output;
 use crate::kinds::fts::tokenizer::as_options;

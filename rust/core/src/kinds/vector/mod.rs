@@ -51,7 +51,9 @@ use crate::base::opaque::Opaque;
 use crate::base::options::Options;
 use crate::family::coverage::if_current;
 use crate::family::search::Searcher;
-use crate::family::{Family, Findings, Layout, Rows, PartitionInput, Parallelism, Task, Training, not_sorted};
+use crate::family::{
+    Family, Findings, Layout, Parallelism, PartitionInput, Rows, Task, Training, not_sorted,
+};
 use crate::format::output::Output;
 use crate::kinds::vector::search::Nearest;
 use crate::shuffle::exchange::{Block, Exchange, Label};

@@ -2,7 +2,9 @@ package io.lanceindexer;
 
 import com.grack.nanojson.JsonObject;
 import java.util.List;
+import java.util.Locale;
 import java.util.Map;
+import java.util.Optional;
 import java.util.TreeMap;
 
 /** An index of a table, whoever built it. */
@@ -26,6 +28,16 @@ public final class IndexInfo extends Report {
   /** The index's type. */
   public String indexType() {
     return fields.getString("index_type");
+  }
+
+  /** Whether it is current, behind the table, damaged, or beyond this release. */
+  public IndexState state() {
+    return IndexState.valueOf(fields.getString("state").toUpperCase(Locale.ROOT));
+  }
+
+  /** Why it is {@link IndexState#DAMAGED} or {@link IndexState#UNSUPPORTED}. Otherwise empty. */
+  public Optional<String> cause() {
+    return Optional.ofNullable(fields.getString("cause"));
   }
 
   /** The index's segments. */

@@ -6,14 +6,16 @@ import io.lanceindexer.DistributedIndexBuilder;
 import io.lanceindexer.IndexInfo;
 import java.util.ArrayList;
 import java.util.List;
+import java.util.Locale;
 import java.util.stream.IntStream;
 import picocli.CommandLine.Command;
 import picocli.CommandLine.Parameters;
 
-@Command(name = "list", description = "Shows a table's indexes, and how much of it they cover.")
+@Command(name = "list", description = "Shows a table's indexes, their states and their coverage.")
 final class ListCommand extends TableCommand {
   private static final List<String> HEADINGS =
-      List.of("NAME", "TYPE", "COLUMN", "SEGMENTS", "SIZE", "INDEXED", "UNINDEXED", "OPTIONS");
+      List.of(
+          "NAME", "TYPE", "COLUMN", "STATE", "SEGMENTS", "SIZE", "INDEXED", "UNINDEXED", "OPTIONS");
 
   @Parameters(paramLabel = "TABLE", description = TABLE)
   String table = "";
@@ -26,7 +28,7 @@ final class ListCommand extends TableCommand {
       indexes.forEach(index -> rows.add(cells(index)));
       return print(
           indexes.stream().map(IndexInfo::toJson).collect(joining(",", "[", "]")),
-          indexes.isEmpty() ? "No indexes" : aligned(rows));
+          indexes.isEmpty() ? "No indexes" : aligned(rows) + causes(indexes));
     }
   }
 
@@ -35,11 +37,25 @@ final class ListCommand extends TableCommand {
         index.name(),
         index.indexType(),
         index.column(),
+        state(index),
         String.valueOf(index.segments().size()),
         Units.size(index.sizeBytes()),
         Units.count(index.indexedRows(), "row"),
         Units.count(index.unindexedRows(), "row"),
         index.options().entrySet().stream().map(Object::toString).collect(joining(" ")));
+  }
+
+  private static String state(IndexInfo index) {
+    return index.state().name().toLowerCase(Locale.ROOT);
+  }
+
+  private static String causes(List<IndexInfo> indexes) {
+    StringBuilder lines = new StringBuilder();
+    for (IndexInfo index : indexes) {
+      String start = System.lineSeparator() + index.name() + " is " + state(index) + ": ";
+      index.cause().ifPresent(cause -> lines.append(start).append(cause));
+    }
+    return lines.toString();
   }
 
   private static String aligned(List<List<String>> rows) {
