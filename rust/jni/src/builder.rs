@@ -193,8 +193,6 @@ pub fn merge<'local>(
         let segment = unsigned(segment, "the segment")?;
         let partitions = decode_all(env, &partitions, PartitionResult::decode)?;
         let merged = table.run(env, async move |builder| {
-            #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
-            let _waiting = crate::allocator::give_back_soon();
             builder.merge_metadata(&plan, segment, &partitions).await
         })?;
         Ok(env.byte_array_from_slice(&merged.encode()?)?)

@@ -1,4 +1,4 @@
-//! The threads on which a builder's tasks compute: as many as it has workers, at most one a core.
+//! The threads on which tasks compute: one pool for the process, with a thread for each core.
 
 use std::num::NonZero;
 use std::sync::{Arc, LazyLock, Mutex, PoisonError, Weak};
@@ -9,7 +9,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::base::error::{Error, Result};
 
-/// All tasks of a builder share its threads, which end when none needs them.
+/// A pool of threads that start when a task needs them, and end when none does.
 #[derive(Clone)]
 pub(crate) struct Cores {
     pub count: usize,
@@ -17,18 +17,25 @@ pub(crate) struct Cores {
 }
 
 impl Cores {
+    /// The process's pool, so that an executor's tasks share its cores whichever builders they use.
+    /// Rayon cannot keep a job to part of a pool, so fewer workers than cores get a smaller one.
     pub fn up_to(workers: usize) -> Self {
-        static CORES: LazyLock<usize> = LazyLock::new(|| {
+        static PROCESS: LazyLock<Cores> = LazyLock::new(|| {
             // An engine may have given this process only some of the machine's.
             let given = std::env::var("LANCE_CPU_THREADS").ok();
             let given = given.and_then(|count| count.trim().parse().ok());
             let all = || std::thread::available_parallelism().ok();
-            given.or_else(all).map_or(1, NonZero::get)
+            Cores::new(given.or_else(all).map_or(1, NonZero::get))
         });
-        Self {
-            count: workers.min(*CORES),
-            running: Arc::default(),
+        match workers < PROCESS.count {
+            true => Self::new(workers),
+            false => PROCESS.clone(),
         }
+    }
+
+    fn new(count: usize) -> Self {
+        let running = Arc::default();
+        Self { count, running }
     }
 
     pub fn start(&self) -> Result<Threads> {
@@ -61,9 +68,9 @@ impl Threads {
     }
 }
 
-/// Has the processor fetch a value's first bytes into its cache, without waiting for them.
+/// Prefetches a value's first cache line.
 #[inline]
-pub(crate) fn expect_reading<T>(_value: &T) {
+pub(crate) fn prefetch<T>(_value: &T) {
     #[cfg(target_arch = "x86_64")]
     // SAFETY: every x86-64 has this instruction, and it is only a hint.
     unsafe {
@@ -72,9 +79,9 @@ pub(crate) fn expect_reading<T>(_value: &T) {
     }
 }
 
-/// As [`expect_reading`], but into the nearest cache. The place need not be valid.
+/// As [`prefetch`], but into the L1 cache. The place need not be valid.
 #[inline]
-pub(crate) fn expect_writing<T>(_place: *const T) {
+pub(crate) fn prefetch_for_write<T>(_place: *const T) {
     #[cfg(target_arch = "x86_64")]
     // SAFETY: every x86-64 has this instruction, which never faults.
     unsafe {
@@ -86,4 +93,32 @@ pub(crate) fn expect_writing<T>(_place: *const T) {
 /// The error for work that was stopped. Nobody waits for it any more.
 pub(crate) fn stopped() -> Error {
     Error::internal("the work was stopped")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn builders_that_may_use_every_core_share_one_pool() {
+        let all = Cores::up_to(usize::MAX);
+        let (first, second) = (all.start(), Cores::up_to(all.count).start());
+        assert!(Arc::ptr_eq(&first.unwrap().0, &second.unwrap().0));
+    }
+
+    #[test]
+    fn one_worker_computes_on_one_thread() {
+        assert_eq!(Cores::up_to(1).start().unwrap().0.current_num_threads(), 1);
+    }
+
+    #[test]
+    fn a_pool_ends_with_its_last_task() {
+        let cores = Cores::new(2);
+        let (first, second) = (cores.start().unwrap(), cores.start().unwrap());
+        let pool = Arc::downgrade(&first.0);
+        drop(first);
+        assert!(pool.upgrade().is_some());
+        drop(second);
+        assert!(pool.upgrade().is_none());
+    }
 }

@@ -241,7 +241,6 @@ async fn build(
         }
         (PartitionInput::Range(_), Input::Runs(exchange)) => Rows::Runs {
             runs: exchange.runs(opened.planned.id, partition),
-            received_bytes: exchange.received_bytes(opened.planned.id),
         },
         (PartitionInput::Range(_), Input::Sorted { schema, batches }) => {
             // The empty batch has the schema checked even where no row follows.

@@ -99,6 +99,7 @@ impl Task<'_> {
             segment_id: self.segment_id,
             partition: self.first_partition as u32,
             split: split as u32,
+            memory_budget: self.target.memory_budget as u64,
             ..Label::default()
         }
     }
@@ -109,11 +110,7 @@ pub(crate) enum Rows<'a> {
     /// Its [`PartitionInput::Fragments`], in the table.
     Fragments(&'a [u32]),
     /// The runs that the splits cut for it, in the order of their row addresses.
-    Runs {
-        runs: Vec<Run>,
-        /// The size of the segment's blocks that came to this process.
-        received_bytes: u64,
-    },
+    Runs { runs: Vec<Run> },
     /// Batches that an outside engine sorted.
     Sorted(BoxStream<'a, Result<RecordBatch>>),
 }

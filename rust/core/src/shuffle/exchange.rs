@@ -1,7 +1,6 @@
 //! Blocks, which engines move from splits to partitions, and the place where they wait.
 
-use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
-use std::ops::Range;
+use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
@@ -10,23 +9,17 @@ use uuid::Uuid;
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::base::error::{Error, Result};
-use crate::shuffle::page_cache::{UNWRITTEN_BYTES, close_behind, prefetch};
-use crate::shuffle::spill::{LARGEST_WRITE, Spill};
+use crate::shuffle::spill::Spill;
 
 /// The last byte is the format's version.
-const MAGIC: &[u8; 8] = b"LIXBLK\0\x02";
-/// The magic and a checksum of all after it, then the label.
-const SEAL_BYTES: usize = 16;
-const HEADER_BYTES: usize = SEAL_BYTES + 32;
+const MAGIC: &[u8; 8] = b"LIXBLK\0\x03";
+/// The magic and a checksum of all after it. The label follows.
+const PREFIX_BYTES: usize = 16;
+const HEADER_BYTES: usize = PREFIX_BYTES + 40;
 
 /// Partitions spill into this many files. Writers then seldom wait for each other, and a file goes
 /// as soon as its partitions are built.
 const SPILL_FILES: u32 = 64;
-/// This share of the budget is for the bytes that wait for a write to those files.
-const WRITES_IN_BUDGET: usize = 8;
-/// A segment of more budgets than this mostly spills anyway, so its blocks get half the memory. The
-/// other half makes up for its longer runs, and for the writes that wait.
-const MOSTLY_SPILLED: usize = 2;
 
 /// Where a block belongs.
 #[derive(Debug, Clone, Copy, Default)]
@@ -34,15 +27,27 @@ pub(crate) struct Label {
     pub segment_id: Uuid,
     pub partition: u32,
     pub split: u32,
+    /// Of the task that cut it. Attempts at a split with the same budget give the same blocks. With
+    /// another budget they give each partition the same rows in other blocks, which must not mix.
+    pub memory_budget: u64,
     pub run: u32,
     /// Its place within the run.
     pub sequence: u32,
 }
 
 impl Label {
+    const LAST_RUN: u32 = u32::MAX;
+
     /// The label for a partition that many places further on.
     pub fn for_partition(mut self, within_segment: usize) -> Self {
         self.partition += within_segment as u32;
+        self
+    }
+
+    /// The label of the last block that a split sends a partition, which is a run of its own. It
+    /// tells an attempt that finished from one that broke off.
+    pub fn last(mut self) -> Self {
+        self.run = Self::LAST_RUN;
         self
     }
 }
@@ -57,16 +62,6 @@ pub(crate) fn block_bytes(memory_budget: usize, runs: usize) -> usize {
 pub struct Block {
     label: Label,
     bytes: Bytes,
-    outlook: Outlook,
-}
-
-/// What a block's segment has in all, or zeros. This does not travel with the bytes, since an
-/// exchange that gets those holds only some partitions.
-#[derive(Clone, Copy, Default)]
-struct Outlook {
-    /// An estimate, for all its blocks.
-    bytes: usize,
-    partitions: usize,
 }
 
 impl Block {
@@ -76,27 +71,16 @@ impl Block {
         bytes.put_slice(MAGIC);
         bytes.put_u64_le(0);
         bytes.put_u128(label.segment_id.as_u128());
+        bytes.put_u64_le(label.memory_budget);
         for number in [label.partition, label.split, label.run, label.sequence] {
             bytes.put_u32_le(number);
         }
         fill(&mut bytes);
         bytes.shrink_to_fit();
-        let checksum = xxh3_64(&bytes[SEAL_BYTES..]);
-        bytes[MAGIC.len()..SEAL_BYTES].copy_from_slice(&checksum.to_le_bytes());
-        Self {
-            label,
-            bytes: bytes.into(),
-            outlook: Outlook::default(),
-        }
-    }
-
-    /// Says that its segment has about that many blocks like it, for that many partitions.
-    pub(crate) fn one_of(mut self, blocks: usize, partitions: usize) -> Self {
-        // Without what every block has, or a short one would make the segment seem huge.
-        const FIXED_BYTES: usize = 128;
-        let bytes = (self.bytes.len().saturating_sub(FIXED_BYTES)).saturating_mul(blocks);
-        self.outlook = Outlook { bytes, partitions };
-        self
+        let checksum = xxh3_64(&bytes[PREFIX_BYTES..]);
+        bytes[MAGIC.len()..PREFIX_BYTES].copy_from_slice(&checksum.to_le_bytes());
+        let bytes = bytes.into();
+        Self { label, bytes }
     }
 
     /// Reads what [`Block::as_bytes`] gave.
@@ -105,23 +89,20 @@ impl Block {
         let mut header = header.and_then(|h| h.strip_prefix(MAGIC)).ok_or_else(|| {
             Error::invalid("these bytes are not a block of this release of lance-indexer")
         })?;
-        if header.get_u64_le() != xxh3_64(&bytes[SEAL_BYTES..]) {
+        if header.get_u64_le() != xxh3_64(&bytes[PREFIX_BYTES..]) {
             return Err(Error::invalid(
                 "a block is truncated or damaged: its checksum does not match",
             ));
         }
         let label = Label {
             segment_id: Uuid::from_u128(header.get_u128()),
+            memory_budget: header.get_u64_le(),
             partition: header.get_u32_le(),
             split: header.get_u32_le(),
             run: header.get_u32_le(),
             sequence: header.get_u32_le(),
         };
-        Ok(Self {
-            label,
-            bytes,
-            outlook: Outlook::default(),
-        })
+        Ok(Self { label, bytes })
     }
 
     /// The partition whose build needs it.
@@ -141,60 +122,28 @@ impl Block {
 
 /// Holds blocks until their partitions are built: in memory up to a budget, and on disk past it.
 ///
-/// The files have no names, so they go when this is dropped or the process dies.
-pub struct Exchange {
+/// Clones share the blocks. The files have no names, so they go when the last clone is dropped or
+/// the process dies.
+#[derive(Clone)]
+pub struct Exchange(Arc<Shared>);
+
+struct Shared {
     memory_budget: usize,
     spill_folder: PathBuf,
     state: Mutex<State>,
 }
 
-/// A partition's blocks by split, run and sequence.
-type Shelf = BTreeMap<(u32, u32, u32), Slot>;
-
 #[derive(Default)]
 struct State {
-    shelves: HashMap<(Uuid, u32), Shelf>,
+    /// Each partition's blocks, by split and then by the budget under which they were cut.
+    partitions: HashMap<(Uuid, u32), BTreeMap<u32, BTreeMap<u64, Blocks>>>,
     in_memory: usize,
-    /// The bytes that each segment's blocks have brought.
-    received: HashMap<Uuid, u64>,
     /// The files, which their blocks keep open.
     spills: HashMap<u32, Weak<Spill>>,
-    /// The partitions whose builds have begun, and those that the disk was asked to read.
-    begun: HashSet<(Uuid, u32)>,
-    prefetched: HashSet<(Uuid, u32)>,
 }
 
-impl State {
-    /// Notes that a build begins. Gives what to prefetch: its spilled blocks, and those of as many
-    /// further partitions as are being built, since engines take partitions in order.
-    fn begin(&mut self, segment_id: Uuid, partition: u32) -> Vec<(Arc<Spill>, Range<u64>)> {
-        self.begun.insert((segment_id, partition));
-        let soon = (partition..).take(1 + self.begun.len());
-        let shelves = soon.filter_map(|partition| {
-            let key = (segment_id, partition);
-            (self.shelves.get(&key)).filter(|_| self.prefetched.insert(key))
-        });
-        shelves.flat_map(spilled_ranges).collect()
-    }
-}
-
-/// Allocators round the sizes of blocks up by about a quarter.
-fn memory_of(payload: &Bytes) -> usize {
-    payload.len() + payload.len() / 4
-}
-
-/// Where a shelf's blocks are in their file, with neighbours joined.
-fn spilled_ranges(shelf: &Shelf) -> Vec<(Arc<Spill>, Range<u64>)> {
-    let spilled = shelf.values().filter_map(|slot| match slot {
-        Slot::Memory(_) => None,
-        Slot::Disk { file, offset, size } => Some((file, *offset..offset + *size as u64)),
-    });
-    let mut spilled: Vec<_> = spilled.collect();
-    spilled.sort_unstable_by_key(|(_, range)| range.start);
-    let stretches = spilled.chunk_by(|a, b| a.1.end == b.1.start);
-    let joined = stretches.map(|all| (all[0].0.clone(), all[0].1.start..all[all.len() - 1].1.end));
-    joined.collect()
-}
+/// By run and sequence.
+type Blocks = BTreeMap<(u32, u32), Slot>;
 
 #[derive(Clone)]
 enum Slot {
@@ -206,107 +155,94 @@ enum Slot {
     },
 }
 
+impl Slot {
+    /// Allocators round the sizes of blocks up by about a quarter.
+    fn memory(&self) -> usize {
+        match self {
+            Self::Memory(payload) => payload.len() + payload.len() / 4,
+            Self::Disk { .. } => 0,
+        }
+    }
+}
+
 impl Exchange {
     /// An empty exchange, which spills into `spill_folder` or else the temporary folder.
     pub fn new(memory_budget: usize, spill_folder: Option<PathBuf>) -> Self {
-        Self {
+        Self(Arc::new(Shared {
             memory_budget,
             spill_folder: spill_folder.unwrap_or_else(std::env::temp_dir),
             state: Mutex::default(),
-        }
+        }))
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+        self.0.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Takes a block. They may come in any order, and one that comes again counts once.
+    /// Takes a block. They may come in any order, and the rows of a split that ran again count
+    /// once, whatever the budgets of its attempts.
     pub fn put(&self, block: Block) -> Result<()> {
         let label = block.label;
         let slot = self.store(&block).map_err(|error| {
-            let folder = self.spill_folder.display();
+            let folder = self.0.spill_folder.display();
             error.at(format_args!("cannot spill sorted rows to {folder}"))
         })?;
         let mut state = self.state();
-        *state.received.entry(label.segment_id).or_default() += block.bytes.len() as u64;
-        let shelf = state.shelves.entry((label.segment_id, label.partition));
-        let place = (label.split, label.run, label.sequence);
-        if let Some(Slot::Memory(repeated)) = shelf.or_default().insert(place, slot) {
-            state.in_memory -= memory_of(&repeated);
+        let splits = state.partitions.entry((label.segment_id, label.partition));
+        let attempts = splits.or_default().entry(label.split).or_default();
+        let blocks = attempts.entry(label.memory_budget).or_default();
+        if let Some(repeated) = blocks.insert((label.run, label.sequence), slot) {
+            state.in_memory -= repeated.memory();
         }
         Ok(())
     }
 
     fn store(&self, block: &Block) -> Result<Slot> {
-        let (payload, partition) = (block.payload(), block.label.partition);
-        let size = payload.len();
-        let for_writes = self.memory_budget / WRITES_IN_BUDGET;
-        let mut for_blocks = self.memory_budget - for_writes;
-        if block.outlook.bytes / MOSTLY_SPILLED > self.memory_budget {
-            for_blocks /= 2;
-        }
+        let kept = Slot::Memory(block.payload());
         let mut state = self.state();
-        if state.in_memory + memory_of(&payload) <= for_blocks {
-            state.in_memory += memory_of(&payload);
-            return Ok(Slot::Memory(payload));
+        if state.in_memory + kept.memory() <= self.0.memory_budget {
+            state.in_memory += kept.memory();
+            return Ok(kept);
         }
-        let open = state.spills.entry(partition % SPILL_FILES).or_default();
-        let (file, is_new) = match open.upgrade() {
-            Some(file) => (file, false),
-            None => (Arc::new(Spill::new(&self.spill_folder)?), true),
+        let open = state.spills.entry(block.label.partition % SPILL_FILES);
+        let open = open.or_default();
+        let file = match open.upgrade() {
+            Some(file) => file,
+            None => Arc::new(Spill::new(&self.0.spill_folder)?),
         };
         *open = Arc::downgrade(&file);
-        let files = state.spills.len();
         drop(state);
-        if is_new {
-            let sharing = block.outlook.partitions.clamp(1, SPILL_FILES as usize);
-            file.expect((block.outlook.bytes / sharing) as u64, sharing as u64);
-        }
-        let step = 1 << (for_writes / files).clamp(1, LARGEST_WRITE).ilog2();
-        let offset = file.append(&payload, step, UNWRITTEN_BYTES / files as u64)?;
+        let payload = block.payload();
+        let (offset, size) = (file.append(&payload)?, payload.len());
         Ok(Slot::Disk { file, offset, size })
     }
 
     /// Frees the blocks of a partition that has been built.
     pub(crate) fn free(&self, segment_id: Uuid, partition: usize) {
-        let key = (segment_id, partition as u32);
         let mut state = self.state();
-        let shelf = state.shelves.remove(&key).unwrap_or_default();
-        state.begun.remove(&key);
-        state.prefetched.remove(&key);
-        for slot in shelf.values() {
-            if let Slot::Memory(payload) = slot {
-                state.in_memory -= memory_of(payload);
-            }
-        }
+        let splits = state.partitions.remove(&(segment_id, partition as u32));
+        let attempts = splits.iter().flat_map(BTreeMap::values);
+        let slots = attempts.flat_map(BTreeMap::values).flat_map(Blocks::values);
+        state.in_memory -= slots.map(Slot::memory).sum::<usize>();
+        // Closing a large file takes a while, so that comes after the lock.
         drop(state);
-        let spill = shelf.into_values().find_map(|slot| match slot {
-            Slot::Memory(_) => None,
-            Slot::Disk { file, .. } => Some(file),
-        });
-        if let Some(unused) = spill.and_then(Arc::into_inner) {
-            close_behind(unused);
-        }
-    }
-
-    /// The size of the blocks that it has taken for a segment.
-    pub(crate) fn received_bytes(&self, segment_id: Uuid) -> u64 {
-        self.state().received.get(&segment_id).copied().unwrap_or(0)
     }
 
     /// A partition's runs, in the order of their splits. They stay, so a build can run twice.
     pub(crate) fn runs(&self, segment_id: Uuid, partition: usize) -> Vec<Run> {
-        let spills: Vec<_> = (self.state().spills.values().filter_map(Weak::upgrade)).collect();
-        spills.into_iter().for_each(|file| file.settle());
-        let mut state = self.state();
-        prefetch(state.begin(segment_id, partition as u32));
-        let shelf = state.shelves.get(&(segment_id, partition as u32));
-        let mut runs: BTreeMap<(u32, u32), Run> = BTreeMap::new();
-        for ((split, run, _), slot) in shelf.into_iter().flatten() {
-            let run = runs.entry((*split, *run)).or_default();
-            run.0.push_back(slot.clone());
+        let is_finished = |blocks: &&Blocks| blocks.range((Label::LAST_RUN, 0)..).next().is_some();
+        let state = self.state();
+        let splits = state.partitions.get(&(segment_id, partition as u32));
+        let mut runs = Vec::new();
+        for attempts in splits.into_iter().flat_map(BTreeMap::values) {
+            let mut by_number: BTreeMap<u32, Run> = BTreeMap::new();
+            let chosen = attempts.values().max_by_key(is_finished);
+            for ((run, _), slot) in chosen.into_iter().flatten() {
+                by_number.entry(*run).or_default().0.push_back(slot.clone());
+            }
+            runs.extend(by_number.into_values());
         }
-        runs.into_values().collect()
+        runs
     }
 }
 

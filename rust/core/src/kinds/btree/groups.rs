@@ -3,7 +3,7 @@
 use super::key::Keys;
 use super::rows::KeyedRows;
 use super::sort::extremes;
-use crate::base::cores::expect_writing;
+use crate::base::cores::prefetch_for_write;
 
 /// A processor can follow this many streams of writes through memory.
 const GROUPS: usize = 32;
@@ -56,7 +56,7 @@ impl Groups {
         if let Keys::Words(keys) = &mut rows.keys {
             for row in keys.iter().copied().zip(rows.addresses.iter().copied()) {
                 let group = &mut self.groups[self.group(row.0)];
-                expect_writing(group.as_ptr().wrapping_add(group.len() + AHEAD_ROWS));
+                prefetch_for_write(group.as_ptr().wrapping_add(group.len() + AHEAD_ROWS));
                 group.push(row);
             }
             keys.clear();

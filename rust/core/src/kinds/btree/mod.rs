@@ -178,11 +178,7 @@ impl Family for BTree {
         let codec = codec(task.target)?;
         let mut writer = PageWriter::new(task, codec.clone(), attempt).await?;
         match rows {
-            Rows::Runs {
-                runs,
-                received_bytes,
-            } => {
-                writer.expect_from(received_bytes);
+            Rows::Runs { runs } => {
                 let mut merger = runs::Merger::new(codec, runs)?;
                 writer.start_at(merger.earlier_rows());
                 while let Some(rows) = merger.next_batch()? {

@@ -126,7 +126,7 @@ impl Reader {
                 keys.check_room(size)?;
                 keys.data.extend_from_slice(data);
                 self.rest.advance(size);
-                expect_reading(&self.rest, size);
+                prefetch(&self.rest, size);
             }
         }
         let has_surplus = self.is_empty() && self.keys.left + self.rest.len() > 0;
@@ -222,7 +222,7 @@ impl List {
         let (count, stored) = (most.min(self.left), &self.stored[self.start..]);
         self.left -= count;
         self.start += count * width;
-        expect_reading(&stored[count * width..], count * width);
+        prefetch(&stored[count * width..], count * width);
         (0..count).map(move |nth| {
             let mut word = [0; PADDING];
             word.copy_from_slice(&stored[nth * width..][..PADDING]);
@@ -233,10 +233,10 @@ impl List {
 }
 
 /// Has the processor fetch up to `size` bytes. It cannot foresee the reads of hundreds of runs.
-fn expect_reading(bytes: &[u8], size: usize) {
+fn prefetch(bytes: &[u8], size: usize) {
     const MOST_BYTES: usize = 4096;
     let bytes = &bytes[..bytes.len().min(size).min(MOST_BYTES)];
-    bytes.iter().step_by(64).for_each(cores::expect_reading);
+    bytes.iter().step_by(64).for_each(cores::prefetch);
 }
 
 fn malformed() -> Error {

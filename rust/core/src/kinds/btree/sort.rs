@@ -2,7 +2,7 @@
 
 use super::key::{ByteKeys, Keys};
 use super::rows::KeyedRows;
-use crate::base::cores::expect_writing;
+use crate::base::cores::prefetch_for_write;
 
 /// Up to this many keys, moving each into place is faster than counting them.
 const FEW: usize = 24;
@@ -202,7 +202,7 @@ fn put<T>(values: &mut [T], place: usize, value: T) {
     const AHEAD_BYTES: usize = 32;
     values[place] = value;
     let soon = place + AHEAD_BYTES / size_of::<T>();
-    expect_writing(values.as_ptr().wrapping_add(soon));
+    prefetch_for_write(values.as_ptr().wrapping_add(soon));
 }
 
 #[inline]

@@ -85,8 +85,8 @@ impl Splitter {
             return Ok(Some(self.cut_block()));
         }
         // The counts tell a build where its rows will stand in the segment.
-        let earlier = self.earlier_rows.pop().filter(|count| *count > 0);
-        let label = self.label.for_partition(self.earlier_rows.len());
+        let earlier = self.earlier_rows.pop();
+        let label = self.label.for_partition(self.earlier_rows.len()).last();
         Ok(earlier.map(|count| payload::of_earlier_rows(label, count)))
     }
 
@@ -164,8 +164,6 @@ impl Splitter {
         self.next_row = partition_point(ends, |end| rows.bytes_in(start..end) < size);
         self.label.sequence += 1;
         let label = self.label.for_partition(partition);
-        let taken = start..self.next_row;
-        let blocks = self.segment_rows / taken.len();
-        payload::of_rows(label, rows, taken).one_of(blocks, self.bounds.len())
+        payload::of_rows(label, rows, start..self.next_row)
     }
 }

@@ -11,7 +11,7 @@ use lance_index::scalar::inverted::document_tokenizer::LanceTokenizer;
 
 use super::postings::DROPPED;
 use super::terms::Terms;
-use crate::base::cores::expect_reading;
+use crate::base::cores::prefetch;
 use crate::base::error::Result;
 
 /// About what a word takes in memory, with room for vectors that grow by doubling.
@@ -83,7 +83,7 @@ impl Vocabulary {
         let short = short_key(text.as_bytes());
         let hash = self.hasher.hash_one(short.unwrap_or_default());
         if let Some(likely) = self.short_words.find(hash, |_| true) {
-            expect_reading(likely);
+            prefetch(likely);
         }
         Word { text, short, hash }
     }
