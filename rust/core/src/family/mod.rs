@@ -169,6 +169,11 @@ pub(crate) trait Family: Send + Sync {
         self.configure(target, &mut Options::new(options)?)
     }
 
+    /// Whether a segment's model may be replaced without being asked. One that the user gave may not.
+    async fn may_retrain(&self, _: &Target, _: &IndexMetadata) -> Result<bool> {
+        Ok(true)
+    }
+
     /// Whether partitions of this kind can be merged. If not, each becomes a segment.
     fn merges(&self, _: &Target) -> bool {
         true
