@@ -5,6 +5,7 @@ pub(crate) mod commit;
 pub(crate) mod fragments;
 mod location;
 pub(crate) mod readers;
+mod row_sizes;
 mod segments;
 pub(crate) mod snapshots;
 mod source;

@@ -1,19 +1,32 @@
 //! Reads an indexed column from the table, and row ids from an index's files.
 
-use arrow::array::{AsArray, RecordBatch};
-use arrow::datatypes::UInt64Type;
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, UInt64Array};
+use arrow::compute::concat_batches;
+use arrow::datatypes::{Field, Schema as ArrowSchema, SchemaRef, UInt64Type};
 use futures::stream::BoxStream;
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::{FutureExt, StreamExt, TryStreamExt, stream};
+use lance::Dataset;
+use lance::dataset::fragment::{BaseSchedulers, FileFragment, FragReadConfig, FragmentReader};
 use lance::dataset::scanner::Scanner;
-use lance_core::ROW_ID;
-use lance_core::datatypes::escape_field_path_for_project;
+use lance_core::datatypes::{Schema, escape_field_path_for_project};
+use lance_core::{ROW_ADDR, ROW_ADDR_FIELD, ROW_ID, ROW_ID_FIELD};
 use lance_index::scalar::IndexStore;
+use lance_io::scheduler::{ScanScheduler, SchedulerConfig};
+use lance_table::format::Fragment;
 use roaring::RoaringTreemap;
 use tokio::sync::mpsc;
 use tokio_util::task::AbortOnDropHandle;
 
+use crate::base::concurrent::read_each;
 use crate::base::error::{Error, Result};
+use crate::table::column::Column;
+use crate::table::row_sizes::RowSizes;
 use crate::table::{Target, fragments};
+
+const BATCH_ROWS: usize = 8192;
 
 /// The name that the column has in scanned batches. Lance's trainers expect this one.
 pub(crate) const VALUE: &str = lance_index::scalar::registry::VALUE_COLUMN_NAME;
@@ -30,6 +43,306 @@ pub(crate) fn scan_path(target: &Target, path: &str, fragments: &[u32]) -> Resul
         .with_fragments(fragments::select(&target.dataset, fragments)?)
         .project_with_transform(&[(VALUE, escape_field_path_for_project(path))])?;
     Ok(scanner)
+}
+
+/// A read of one column, straight from fragments, in batches that are bounded in bytes.
+///
+/// It gives live rows in the order of the fragments and of their offsets, and no batch spans two
+/// fragments. It holds about four batches and [`read_ahead_bytes`].
+pub(crate) struct Scan {
+    dataset: Arc<Dataset>,
+    /// Each with the offsets to read, unless all are.
+    fragments: Vec<(u32, Option<Vec<u32>>)>,
+    column: Column,
+    with_row_id: bool,
+    with_row_address: bool,
+    batch_bytes: usize,
+    batch_rows: usize,
+    read_ahead_bytes: u64,
+}
+
+impl Scan {
+    /// The target's column in `fragments`, as [`VALUE`].
+    pub fn new(target: &Target, fragments: &[u32]) -> Self {
+        Self {
+            dataset: target.dataset.clone(),
+            fragments: fragments.iter().map(|id| (*id, None)).collect(),
+            column: target.column.clone(),
+            with_row_id: false,
+            with_row_address: false,
+            batch_bytes: batch_bytes(target),
+            batch_rows: BATCH_ROWS,
+            read_ahead_bytes: read_ahead_bytes(target),
+        }
+    }
+
+    /// Only the rows at some ascending offsets of each fragment. Offsets count deleted rows.
+    pub fn of_rows(target: &Target, rows: Vec<(u32, Vec<u32>)>) -> Self {
+        let fragments = rows.into_iter().map(|(id, offsets)| (id, Some(offsets)));
+        Self {
+            fragments: fragments.collect(),
+            ..Self::new(target, &[])
+        }
+    }
+
+    /// Reads another column than the target's.
+    pub fn column(mut self, column: &Column) -> Self {
+        self.column = column.clone();
+        self
+    }
+
+    pub fn with_row_id(mut self) -> Self {
+        self.with_row_id = true;
+        self
+    }
+
+    pub fn with_row_address(mut self) -> Self {
+        self.with_row_address = true;
+        self
+    }
+
+    pub fn batch_bytes(mut self, bytes: usize) -> Self {
+        self.batch_bytes = bytes;
+        self
+    }
+
+    pub fn batch_rows(mut self, rows: usize) -> Self {
+        self.batch_rows = rows.max(1);
+        self
+    }
+
+    /// The value keeps its field's metadata. JSON comes in Lance's binary form.
+    pub fn schema(&self) -> SchemaRef {
+        let value = Field::new(VALUE, self.column.data_type.clone(), true);
+        let stored = self.dataset.schema().field_by_id(self.column.id);
+        let metadata = stored.map(|field| Field::from(field).metadata().clone());
+        let mut fields = vec![value.with_metadata(metadata.unwrap_or_default())];
+        fields.extend(self.with_row_id.then(|| ROW_ID_FIELD.clone()));
+        fields.extend(self.with_row_address.then(|| ROW_ADDR_FIELD.clone()));
+        Arc::new(ArrowSchema::new(fields))
+    }
+
+    pub fn stream(mut self) -> Result<BoxStream<'static, Result<RecordBatch>>> {
+        const OPENED_AHEAD: usize = 4;
+        let (ids, offsets): (Vec<u32>, Vec<_>) =
+            std::mem::take(&mut self.fragments).into_iter().unzip();
+        let fragments = fragments::open(&self.dataset, &ids)?;
+        let scan = Arc::new(self);
+        let reads = stream::iter(fragments.into_iter().zip(offsets))
+            .map(move |(fragment, offsets)| scan.clone().open(fragment, offsets).boxed())
+            .buffered(OPENED_AHEAD)
+            .map_ok(|reads| stream::iter(reads).map(Ok::<_, Error>))
+            .try_flatten();
+        // As tasks, so that the next rows are fetched while these are decoded.
+        let started = reads.map_ok(|read: Read| {
+            let starting = AbortOnDropHandle::new(tokio::spawn(read.start().boxed()));
+            async { starting.await? }
+        });
+        let batches = started.try_buffered(READS_AT_ONCE).try_flatten();
+        Ok(ahead(batches.boxed(), 1))
+    }
+
+    /// The fields to read for the column: a packed struct is only read whole.
+    fn projection(&self) -> Schema {
+        let (schema, column) = (self.dataset.schema(), &self.column);
+        let mut ancestry = column.stored_under[..column.names.len()].iter();
+        let is_packed = |id: &&i32| {
+            schema
+                .field_by_id(**id)
+                .is_some_and(|f| f.is_packed_struct())
+        };
+        schema.project_by_ids(&[*ancestry.find(is_packed).unwrap_or(&column.id)], true)
+    }
+
+    async fn open(
+        self: Arc<Self>,
+        fragment: FileFragment,
+        offsets: Option<Vec<u32>>,
+    ) -> Result<Vec<Read>> {
+        let (projection, metadata) = (self.projection(), fragment.metadata());
+        let mut files = metadata.files.iter();
+        let is_stored = files.any(|file| file.fields.contains(&self.column.id));
+        // Counting addresses is several times faster than having Lance make them.
+        let can_count = offsets.is_none() && metadata.deletion_file.is_none() && is_stored;
+        let store = self.dataset.object_store(None).await?;
+        let scheduler = ScanScheduler::new(store, SchedulerConfig::new(self.read_ahead_bytes));
+        let config = FragReadConfig::default()
+            .with_row_address(!can_count)
+            .with_row_id(self.with_row_id && self.dataset.manifest().uses_stable_row_ids())
+            .with_scan_scheduler(scheduler)
+            .with_base_schedulers(BaseSchedulers::new(self.read_ahead_bytes));
+        let read_bytes = self.read_ahead_bytes / READS_AT_ONCE as u64;
+        let sizes = RowSizes::of(&fragment, &projection, read_bytes).boxed();
+        let (sizes, reader) = futures::join!(sizes, fragment.open(&projection, config).boxed());
+        let files = metadata.files.iter().map(|file| file.path.as_str());
+        let place = format!("data file {}", files.collect::<Vec<_>>().join(" or "));
+        let sizes = sizes?;
+        let source = Arc::new(Source {
+            reader: reader.map_err(|error| Error::from(error).at(&place))?,
+            place,
+            first_address: metadata.id << 32,
+            decoded_rows: sizes.batch_rows(self.batch_bytes).min(self.batch_rows),
+            schema: self.schema(),
+            scan: self,
+        });
+        let ranges = sizes.reads();
+        let rows: Vec<Rows> = match offsets {
+            None => ranges.into_iter().map(Rows::Range).collect(),
+            Some(offsets) => {
+                // The last range is only what is left over.
+                let full = ranges.iter().rev().skip(1).map(Range::len);
+                let chunks = offsets.chunks(full.min().unwrap_or(usize::MAX));
+                chunks.map(|chunk| Rows::Offsets(chunk.to_vec())).collect()
+            }
+        };
+        let reads = rows.into_iter().map(|rows| Read {
+            source: source.clone(),
+            rows,
+        });
+        Ok(reads.collect())
+    }
+}
+
+const READS_AT_ONCE: usize = 2;
+
+/// An open fragment of a [`Scan`].
+struct Source {
+    scan: Arc<Scan>,
+    schema: SchemaRef,
+    reader: FragmentReader,
+    /// Names its files in an error, which Lance does not.
+    place: String,
+    first_address: u64,
+    decoded_rows: usize,
+}
+
+enum Rows {
+    Range(Range<u32>),
+    Offsets(Vec<u32>),
+}
+
+/// Rows that are fetched together.
+struct Read {
+    source: Arc<Source>,
+    rows: Rows,
+}
+
+impl Read {
+    async fn start(self) -> Result<BoxStream<'static, Result<RecordBatch>>> {
+        const DECODED_AT_ONCE: usize = 2;
+        let Self { source, rows } = self;
+        let (reader, step) = (&source.reader, source.decoded_rows as u32);
+        let (first, started) = match &rows {
+            Rows::Range(range) => (
+                range.start,
+                reader.take_range(range.clone(), step).boxed().await,
+            ),
+            Rows::Offsets(offsets) => (0, reader.take(offsets, step, None).boxed().await),
+        };
+        let decoded = started.map_err(|error| Error::from(error).at(&source.place))?;
+        let (bytes, rows) = (source.scan.batch_bytes, source.scan.batch_rows);
+        let is_joined = source.decoded_rows < rows;
+        let mut next = source.first_address + u64::from(first);
+        let batches = decoded.buffered(DECODED_AT_ONCE).map(move |batch| {
+            let batch = batch.map_err(|error| Error::from(error).at(&source.place))?;
+            source.project(&batch, &mut next)
+        });
+        let batches = batches.try_filter(|batch| std::future::ready(batch.num_rows() > 0));
+        Ok(match is_joined {
+            true => coalesce(batches.boxed(), bytes, rows),
+            false => batches.boxed(),
+        })
+    }
+}
+
+impl Source {
+    /// Rows that come without addresses get them from `next` on.
+    fn project(&self, batch: &RecordBatch, next: &mut u64) -> Result<RecordBatch> {
+        let scan = &self.scan;
+        let first = std::mem::replace(next, *next + batch.num_rows() as u64);
+        let addresses = || -> ArrayRef {
+            let counted = || Arc::new(UInt64Array::from_iter_values(first..*next)) as ArrayRef;
+            batch
+                .column_by_name(ROW_ADDR)
+                .cloned()
+                .unwrap_or_else(counted)
+        };
+        let mut columns = vec![scan.column.values_in(batch)?.1.clone()];
+        if scan.with_row_id {
+            columns.push(
+                batch
+                    .column_by_name(ROW_ID)
+                    .cloned()
+                    .unwrap_or_else(addresses),
+            );
+        }
+        if scan.with_row_address {
+            columns.push(addresses());
+        }
+        Ok(RecordBatch::try_new(self.schema.clone(), columns)?)
+    }
+}
+
+/// Joins small batches into ones of up to `most_bytes` and `most_rows`.
+fn coalesce(
+    batches: BoxStream<'static, Result<RecordBatch>>,
+    most_bytes: usize,
+    most_rows: usize,
+) -> BoxStream<'static, Result<RecordBatch>> {
+    let joined = stream::try_unfold(
+        (batches.fuse(), None),
+        move |(mut batches, mut left): (
+            stream::Fuse<BoxStream<'static, Result<RecordBatch>>>,
+            Option<RecordBatch>,
+        )| async move {
+            let (mut held, mut bytes, mut rows) = (Vec::<RecordBatch>::new(), 0, 0);
+            loop {
+                if left.is_none() {
+                    left = batches.try_next().await?;
+                }
+                let Some(batch) = left.take() else { break };
+                bytes += batch[VALUE].to_data().get_slice_memory_size()?;
+                rows += batch.num_rows();
+                if !held.is_empty() && (bytes > most_bytes || rows > most_rows) {
+                    left = Some(batch);
+                    break;
+                }
+                held.push(batch);
+            }
+            let batch = match held.as_slice() {
+                [] => return Ok::<_, Error>(None),
+                [only] => only.clone(),
+                [first, ..] => concat_batches(first.schema_ref(), &held)?,
+            };
+            Ok(Some((batch, (batches, left))))
+        },
+    );
+    joined.boxed()
+}
+
+/// The usual size of a scanned batch.
+pub(crate) fn batch_bytes(target: &Target) -> usize {
+    (target.memory_budget / 32).clamp(256 << 10, 16 << 20)
+}
+
+/// The `batch_size` with which Lance's scanner reads `fields` in batches of about `batch_bytes`.
+pub(crate) async fn batch_rows(
+    dataset: &Arc<Dataset>,
+    fragments: &[Fragment],
+    fields: &Schema,
+    batch_bytes: usize,
+) -> Result<usize> {
+    let fragments = fragments.iter().cloned();
+    let opened: Vec<_> = fragments
+        .map(|f| FileFragment::new(dataset.clone(), f))
+        .collect();
+    let rows = read_each(opened, |fragment: FileFragment| async move {
+        let sizes = RowSizes::of(&fragment, fields, u64::from(u32::MAX))
+            .boxed()
+            .await?;
+        Ok(sizes.batch_rows(batch_bytes))
+    });
+    Ok(rows.await?.into_iter().fold(BATCH_ROWS, usize::min))
 }
 
 /// How far a task's reads may run ahead of its decoding. Lance's own limit is hundreds of MiB.
@@ -71,14 +384,14 @@ pub(crate) fn row_id_set(batch: &RecordBatch) -> RoaringTreemap {
 
 /// The ids in the `_rowid` column of one index file.
 pub(crate) async fn stored_row_ids(store: &dyn IndexStore, file: &str) -> Result<RoaringTreemap> {
-    const BATCH_ROWS: u64 = 1 << 20;
+    const IDS_AT_ONCE: u64 = 1 << 20;
     let reader = store.open_index_file(file).await?;
     let mut held = RoaringTreemap::new();
     if reader.num_rows() == 0 {
         return Ok(held);
     }
     let mut batches = reader
-        .read_range_stream(0..reader.num_rows(), Some(&[ROW_ID]), BATCH_ROWS, 2)
+        .read_range_stream(0..reader.num_rows(), Some(&[ROW_ID]), IDS_AT_ONCE, 2)
         .await?;
     while let Some(batch) = batches.try_next().await? {
         held |= row_id_set(&batch);
