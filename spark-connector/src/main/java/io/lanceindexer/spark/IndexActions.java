@@ -13,14 +13,19 @@ import io.lanceindexer.TableSettings;
 import io.lanceindexer.Upkeep;
 import io.lanceindexer.Verdict;
 import io.lanceindexer.internal.Driver;
+import io.lanceindexer.spark.internal.arrow.SparkSchemas;
+import io.lanceindexer.spark.internal.build.SparkEngine;
+import io.lanceindexer.spark.internal.read.PinnedTable;
+import io.lanceindexer.spark.internal.search.NeighbourJoin;
+import io.lanceindexer.spark.internal.search.SearchRounds;
+import io.lanceindexer.spark.internal.table.OpenTable;
+import io.lanceindexer.spark.internal.table.SessionTable;
 import java.time.Duration;
 import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
 import java.util.function.Function;
-import java.util.function.Supplier;
 import java.util.function.UnaryOperator;
-import org.apache.spark.SparkContext;
 import org.apache.spark.sql.Dataset;
 import org.apache.spark.sql.Row;
 import org.apache.spark.sql.SparkSession;
@@ -42,33 +47,21 @@ import org.slf4j.LoggerFactory;
  */
 public final class IndexActions {
   private static final Logger LOG = LoggerFactory.getLogger(IndexActions.class);
-  private static final long TASK_MEMORY_BUDGET = 256L << 20;
 
-  private final SparkSession spark;
-  private final String uri;
+  private final SessionTable table;
 
-  /** Asked anew for each stage, because the cluster and the session's settings change. */
-  private final Supplier<TableSettings> settings;
-
-  private IndexActions(SparkSession spark, Supplier<TableSettings> settings) {
-    this.spark = spark;
-    this.settings = settings;
-    // Asking now also refuses a wrong setting where it was given.
-    this.uri = settings.get().uri();
+  private IndexActions(SessionTable table) {
+    this.table = table;
   }
 
   /** The table at a URI, or at a path that the driver and every executor share. */
   public static IndexActions on(SparkSession spark, String table) {
-    TableSettings defaults = TableSettings.of(table).taskMemoryBudget(TASK_MEMORY_BUDGET);
-    SparkContext context = spark.sparkContext();
-    return new IndexActions(
-        spark,
-        () -> defaults.workers(Cores.slots(context.getConf(), context.defaultParallelism())));
+    return new IndexActions(SessionTable.at(spark, table));
   }
 
   /** Takes the options of the session's {@code LanceIndexerCatalog} of this name. */
   public IndexActions optionsOfCatalog(String catalog) {
-    return with(earlier -> CatalogOptions.applyTo(earlier, spark, catalog));
+    return new IndexActions(table.withOptionsOfCatalog(catalog));
   }
 
   /** Adds Lance's storage options, such as {@code aws_region}. They win over Hadoop's settings. */
@@ -98,7 +91,7 @@ public final class IndexActions {
   }
 
   private IndexActions with(UnaryOperator<TableSettings> change) {
-    return new IndexActions(spark, () -> change.apply(settings.get()));
+    return new IndexActions(table.with(change));
   }
 
   /** A new index. Columns are written as Lance writes them: {@code position.lat}, {@code `a b`}. */
@@ -129,8 +122,8 @@ public final class IndexActions {
   /** Drops an index. A build or refresh of it that is under way does not bring it back. */
   public void drop(String name) {
     onDriver(
-        table -> {
-          table.dropIndex(name);
+        builder -> {
+          builder.dropIndex(name);
           return name;
         });
   }
@@ -140,7 +133,7 @@ public final class IndexActions {
    * builds with a running task, are safe at any age.
    */
   public Cleaned clean(Duration olderThan, boolean dryRun) {
-    return onDriver(table -> table.clean(olderThan, dryRun));
+    return onDriver(builder -> builder.clean(olderThan, dryRun));
   }
 
   /**
@@ -148,7 +141,7 @@ public final class IndexActions {
    * the selected columns and then {@code _score} or {@code _distance}.
    */
   public Dataset<Row> search(Search search) {
-    return new SearchRounds(spark, access(), search).run();
+    return new SearchRounds(table.spark(), table.access(), search).run();
   }
 
   /**
@@ -159,11 +152,11 @@ public final class IndexActions {
    * @param search made by {@link Search#neighbours}
    */
   public Dataset<Row> joinNeighbours(Dataset<?> queries, String vectorColumn, Search search) {
-    return NeighbourJoin.of(access(), queries, vectorColumn, search);
+    return NeighbourJoin.of(table.access(), queries, vectorColumn, search);
   }
 
   PinnedTable pin() {
-    return new PinnedTable(this::access);
+    return new PinnedTable(table::access);
   }
 
   StructType schema() {
@@ -182,15 +175,15 @@ public final class IndexActions {
    */
   private <T> T onCluster(String index, Function<Driver, T> work) {
     while (true) {
-      Map<String, String> before = access().settings().storageOptions();
+      Map<String, String> before = table.access().settings().storageOptions();
       try {
         return onDriver(
-            table -> {
-              SparkEngine engine = new SparkEngine(spark, table, this::access, index);
-              return work.apply(new Driver(table, engine, ProgressListener.NONE));
+            builder -> {
+              SparkEngine engine = new SparkEngine(table.spark(), builder, table::access, index);
+              return work.apply(new Driver(builder, engine, ProgressListener.NONE));
             });
       } catch (StorageException e) {
-        if (before.equals(access().settings().storageOptions())) {
+        if (before.equals(table.access().settings().storageOptions())) {
           throw e;
         }
         LOG.info("Resuming {} with changed storage options after: {}", index, e.getMessage());
@@ -199,13 +192,8 @@ public final class IndexActions {
   }
 
   private <T> T onDriver(OpenTable.Call<T> call) {
-    try (OpenTable table = OpenTable.onDriver(this::access)) {
-      return table.call(call);
+    try (OpenTable open = OpenTable.onDriver(table::access)) {
+      return open.call(call);
     }
-  }
-
-  private TableAccess access() {
-    return new TableAccess(
-        settings.get(), new HadoopStorage(uri, () -> spark.sessionState().newHadoopConf()));
   }
 }

@@ -2,6 +2,7 @@ package io.lanceindexer.spark;
 
 import static org.assertj.core.api.Assertions.assertThat;
 
+import io.lanceindexer.spark.internal.task.Cores;
 import org.apache.spark.SparkConf;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.CsvSource;

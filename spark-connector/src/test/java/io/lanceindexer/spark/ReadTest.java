@@ -6,6 +6,7 @@ import static org.assertj.core.api.Assertions.assertThatThrownBy;
 import io.lanceindexer.DistributedIndexBuilder;
 import io.lanceindexer.Search;
 import io.lanceindexer.TableSettings;
+import io.lanceindexer.spark.internal.table.KeptTables;
 import java.util.ArrayList;
 import java.util.Arrays;
 import java.util.List;

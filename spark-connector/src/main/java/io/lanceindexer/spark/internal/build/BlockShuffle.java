@@ -1,0 +1,163 @@
+package io.lanceindexer.spark.internal.build;
+
+import io.lanceindexer.Block;
+import io.lanceindexer.BlockIterator;
+import io.lanceindexer.PartitionResult;
+import io.lanceindexer.Plan;
+import io.lanceindexer.internal.Exchange;
+import io.lanceindexer.internal.Stages;
+import io.lanceindexer.spark.internal.table.OpenTable;
+import io.lanceindexer.spark.internal.table.TableAccess;
+import io.lanceindexer.spark.internal.task.TaskInput;
+import java.util.HashMap;
+import java.util.List;
+import java.util.Map;
+import java.util.Set;
+import java.util.TreeSet;
+import org.apache.spark.sql.catalyst.InternalRow;
+import org.apache.spark.sql.catalyst.expressions.GenericInternalRow;
+import org.apache.spark.sql.connector.distributions.Distribution;
+import org.apache.spark.sql.connector.distributions.Distributions;
+import org.apache.spark.sql.connector.expressions.Expression;
+import org.apache.spark.sql.connector.expressions.Expressions;
+import org.apache.spark.sql.connector.expressions.SortOrder;
+import org.apache.spark.sql.connector.read.InputPartition;
+import org.apache.spark.sql.connector.read.PartitionReader;
+import org.apache.spark.sql.connector.write.DataWriter;
+import org.apache.spark.sql.connector.write.WriterCommitMessage;
+import org.apache.spark.sql.types.DataTypes;
+import org.apache.spark.sql.types.StructType;
+import org.apache.spark.unsafe.hash.Murmur3_x86_32;
+
+/** The default path: splits sort natively, and Spark moves their blocks as rows of bytes. */
+final class BlockShuffle implements StageScan.Readers, StageWrite.Writers {
+  private static final long serialVersionUID = 1L;
+  private static final int SPARK_HASH_SEED = 42;
+  private static final int ROUTE = 0;
+  private static final int PARTITION = 1;
+  private static final int BLOCK = 2;
+
+  private final TableAccess access;
+  private final Plan plan;
+  private final Map<Integer, Integer> routes;
+
+  BlockShuffle(TableAccess access, Plan plan, List<Integer> partitions) {
+    this.access = access;
+    this.plan = plan;
+    this.routes = routes(partitions);
+  }
+
+  /**
+   * Gives each partition a number that Spark hashes to a task of its own. Hashing the partitions'
+   * own numbers would leave a third of the tasks idle, and give others several partitions. Only
+   * speed depends on this, because a writer builds every partition that reaches it.
+   */
+  private static Map<Integer, Integer> routes(List<Integer> partitions) {
+    Map<Integer, Integer> routes = new HashMap<>();
+    for (int route = 0; routes.size() < partitions.size(); route++) {
+      int task = Math.floorMod(Murmur3_x86_32.hashInt(route, SPARK_HASH_SEED), partitions.size());
+      routes.putIfAbsent(partitions.get(task), route);
+    }
+    return routes;
+  }
+
+  @Override
+  public StructType schema() {
+    return new StructType()
+        .add("route", DataTypes.IntegerType, false)
+        .add("partition", DataTypes.IntegerType, false)
+        .add("block", DataTypes.BinaryType, false);
+  }
+
+  @Override
+  public int taskCount() {
+    return routes.size();
+  }
+
+  @Override
+  public Distribution distribution() {
+    return Distributions.clustered(new Expression[] {Expressions.column("route")});
+  }
+
+  /** A build merges its blocks in whatever order they come. */
+  @Override
+  public SortOrder[] ordering() {
+    return new SortOrder[0];
+  }
+
+  @Override
+  public PartitionReader<InternalRow> createReader(InputPartition task) {
+    return new SplitReader(TaskInput.numberOf(task));
+  }
+
+  @Override
+  public DataWriter<InternalRow> createWriter(int task, long attempt) {
+    return new BlockWriter();
+  }
+
+  private final class SplitReader implements PartitionReader<InternalRow> {
+    private final OpenTable table = OpenTable.inTask(access);
+    private final InternalRow row = new GenericInternalRow(schema().size());
+    private final BlockIterator blocks;
+
+    SplitReader(int split) {
+      blocks = table.own(builder -> builder.split(plan, split));
+    }
+
+    @Override
+    public boolean next() {
+      while (table.call(builder -> blocks.hasNext())) {
+        Block block = blocks.next();
+        Integer route = routes.get(block.partition());
+        // A partition without a route was built by an earlier run.
+        if (route != null) {
+          row.setInt(ROUTE, route);
+          row.setInt(PARTITION, block.partition());
+          row.update(BLOCK, block.bytes());
+          return true;
+        }
+      }
+      return false;
+    }
+
+    @Override
+    public InternalRow get() {
+      return row;
+    }
+
+    @Override
+    public void close() {
+      table.close();
+    }
+  }
+
+  private final class BlockWriter implements DataWriter<InternalRow> {
+    private final OpenTable table = OpenTable.inTask(access);
+    private final Exchange exchange =
+        table.own(builder -> Stages.of(builder).newExchange(access.taskMemoryBudget() / 2));
+    private final Set<Integer> partitions = new TreeSet<>();
+
+    @Override
+    public void write(InternalRow row) {
+      Block block = new Block(row.getInt(PARTITION), row.getBinary(BLOCK));
+      partitions.add(block.partition());
+      exchange.put(block);
+    }
+
+    @Override
+    public WriterCommitMessage commit() {
+      return new StageWrite.Built(
+          partitions.stream()
+              .map(p -> table.call(builder -> exchange.build(plan, p)))
+              .toArray(PartitionResult[]::new));
+    }
+
+    @Override
+    public void abort() {}
+
+    @Override
+    public void close() {
+      table.close();
+    }
+  }
+}

@@ -1,0 +1,157 @@
+package io.lanceindexer.spark.internal.search;
+
+import com.grack.nanojson.JsonParser;
+import com.grack.nanojson.JsonParserException;
+import io.lanceindexer.InvalidInputException;
+import io.lanceindexer.Search;
+import io.lanceindexer.spark.internal.table.SessionTable;
+import java.util.List;
+import java.util.Locale;
+import java.util.Map;
+import java.util.TreeMap;
+import java.util.regex.Pattern;
+import java.util.stream.Collectors;
+import java.util.stream.Stream;
+import org.apache.spark.rdd.RDD;
+import org.apache.spark.sql.Dataset;
+import org.apache.spark.sql.Row;
+import org.apache.spark.sql.SQLContext;
+import org.apache.spark.sql.sources.BaseRelation;
+import org.apache.spark.sql.sources.DataSourceRegister;
+import org.apache.spark.sql.sources.RelationProvider;
+import org.apache.spark.sql.sources.TableScan;
+import org.apache.spark.sql.types.StructType;
+import scala.Tuple2;
+import scala.collection.Iterator;
+
+/**
+ * The format {@code lance_search}, which brings searches to SQL and Python.
+ *
+ * <p>It is a V1 source because only those are told the session, which holds a catalog's settings.
+ */
+public final class SearchSource implements RelationProvider, DataSourceRegister {
+  private static final String FORMAT = "lance_search";
+  private static final List<String> QUERIES = List.of("text", "query", "vector");
+  private static final Pattern COLUMN = Pattern.compile("(?:`[^`]*`|[^,])++");
+
+  /** Spark calls this. */
+  public SearchSource() {}
+
+  @Override
+  public String shortName() {
+    return FORMAT;
+  }
+
+  @Override
+  public BaseRelation createRelation(
+      SQLContext context, scala.collection.immutable.Map<String, String> given) {
+    Map<String, String> options = new TreeMap<>();
+    for (Iterator<Tuple2<String, String>> all = given.iterator(); all.hasNext(); ) {
+      Tuple2<String, String> option = all.next();
+      if (option._2() != null) {
+        options.put(option._1().toLowerCase(Locale.ROOT), option._2());
+      }
+    }
+    SessionTable table = SessionTable.at(context.sparkSession(), take(options, "path"));
+    if (options.containsKey("catalog")) {
+      table = table.withOptionsOfCatalog(take(options, "catalog"));
+    }
+    Search search = query(take(options, "index"), options);
+    for (Map.Entry<String, String> option : options.entrySet()) {
+      search = with(search, option.getKey(), option.getValue());
+    }
+    Dataset<Row> rows = new SearchRounds(table.spark(), table.access(), search).run();
+    return new Found(context, search.index(), rows);
+  }
+
+  private static String take(Map<String, String> options, String name) {
+    String value = options.remove(name);
+    if (value == null) {
+      throw new InvalidInputException(FORMAT + " needs the option " + name);
+    }
+    return value;
+  }
+
+  private static Search query(String index, Map<String, String> options) {
+    if (QUERIES.stream().filter(options::containsKey).count() != 1) {
+      throw new InvalidInputException(FORMAT + " needs exactly one of the options " + QUERIES);
+    }
+    if (options.containsKey("text")) {
+      return Search.text(index, take(options, "text"));
+    }
+    if (options.containsKey("query")) {
+      return Search.structured(index, take(options, "query"));
+    }
+    return Search.vector(index, vector(take(options, "vector")));
+  }
+
+  private static double[] vector(String json) {
+    String rule = "option vector must be a list of numbers, such as [0.5, 1, -2]";
+    List<Object> values;
+    try {
+      values = JsonParser.array().from(json);
+    } catch (JsonParserException e) {
+      throw new InvalidInputException(rule + ": " + e.getMessage());
+    }
+    if (!values.stream().allMatch(Number.class::isInstance)) {
+      throw new InvalidInputException(rule);
+    }
+    return values.stream().mapToDouble(value -> ((Number) value).doubleValue()).toArray();
+  }
+
+  private static Search with(Search search, String option, String value) {
+    switch (option) {
+      case "limit":
+        try {
+          return search.limit(Integer.parseInt(value.trim()));
+        } catch (NumberFormatException e) {
+          throw new InvalidInputException("option limit cannot be '" + value + "'");
+        }
+      case "select":
+        Stream<String> columns = COLUMN.matcher(value).results().map(name -> name.group().trim());
+        return search.select(columns.collect(Collectors.toList()));
+      case "filter":
+        return search.filter(value);
+      default:
+        return search.option(option, value);
+    }
+  }
+
+  private static final class Found extends BaseRelation implements TableScan {
+    private final SQLContext context;
+    private final String index;
+    private final Dataset<Row> rows;
+
+    Found(SQLContext context, String index, Dataset<Row> rows) {
+      this.context = context;
+      this.index = index;
+      this.rows = rows;
+    }
+
+    @Override
+    public SQLContext sqlContext() {
+      return context;
+    }
+
+    @Override
+    public StructType schema() {
+      return rows.schema();
+    }
+
+    @Override
+    public long sizeInBytes() {
+      return rows.queryExecution().optimizedPlan().stats().sizeInBytes().longValue();
+    }
+
+    /** One partition keeps the rows in their order. */
+    @Override
+    public RDD<Row> buildScan() {
+      return rows.coalesce(1).rdd();
+    }
+
+    @Override
+    public String toString() {
+      return "Lance index " + index + ": search";
+    }
+  }
+}
