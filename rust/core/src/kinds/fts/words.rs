@@ -5,7 +5,6 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use arrow::datatypes::{DataType, Field, Schema};
 use datafusion::physical_plan::EmptyRecordBatchStream;
-use futures::stream::BoxStream;
 use futures::{FutureExt, StreamExt, TryStreamExt};
 use lance_arrow::iter_str_array;
 use lance_core::ROW_ID_FIELD;
@@ -27,14 +26,12 @@ use crate::base::cores::stopped;
 use crate::base::error::{Error, Result};
 use crate::format::output::Output;
 use crate::table::Target;
-use crate::table::values::{self, VALUE, row_ids};
+use crate::table::values::{Scan, VALUE, row_ids};
 
 /// About what a document takes in memory, with room for vectors that grow by doubling.
 const DOCUMENT_BYTES: usize = 24;
 /// Lance decodes compressed text into eight times its size, and new memory is slow to get.
 const BATCH_ROWS: usize = 2048;
-/// A local disk gives text faster than a core can index it.
-const LOCAL_READ_AHEAD_BYTES: u64 = 8 << 20;
 /// Texts are read until they have so many words, and then their new ones are analysed together.
 const WORDS_ANALYSED: usize = 1 << 15;
 
@@ -62,7 +59,8 @@ pub(super) async fn write(
     // Lance numbers staged parts after their first fragment.
     let first_id = fragments.first().map_or(0, |id| u64::from(*id) << 32);
     let (threads, mut ids) = (target.cores.start()?, Vec::new());
-    let mut batches = texts(target, fragments).await?.fuse();
+    let scan = Scan::new(target, fragments).with_row_id();
+    let mut batches = scan.batch_rows(BATCH_ROWS).stream()?.fuse();
     while !batches.is_done() {
         let mut part = Part::new(&params, memory)?;
         while let Some(first) = batches.try_next().await? {
@@ -109,25 +107,6 @@ pub(super) async fn write(
     let files = Box::pin(staging.update(no_rows, store.as_ref(), None)).await?;
     let files = files.into_iter().map(|file| (file.path, file.size_bytes));
     Ok(Output::new(attempt, details, version as i32, files))
-}
-
-async fn texts(
-    target: &Target,
-    fragments: &[u32],
-) -> Result<BoxStream<'static, Result<RecordBatch>>> {
-    let mut read_ahead = values::read_ahead_bytes(target);
-    if target.dataset.object_store(None).await?.is_local() {
-        read_ahead = read_ahead.min(LOCAL_READ_AHEAD_BYTES);
-    }
-    let mut scanner = values::scan(target, fragments)?;
-    let batches = scanner
-        .with_row_id()
-        .batch_size(BATCH_ROWS)
-        .batch_readahead(1)
-        .io_buffer_size(read_ahead)
-        .try_into_stream()
-        .await?;
-    Ok(values::ahead(batches.err_into().boxed(), 1))
 }
 
 /// One self-contained part of a segment, in memory.
