@@ -1,5 +1,6 @@
 //! The error that every stage returns.
 
+use std::error::Error as StdError;
 use std::fmt::Display;
 
 /// The result of any operation of this crate.
@@ -30,11 +31,44 @@ pub enum ErrorKind {
 }
 
 /// An error with a message that names its cause.
+///
+/// Its [`source`](StdError::source) is the chain of Lance's, the store's and the system's errors
+/// behind it. They are kept as text with credentials blanked, so they cannot be downcast.
 #[derive(Debug, Clone, thiserror::Error)]
 #[error("{message}")]
 pub struct Error {
     kind: ErrorKind,
     message: String,
+    #[source]
+    source: Option<Cause>,
+}
+
+/// The text of a foreign error. The error itself could show credentials in its `Debug` form.
+#[derive(Debug, Clone)]
+struct Cause {
+    message: String,
+    source: Option<Box<Cause>>,
+}
+
+impl Cause {
+    fn of(error: &dyn StdError) -> Self {
+        Self {
+            message: without_source_locations(&error.to_string()),
+            source: error.source().map(|source| Box::new(Self::of(source))),
+        }
+    }
+}
+
+impl Display for Cause {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.message)
+    }
+}
+
+impl StdError for Cause {
+    fn source(&self) -> Option<&(dyn StdError + 'static)> {
+        self.source.as_deref().map(|cause| cause as _)
+    }
 }
 
 impl Error {
@@ -44,6 +78,17 @@ impl Error {
         Self {
             kind,
             message: message.into(),
+            source: None,
+        }
+    }
+
+    /// An error with the message of a foreign one, which becomes its source.
+    fn caused_by(kind: ErrorKind, error: &dyn StdError) -> Self {
+        let cause = Cause::of(error);
+        Self {
+            kind,
+            message: cause.message.clone(),
+            source: Some(cause),
         }
     }
 
@@ -66,7 +111,24 @@ impl Error {
 
     /// Puts where it happened before the message.
     pub(crate) fn at(self, place: impl Display) -> Self {
-        Self::new(self.kind, format!("{place}: {}", self.message))
+        let message = format!("{place}: {}", self.message);
+        Self { message, ..self }
+    }
+
+    /// The same error, where the caller knows better what it means.
+    pub(crate) fn with_kind(self, kind: ErrorKind) -> Self {
+        Self { kind, ..self }
+    }
+
+    /// Rewrites the message, and that of every source.
+    pub(crate) fn map_messages(mut self, rewrite: &dyn Fn(&str) -> String) -> Self {
+        self.message = rewrite(&self.message);
+        let mut next = self.source.as_mut();
+        while let Some(cause) = next {
+            cause.message = rewrite(&cause.message);
+            next = cause.source.as_deref_mut();
+        }
+        self
     }
 }
 
@@ -91,7 +153,7 @@ impl From<lance::Error> for Error {
             }
             _ => ErrorKind::Storage,
         };
-        Self::new(kind, without_source_locations(&error.to_string()))
+        Self::caused_by(kind, &error)
     }
 }
 
@@ -110,7 +172,7 @@ macro_rules! convert {
         #[doc(hidden)]
         impl From<$source> for Error {
             fn from(error: $source) -> Self {
-                Self::new(ErrorKind::$kind, error.to_string())
+                Self::caused_by(ErrorKind::$kind, &error)
             }
         }
     )*};

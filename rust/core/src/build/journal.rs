@@ -20,7 +20,6 @@ use std::time::{Duration, Instant};
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt, stream};
 use lance::Dataset;
-use lance_io::local::to_local_path;
 use lance_io::object_store::ObjectStore;
 use object_store::path::Path;
 use object_store::{ObjectMeta, ObjectStoreExt};
@@ -32,7 +31,6 @@ use crate::base::concurrent::read_each;
 use crate::base::document;
 use crate::base::error::Result;
 use crate::format::output::folder_of;
-use crate::shuffle::page_cache;
 use crate::table::{Table, is_absent, stored_segments};
 
 const FOLDER: &str = "_index_builds";
@@ -224,10 +222,6 @@ impl Journal {
         let commits = self.commits().await?.into_iter();
         let committed = commits.flat_map(|(_, uuids)| uuids).collect();
         let attempts = self.attempts(&committed).await?;
-        let _held = self.store.has_direct_local_paths().then(|| {
-            let folders = [&self.folder].into_iter().chain(&attempts);
-            page_cache::Held::of(&Vec::from_iter(folders.map(|it| to_local_path(it).into())))
-        });
         read_each(attempts, |folder| self.remove_folder(folder)).await?;
         self.remove_folder(self.folder.clone()).await
     }

@@ -2,6 +2,7 @@
 
 pub(crate) mod column;
 pub(crate) mod commit;
+mod commit_handler;
 pub(crate) mod fragments;
 mod location;
 pub(crate) mod readers;
@@ -13,6 +14,7 @@ pub(crate) mod stamp;
 pub(crate) mod storage;
 mod target;
 pub(crate) mod values;
+mod writable;
 
 pub(crate) use self::segments::{
     existing_index, segments, segments_named, stored_segments, usable_index,

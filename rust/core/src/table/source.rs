@@ -1,21 +1,27 @@
-//! Opens a table's versions.
+//! The table source: the one place that knows how a table is identified, opened and committed to.
+//!
+//! Nothing else builds a dataset or a commit handler from the URI.
 
 use std::collections::VecDeque;
 use std::future::Future;
 use std::sync::Arc;
 
+use arrow::array::{RecordBatchIterator, RecordBatchReader};
+use arrow::datatypes::SchemaRef;
 use lance::Dataset;
 use lance::dataset::builder::DatasetBuilder;
+use lance::dataset::{CommitBuilder, InsertBuilder, WriteMode, WriteParams};
 use lance::session::Session;
-use lance_io::object_store::{ObjectStoreParams, ObjectStoreRegistry};
+use lance_io::object_store::ObjectStoreRegistry;
+use lance_table::io::commit::{CommitHandler, commit_handler_from_url};
 use tokio::sync::Mutex;
 use uuid::Uuid;
 
 use crate::base::error::{Error, ErrorKind, Result};
-use crate::table::location;
 use crate::table::readers::Readers;
 use crate::table::snapshots::{self, Snapshot, Snapshots};
 use crate::table::storage::Storage;
+use crate::table::{location, writable};
 
 const INDEX_CACHE_BYTES: usize = 256 << 20;
 const METADATA_CACHE_BYTES: usize = 64 << 20;
@@ -25,7 +31,8 @@ pub(crate) struct Table {
     /// As the user wrote it.
     pub given: String,
     pub storage: Arc<Storage>,
-    stores: Arc<ObjectStoreRegistry>,
+    /// The object store of each URI scheme.
+    pub stores: Arc<ObjectStoreRegistry>,
     pinned: Mutex<VecDeque<(Uuid, Arc<Dataset>)>>,
     snapshots: Snapshots,
     pub readers: Arc<Readers>,
@@ -51,40 +58,78 @@ impl Table {
         location::canonical(&self.given)
     }
 
-    pub fn store_params(&self) -> ObjectStoreParams {
-        self.storage.params()
+    /// Decides what the table's versions are, for readers and writers alike.
+    pub(super) async fn commit_handler(&self) -> Result<Arc<dyn CommitHandler>> {
+        let params = Some(self.storage.params());
+        Ok(commit_handler_from_url(&self.uri()?, &params).await?)
     }
 
     /// Each opening gets caches of its own, since a table can be deleted and written again.
-    pub fn session(&self) -> Arc<Session> {
+    fn session(&self, index_cache_bytes: usize) -> Arc<Session> {
+        let stores = self.stores.clone();
         Arc::new(Session::new(
-            INDEX_CACHE_BYTES,
+            index_cache_bytes,
             METADATA_CACHE_BYTES,
-            self.stores.clone(),
+            stores,
         ))
     }
 
-    fn opener(&self) -> Result<DatasetBuilder> {
-        Ok(DatasetBuilder::from_uri(self.uri()?)
-            .with_store_params(self.store_params())
-            .with_session(self.session()))
+    /// The given version or else the latest, if it exists.
+    async fn open(&self, version: Option<u64>, cache_bytes: usize) -> Result<Option<Dataset>> {
+        let mut opener = DatasetBuilder::from_uri(self.uri()?)
+            .with_store_params(self.storage.params())
+            .with_commit_handler(self.commit_handler().await?)
+            .with_session(self.session(cache_bytes));
+        if let Some(version) = version {
+            opener = opener.with_version(version);
+        }
+        match Box::pin(opener.load()).await {
+            Err(error) if is_absent(&error) => Ok(None),
+            opened => Ok(Some(opened?)),
+        }
     }
 
     pub async fn latest(&self) -> Result<Arc<Dataset>> {
-        match Box::pin(self.opener()?.load()).await {
-            Ok(dataset) => Ok(Arc::new(dataset)),
-            Err(error) if is_absent(&error) => Err(no_table()),
-            Err(error) => Err(error.into()),
-        }
+        let latest = self.open(None, INDEX_CACHE_BYTES).await?;
+        latest.map(Arc::new).ok_or_else(no_table)
+    }
+
+    /// The latest version, for work that ends in a commit. Refuses, as bad input, a table that this
+    /// release cannot safely write.
+    pub async fn latest_writable(&self) -> Result<Arc<Dataset>> {
+        let latest = self.latest().await?;
+        writable::check(latest.manifest())?;
+        Ok(latest)
     }
 
     /// The table at `version`, unless that has been cleaned up.
     pub async fn version(&self, version: u64) -> Result<Option<Arc<Dataset>>> {
-        match Box::pin(self.opener()?.with_version(version).load()).await {
-            Ok(dataset) => Ok(Some(Arc::new(dataset))),
-            Err(error) if is_absent(&error) => Ok(None),
-            Err(error) => Err(error.into()),
-        }
+        let dataset = self.open(Some(version), INDEX_CACHE_BYTES).await?;
+        Ok(dataset.map(Arc::new))
+    }
+
+    /// Creates the table without rows. Fails if there is one.
+    pub async fn create(&self, schema: SchemaRef) -> Result<Dataset> {
+        let (uri, handler) = (self.uri()?, self.commit_handler().await?);
+        let params = WriteParams {
+            mode: WriteMode::Create,
+            store_params: Some(self.storage.params()),
+            commit_handler: Some(handler.clone()),
+            session: Some(self.session(INDEX_CACHE_BYTES)),
+            ..WriteParams::default()
+        };
+        let no_rows: Box<dyn RecordBatchReader + Send> =
+            Box::new(RecordBatchIterator::new(Vec::new(), schema));
+        let insert = InsertBuilder::new(&uri).with_params(&params);
+        let transaction = Box::pin(insert.execute_uncommitted_stream(no_rows)).await?;
+        // Lance creates a table by an overwrite, which it would rebase onto a table that has
+        // appeared since. With no retries, it commits as the first version or not at all.
+        let commit = CommitBuilder::new(&uri)
+            .with_store_params(self.storage.params())
+            .with_commit_handler(handler)
+            .with_session(self.session(INDEX_CACHE_BYTES))
+            .with_max_retries(0);
+        Ok(Box::pin(commit.execute(transaction)).await?)
     }
 
     /// A version to query, or else the latest. Its indexes stay in the cache for later queries.
@@ -93,16 +138,8 @@ impl Table {
     }
 
     pub async fn open_for_queries(&self, version: Option<u64>) -> Result<Dataset> {
-        let stores = self.stores.clone();
-        let session = Session::new(self.query_cache_bytes, METADATA_CACHE_BYTES, stores);
-        let mut opener = self.opener()?.with_session(Arc::new(session));
-        if let Some(version) = version {
-            opener = opener.with_version(version);
-        }
-        match Box::pin(opener.load()).await {
-            Err(error) if is_absent(&error) => Err(version.map_or_else(no_table, snapshots::gone)),
-            opened => Ok(opened?),
-        }
+        let dataset = self.open(version, self.query_cache_bytes).await?;
+        dataset.ok_or_else(|| version.map_or_else(no_table, snapshots::gone))
     }
 
     /// Opens a version once for all tasks that name the same `key`.
@@ -138,10 +175,9 @@ impl Table {
                 if matches!(error.kind(), ErrorKind::Storage | ErrorKind::NotFound)
                     && matches!(self.version(version).await, Ok(None)) =>
             {
-                Err(Error::stale(format!(
-                    "{}: {error}",
-                    snapshots::gone(version)
-                )))
+                Err(error
+                    .at(snapshots::gone(version))
+                    .with_kind(ErrorKind::Stale))
             }
             other => other,
         }
@@ -162,7 +198,7 @@ impl Table {
             Ok(uri) => error.at(format_args!("table {uri}")),
             Err(_) => error,
         };
-        Error::new(error.kind(), self.storage.scrub(&error.to_string()))
+        error.map_messages(&|message| self.storage.scrub(message))
     }
 }
 

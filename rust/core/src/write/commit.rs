@@ -12,7 +12,8 @@ use super::ledger::{self, Ledger, Standing, Ticket};
 use super::written::Written;
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::job::Context;
-use crate::table::commit::{onto_with, until_won};
+use crate::table::Table;
+use crate::table::commit::until_won;
 
 /// Attempts that ended without an answer. The next one finds out from the ledger.
 const UNKNOWN_OUTCOMES: usize = 3;
@@ -33,7 +34,7 @@ pub async fn commit(context: &Context, ticket: Ticket, parts: &[Written]) -> Res
         if is_committed(&dataset, &ledger, ticket, parts)? {
             return Ok(Some(false));
         }
-        match Box::pin(append(dataset, ledger, ticket, parts)).await {
+        match Box::pin(append(table, dataset, ledger, ticket, parts)).await {
             Err(error)
                 if error.kind() == ErrorKind::CommitUnknown
                     && unknown.fetch_add(1, Ordering::Relaxed) < UNKNOWN_OUTCOMES =>
@@ -73,6 +74,7 @@ fn is_committed(
 
 /// Commits onto exactly the version that was checked, or returns `None`.
 async fn append(
+    table: &Table,
     dataset: Arc<Dataset>,
     mut ledger: Ledger,
     ticket: Ticket,
@@ -95,5 +97,7 @@ async fn append(
         metadata.insert(ledger::KEY.to_string(), record.clone());
     };
     let transaction = Transaction::new(version, Operation::Append { fragments }, None);
-    onto_with(dataset, transaction, Arc::new(edit)).await
+    table
+        .commit_onto_with(dataset, transaction, Arc::new(edit))
+        .await
 }

@@ -2,10 +2,8 @@
 
 use std::sync::Arc;
 
-use arrow::array::{RecordBatchIterator, RecordBatchReader};
 use arrow::datatypes::{Schema, SchemaRef};
 use lance::Dataset;
-use lance::dataset::{CommitBuilder, InsertBuilder, WriteMode, WriteParams};
 
 use super::fit;
 use crate::base::error::{Error, ErrorKind, Result};
@@ -58,7 +56,7 @@ pub async fn create_if_missing(context: &Context, rows: SchemaRef) -> Result<()>
     let work = async {
         let dataset = match existing(table).await? {
             Some(dataset) => dataset,
-            None => match create(table, rows.clone()).await {
+            None => match table.create(rows.clone()).await {
                 Ok(dataset) => Arc::new(dataset),
                 Err(error) => existing(table).await?.ok_or(error)?,
             },
@@ -73,27 +71,6 @@ async fn existing(table: &Table) -> Result<Option<Arc<Dataset>>> {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
         found => found.map(Some),
     }
-}
-
-async fn create(table: &Table, schema: SchemaRef) -> Result<Dataset> {
-    let uri = table.uri()?;
-    let params = WriteParams {
-        mode: WriteMode::Create,
-        store_params: Some(table.store_params()),
-        session: Some(table.session()),
-        ..WriteParams::default()
-    };
-    let no_rows: Box<dyn RecordBatchReader + Send> =
-        Box::new(RecordBatchIterator::new(Vec::new(), schema));
-    let insert = InsertBuilder::new(&uri).with_params(&params);
-    let transaction = Box::pin(insert.execute_uncommitted_stream(no_rows)).await?;
-    // Lance creates a table by an overwrite, which it would rebase onto a table that has appeared
-    // since. With no retries, it commits as the first version or not at all.
-    let commit = CommitBuilder::new(&uri)
-        .with_store_params(table.store_params())
-        .with_session(table.session())
-        .with_max_retries(0);
-    Ok(commit.execute(transaction).await?)
 }
 
 /// Plans each index on an empty scratch table, so that the planner's own checks judge it.

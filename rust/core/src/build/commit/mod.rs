@@ -19,8 +19,8 @@ use crate::build::plan::{Change, Plan};
 use crate::build::results::{self, SegmentResult};
 use crate::job::Context;
 use crate::kinds::Kind;
-use crate::table::commit::{onto, until_won};
-use crate::table::{self, fragments};
+use crate::table::commit::until_won;
+use crate::table::{self, Table, fragments};
 
 /// What a commit did.
 #[derive(Debug, Clone, Serialize)]
@@ -72,15 +72,17 @@ pub(crate) async fn commit_index(
 /// Drops an index. Older versions of the table keep it until they are cleaned up.
 pub(crate) async fn drop_index(context: &Context, name: &str) -> Result<()> {
     let try_drop = || async {
-        let latest = context.table().latest().await?;
+        let latest = context.table().latest_writable().await?;
         let segments = table::existing_index(&latest, name).await?;
-        Ok(swap_segments(latest, segments, Vec::new()).await?.map(drop))
+        Ok(swap_segments(context.table(), latest, segments, Vec::new())
+            .await?
+            .map(drop))
     };
     context.table().reporting(until_won(try_drop)).await
 }
 
 async fn try_commit(context: &Context, build: &Build<'_>) -> Result<Option<Committed>> {
-    let latest = context.table().latest().await?;
+    let latest = context.table().latest_writable().await?;
     let existing = table::segments_named(&latest, build.plan.index_name()).await?;
     let journal = Journal::open(&latest, build.plan.0.journal).await?;
     if build.results.is_empty() {
@@ -104,7 +106,7 @@ async fn try_commit(context: &Context, build: &Build<'_>) -> Result<Option<Commi
     let replaced = removed.len();
     let outcome = async {
         build.ready_files(&latest, &journal).await?;
-        swap_segments(latest.clone(), removed, added).await
+        swap_segments(context.table(), latest.clone(), removed, added).await
     };
     match outcome.await {
         Ok(Some(committed)) => {
@@ -254,6 +256,7 @@ fn committed_before() -> Error {
 }
 
 async fn swap_segments(
+    table: &Table,
     latest: Arc<Dataset>,
     removed_indices: Vec<IndexMetadata>,
     new_indices: Vec<IndexMetadata>,
@@ -263,5 +266,5 @@ async fn swap_segments(
         removed_indices,
     };
     let transaction = Transaction::new(latest.version_id(), operation, None);
-    onto(latest, transaction).await
+    table.commit_onto(latest, transaction).await
 }

@@ -77,7 +77,7 @@ async fn draft_request(
     engine_can_sort: bool,
     trained: Option<(&Subject, Opaque)>,
 ) -> Result<Draft> {
-    let dataset = context.table().latest().await?;
+    let dataset = context.table().latest_writable().await?;
     let intent = match request.clone() {
         Request::Create(config) => create::intent(context, dataset, config).await?,
         Request::Refresh(index) => upkeep::refresh(context, dataset, index).await?,
