@@ -163,6 +163,11 @@ pub(crate) trait Family: Send + Sync {
         segment: &IndexMetadata,
     ) -> Result<BTreeMap<String, String>>;
 
+    /// Those of the options that the manifest records, for a segment whose files are lost.
+    fn recorded_options(&self, _: &Target, _: &IndexMetadata) -> Result<BTreeMap<String, String>> {
+        Ok(BTreeMap::new())
+    }
+
     /// The settings of a committed segment, for segments that will stand beside it.
     async fn adopt(&self, target: &Target, segment: &IndexMetadata) -> Result<Opaque> {
         let options = self.options_of(target, segment).await?;
