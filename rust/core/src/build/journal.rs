@@ -1,18 +1,17 @@
 //! The record of an unfinished build, in `<table>/_index_builds/<request digest>/`.
 //!
-//! | File | Written |
+//! Equal requests share a journal, whether they run one after the other or side by side.
+//!
+//! | Entry | Written |
 //! |---|---|
 //! | `plan.json` | by planning, for a later run to resume |
-//! | `attempt-<uuid>` | before a task writes into `_indices/<uuid>` |
+//! | `running-<uuid>` | from the start of an attempt at a task until its end, every few seconds |
+//! | `attempt-<uuid>` | once, before a task writes into `_indices/<uuid>`: the folder's ticket |
 //! | `partition-<segment>-<n>.json`, `segment-<segment>.json` | when a task is done: its receipt |
-//! | `commit-<version>-<uuid>.json` | before a commit as that version: the segments in it |
-//! | `heartbeat` | every few seconds while a task runs |
-//!
-//! A commit writes its marker and then looks for the receipts. [`Journal::close`] removes the
-//! receipts and then looks for markers. So either the commit sees that its files are about to go, or
-//! they stay.
+//! | `decision-<uuid>-<turn>.json` | to commit or to discard a folder: see [`super::decision`] |
+//! | `heartbeat` | every few seconds while a task that has no folder runs |
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 use std::future::Future;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -22,21 +21,22 @@ use futures::{StreamExt, TryStreamExt, stream};
 use lance::Dataset;
 use lance_io::object_store::ObjectStore;
 use object_store::path::Path;
-use object_store::{ObjectMeta, ObjectStoreExt};
+use object_store::{ObjectMeta, ObjectStoreExt, PutMode};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use uuid::Uuid;
 
 use crate::base::concurrent::read_each;
 use crate::base::document;
-use crate::base::error::Result;
-use crate::format::output::folder_of;
-use crate::table::{Table, is_absent, stored_segments};
+use crate::base::error::{Error, Result};
 
 const FOLDER: &str = "_index_builds";
 const ENTRY: &str = "journal entry";
+const HEARTBEAT: &str = "heartbeat";
 pub(crate) const PLAN: &str = "plan.json";
 pub(crate) const HEARTBEAT_PERIOD: Duration = Duration::from_secs(10);
+/// A process that has been silent for this long is taken never to write again.
+const DEAD_AFTER: Duration = Duration::from_secs(24 * 3600);
 
 pub(crate) fn partition_receipt(segment_id: Uuid, partition: usize) -> String {
     format!("partition-{segment_id}-{partition}.json")
@@ -46,50 +46,113 @@ pub(crate) fn segment_receipt(segment_id: Uuid) -> String {
     format!("segment-{segment_id}.json")
 }
 
-pub(crate) fn attempt_marker(attempt: Uuid) -> String {
-    format!("attempt-{attempt}")
+pub(crate) fn ticket(folder: Uuid) -> String {
+    format!("attempt-{folder}")
 }
 
-pub(crate) fn commit_marker(version: u64) -> String {
-    format!("commit-{version}-{}.json", Uuid::new_v4())
+pub(crate) fn decision(folder: Uuid, turn: usize) -> String {
+    format!("decision-{folder}-{turn}.json")
+}
+
+fn running(folder: Uuid) -> String {
+    format!("running-{folder}")
+}
+
+/// The index folder that a ticket, a running marker or a decision is about.
+pub(crate) fn subject_of(name: &str) -> Option<Uuid> {
+    let (kind, rest) = name.split_once('-')?;
+    let uuid = rest.get(..uuid::fmt::Hyphenated::LENGTH)?.parse().ok();
+    uuid.filter(|_| matches!(kind, "attempt" | "running" | "decision"))
+}
+
+/// How long ago a file was written, by this node's clock.
+pub(crate) fn age(file: &ObjectMeta) -> Duration {
+    let age = chrono::Utc::now() - file.last_modified;
+    age.to_std().unwrap_or_default()
+}
+
+/// A journal's entries. A store does not list them all at one instant.
+#[derive(Clone)]
+pub(crate) struct Listing(BTreeMap<String, ObjectMeta>);
+
+impl Listing {
+    pub fn has(&self, name: &str) -> bool {
+        self.0.contains_key(name)
+    }
+
+    pub fn entries(&self) -> impl Iterator<Item = (&str, &ObjectMeta)> {
+        self.0.iter().map(|(name, file)| (name.as_str(), file))
+    }
+
+    /// The names that start with `prefix`.
+    pub fn names<'a>(&'a self, prefix: &str) -> Vec<&'a str> {
+        let from = self.0.range(prefix.to_string()..);
+        let names = from.map(|(name, _)| name.as_str());
+        names.take_while(|name| name.starts_with(prefix)).collect()
+    }
+
+    /// The folders that have a ticket.
+    pub fn attempts(&self) -> Vec<Uuid> {
+        let tickets = self.names("attempt-").into_iter();
+        tickets.filter_map(subject_of).collect()
+    }
+
+    pub fn last_turn(&self, folder: Uuid) -> Option<usize> {
+        let prefix = format!("decision-{folder}-");
+        let turn = |name: &str| name[prefix.len()..].strip_suffix(".json")?.parse().ok();
+        self.names(&prefix).into_iter().filter_map(turn).max()
+    }
+
+    /// Whether the entry is there, and its writer may be alive.
+    pub fn is_recent(&self, name: &str) -> bool {
+        self.0.get(name).is_some_and(|file| age(file) < DEAD_AFTER)
+    }
+
+    /// Whether a task may yet write into `folder`.
+    pub fn is_running(&self, folder: Uuid) -> bool {
+        self.is_recent(&running(folder))
+    }
 }
 
 pub(crate) struct Journal {
-    dataset: Arc<Dataset>,
     store: Arc<ObjectStore>,
-    folder: Path,
+    root: Path,
+    pub id: Uuid,
 }
 
 impl Journal {
-    pub async fn open(dataset: &Arc<Dataset>, id: Uuid) -> Result<Self> {
+    pub async fn open(dataset: &Dataset, id: Uuid) -> Result<Self> {
         Ok(Self {
-            dataset: dataset.clone(),
             store: dataset.object_store(None).await?,
-            folder: root(dataset).join(id.to_string()),
+            root: root(dataset),
+            id,
         })
     }
 
     /// The journals of all unfinished builds of a table.
-    pub async fn all(dataset: &Arc<Dataset>) -> Result<Vec<Self>> {
+    pub async fn all(dataset: &Dataset) -> Result<Vec<Self>> {
         let store = dataset.object_store(None).await?;
         let names = store.read_dir(root(dataset)).await?;
         let ids = names.iter().filter_map(|name| name.parse().ok());
         read_each(ids.collect::<Vec<_>>(), |id| Self::open(dataset, id)).await
     }
 
+    fn folder(&self) -> Path {
+        self.root.clone().join(self.id.to_string())
+    }
+
     fn path(&self, name: &str) -> Path {
-        self.folder.clone().join(name)
+        self.folder().join(name)
     }
 
-    pub async fn files(&self) -> Result<Vec<ObjectMeta>> {
-        let files = self.store.list(Some(self.folder.clone()));
-        Ok(files.try_collect().await?)
+    pub async fn list(&self) -> Result<Listing> {
+        let files: Vec<ObjectMeta> = self.store.list(Some(self.folder())).try_collect().await?;
+        let named = |file: ObjectMeta| Some((file.location.filename()?.to_string(), file));
+        Ok(Listing(files.into_iter().filter_map(named).collect()))
     }
 
-    pub async fn names(&self) -> Result<HashSet<String>> {
-        let files = self.files().await?;
-        let names = files.iter().filter_map(|file| file.location.filename());
-        Ok(names.map(str::to_string).collect())
+    pub async fn has(&self, name: &str) -> Result<bool> {
+        Ok(self.store.exists(&self.path(name)).await?)
     }
 
     pub async fn touch(&self, name: &str) -> Result<()> {
@@ -103,31 +166,98 @@ impl Journal {
         Ok(())
     }
 
+    /// Writes an entry unless it is there, atomically. Returns whether it did.
+    pub async fn create(&self, name: &str, value: &(impl Serialize + Sync)) -> Result<bool> {
+        use object_store::Error::{AlreadyExists, Precondition};
+        let (path, bytes) = (self.path(name), document::encode(ENTRY, value)?);
+        let store = &self.store.inner;
+        match store
+            .put_opts(&path, bytes.into(), PutMode::Create.into())
+            .await
+        {
+            Ok(_) => Ok(true),
+            Err(AlreadyExists { .. } | Precondition { .. }) => Ok(false),
+            Err(error) => Err(error.into()),
+        }
+    }
+
     /// An entry that cannot be decoded counts as absent, so that its work is done again.
     pub async fn read<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>> {
-        let bytes = match self.store.inner.get(&self.path(name)).await {
-            Ok(entry) => entry.bytes().await?,
+        self.read_or(name, None).await
+    }
+
+    /// As [`Journal::read`], with `damaged` in place of an entry that cannot be decoded.
+    pub async fn read_or<T: DeserializeOwned>(
+        &self,
+        name: &str,
+        damaged: Option<T>,
+    ) -> Result<Option<T>> {
+        let read = async { self.store.inner.get(&self.path(name)).await?.bytes().await };
+        let bytes = match read.await {
             Err(object_store::Error::NotFound { .. }) => return Ok(None),
-            Err(error) => return Err(error.into()),
+            read => read?,
         };
         Ok(document::decode(ENTRY, &bytes)
             .inspect_err(|error| log::warn!("ignoring {name} of an earlier run: {error}"))
-            .ok())
+            .ok()
+            .or(damaged))
     }
 
-    pub async fn remove(&self, name: &str) -> Result<()> {
-        match self.store.inner.delete(&self.path(name)).await {
-            Ok(()) | Err(object_store::Error::NotFound { .. }) => Ok(()),
-            Err(error) => Err(error.into()),
+    /// Removes those of the entries that are there, in any order.
+    pub async fn remove(&self, names: impl IntoIterator<Item: AsRef<str>>) -> Result<()> {
+        let paths = names.into_iter().map(|name| Ok(self.path(name.as_ref())));
+        let paths = stream::iter(paths.collect::<Vec<_>>()).boxed();
+        let mut removed = self.store.inner.delete_stream(paths);
+        while let Some(outcome) = removed.next().await {
+            match outcome {
+                Ok(_) | Err(object_store::Error::NotFound { .. }) => {}
+                Err(error) => return Err(error.into()),
+            }
+        }
+        Ok(())
+    }
+
+    /// Removes the directories that emptied journals leave on a file system.
+    pub async fn remove_empty_directories(&self) -> Result<()> {
+        let (root, store) = (self.root.clone(), &self.store);
+        let remove = store.remove_empty_dirs(root, HashSet::new(), HashSet::new(), None);
+        Ok(remove.await?)
+    }
+
+    /// Runs one attempt at a task, which `write`s into a new folder of the given name.
+    ///
+    /// Fails as stale if the folder was discarded meanwhile, whatever the task made of that.
+    pub async fn attempt<T, F>(&self, write: impl FnOnce(Uuid) -> F) -> Result<T>
+    where
+        F: Future<Output = Result<T>>,
+    {
+        let folder = Uuid::new_v4();
+        let marker = running(folder);
+        self.touch(&marker).await?;
+        self.touch(&ticket(folder)).await?;
+        let written = self.while_touching(&marker, write(folder)).await;
+        let end = async {
+            self.remove([&marker]).await?;
+            // Nobody knows the folder yet to commit it, so any decision is to discard it.
+            Ok(self.has(&decision(folder, 0)).await? || !self.has(&ticket(folder)).await?)
+        };
+        match end.await {
+            Ok(false) => written,
+            Ok(true) => Err(discarded()),
+            Err(error) => written.and(Err(error)),
         }
     }
 
     /// Runs a task, and shows meanwhile that the build is alive.
     pub async fn while_beating<T>(&self, task: impl Future<Output = T>) -> T {
+        self.while_touching(HEARTBEAT, task).await
+    }
+
+    async fn while_touching<T>(&self, name: &str, task: impl Future<Output = T>) -> T {
         let beat = async {
             loop {
                 tokio::time::sleep(HEARTBEAT_PERIOD).await;
-                self.beat().await;
+                self.beat(name).await;
             }
         };
         tokio::select! {
@@ -140,7 +270,7 @@ impl Journal {
     pub fn beating<T: Send + 'static>(self, items: BoxStream<'static, T>) -> BoxStream<'static, T> {
         let next = |(journal, mut items, mut due): (Self, BoxStream<'static, T>, Instant)| async move {
             if due <= Instant::now() {
-                journal.beat().await;
+                journal.beat(HEARTBEAT).await;
                 due = Instant::now() + HEARTBEAT_PERIOD;
             }
             Some((items.next().await?, (journal, items, due)))
@@ -150,88 +280,19 @@ impl Journal {
             .boxed()
     }
 
-    async fn beat(&self) {
-        if self.touch("heartbeat").await.is_err() {
+    async fn beat(&self, name: &str) {
+        if self.touch(name).await.is_err() {
             log::warn!("could not write the build's heartbeat");
         }
     }
+}
 
-    /// Each commit that was begun: the version that it was to make, and its segments.
-    async fn commits(&self) -> Result<Vec<(u64, Vec<Uuid>)>> {
-        let mut commits = Vec::new();
-        for name in self.names().await? {
-            let version = name.strip_prefix("commit-");
-            let version = version.and_then(|rest| rest.split('-').next()?.parse().ok());
-            if let Some(version) = version {
-                commits.extend(self.read(&name).await?.map(|uuids| (version, uuids)));
-            }
-        }
-        Ok(commits)
-    }
-
-    /// The segments that were committed, or may have been in a version since cleaned up, by a run
-    /// that died before it closed the journal.
-    pub async fn landed(&self, table: &Table) -> Result<HashSet<Uuid>> {
-        let mut landed = HashSet::new();
-        for (version, uuids) in self.commits().await? {
-            let has_them = match table.version(version).await? {
-                Some(made) => {
-                    let stored = stored_segments(&made).await?;
-                    stored.iter().any(|segment| uuids.contains(&segment.uuid))
-                }
-                None => version <= self.dataset.version_id(),
-            };
-            if has_them {
-                landed.extend(uuids);
-            }
-        }
-        Ok(landed)
-    }
-
-    /// The index folders that tasks began, but for those in `committed`.
-    pub async fn attempts(&self, committed: &HashSet<Uuid>) -> Result<Vec<Path>> {
-        let in_use = stored_segments(&self.dataset).await?;
-        let in_use: HashSet<Uuid> = in_use.iter().map(|segment| segment.uuid).collect();
-        let names = self.names().await?;
-        Ok(names
-            .iter()
-            .filter_map(|name| name.strip_prefix("attempt-")?.parse().ok())
-            .filter(|uuid| !committed.contains(uuid) && !in_use.contains(uuid))
-            .map(|uuid| folder_of(&self.dataset, uuid))
-            .collect())
-    }
-
-    /// Forgets the commits that were begun and did not land. Only for a build that nobody runs.
-    pub async fn forget_failed_commits(&self, landed: &HashSet<Uuid>) -> Result<()> {
-        for name in self.names().await? {
-            if name.starts_with("commit-") {
-                let uuids: Vec<Uuid> = self.read(&name).await?.unwrap_or_default();
-                if !uuids.iter().any(|uuid| landed.contains(uuid)) {
-                    self.remove(&name).await?;
-                }
-            }
-        }
-        Ok(())
-    }
-
-    /// Removes the journal, and every attempt that no commit names.
-    pub async fn close(&self) -> Result<()> {
-        let names = self.names().await?;
-        let receipts = names.iter().filter(|name| name.starts_with("segment-"));
-        read_each(receipts.collect::<Vec<_>>(), |name| self.remove(name)).await?;
-        let commits = self.commits().await?.into_iter();
-        let committed = commits.flat_map(|(_, uuids)| uuids).collect();
-        let attempts = self.attempts(&committed).await?;
-        read_each(attempts, |folder| self.remove_folder(folder)).await?;
-        self.remove_folder(self.folder.clone()).await
-    }
-
-    async fn remove_folder(&self, folder: Path) -> Result<()> {
-        match self.store.remove_dir_all(folder).await {
-            Err(error) if !is_absent(&error) => Err(error.into()),
-            _ => Ok(()),
-        }
-    }
+/// What a build learns when its files were taken from under it.
+pub(crate) fn discarded() -> Error {
+    Error::stale(
+        "conflict: another run of the same request or a clean removed this build's files; build \
+         the index again",
+    )
 }
 
 fn root(dataset: &Dataset) -> Path {

@@ -2,6 +2,7 @@
 
 pub(crate) mod clean;
 pub(crate) mod commit;
+mod decision;
 pub(crate) mod execute;
 pub(crate) mod journal;
 pub(crate) mod plan;

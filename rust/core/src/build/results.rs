@@ -1,10 +1,11 @@
 //! What tasks return. Only a returned result makes an attempt's files count.
 
+use lance::Dataset;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use crate::base::document::document;
-use crate::base::error::Result;
+use crate::base::error::{Error, Result};
 use crate::build::plan::Plan;
 use crate::format::output::Output;
 use crate::job::results::{all_present, check_owner, fill};
@@ -42,6 +43,9 @@ pub struct SegmentResult {
     pub(crate) output: Output,
     /// Lance keeps this when a compaction gives the segment a new UUID.
     pub(crate) created_at_millis: i64,
+    /// That of its receipt. Results of release 0.1.0 have none.
+    #[serde(default)]
+    pub(crate) files_digest: Option<u64>,
 }
 
 document!(SegmentResult, "segment result");
@@ -50,6 +54,18 @@ impl SegmentResult {
     /// Its number in the plan.
     pub fn segment(&self) -> usize {
         self.segment
+    }
+
+    /// Fails as stale unless its files are as the merge left them.
+    pub(crate) async fn check_files(&self, dataset: &Dataset) -> Result<()> {
+        let digest = self.output.check_files(dataset).await?;
+        if self.files_digest.is_some_and(|merged| merged != digest) {
+            return Err(Error::stale(format!(
+                "a file in _indices/{} was changed after the merge; build the index again",
+                self.output.uuid
+            )));
+        }
+        Ok(())
     }
 }
 

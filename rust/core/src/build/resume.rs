@@ -1,13 +1,12 @@
 //! Finds the work that an earlier run of the same request finished.
 
-use std::collections::HashSet;
-
 use lance::Dataset;
 use serde::{Deserialize, Serialize};
 
 use crate::base::concurrent::read_each;
 use crate::base::error::{ErrorKind, Result};
-use crate::build::journal::{Journal, partition_receipt, segment_receipt};
+use crate::build::decision::Decisions;
+use crate::build::journal::{Journal, Listing, partition_receipt, segment_receipt};
 use crate::build::plan::{Plan, SegmentPlan};
 use crate::build::results::{PartitionResult, SegmentResult};
 use crate::format::output::Output;
@@ -52,32 +51,36 @@ impl Receipt {
             segment,
             output: self.output,
             created_at_millis: self.finished_at_millis,
+            files_digest: Some(self.files_digest),
         }
     }
 }
 
-/// Whether the journal, whose files are `names`, has any receipt for the segment.
-pub(crate) fn has_progress(segment: &SegmentPlan, names: &HashSet<String>) -> bool {
-    names.contains(&segment_receipt(segment.id))
+/// Whether the journal has any receipt for the segment.
+pub(crate) fn has_progress(segment: &SegmentPlan, journal: &Listing) -> bool {
+    journal.has(&segment_receipt(segment.id))
         || (0..segment.layout.partitions.len())
-            .any(|partition| names.contains(&partition_receipt(segment.id, partition)))
+            .any(|partition| journal.has(&partition_receipt(segment.id, partition)))
 }
 
 struct Receipts<'a> {
     dataset: &'a Dataset,
-    journal: Journal,
-    names: HashSet<String>,
+    journal: &'a Journal,
+    decisions: Decisions<'a>,
 }
 
 impl Receipts<'_> {
-    /// The receipt, if there is one and its files are untouched.
+    /// The receipt, if there is one and its files are untouched and not discarded.
     async fn intact(&self, name: String) -> Result<Option<Receipt>> {
-        if !self.names.contains(&name) {
+        if !self.decisions.listing.has(&name) {
             return Ok(None);
         }
         let Some(receipt) = self.journal.read::<Receipt>(&name).await? else {
             return Ok(None);
         };
+        if !self.decisions.is_usable(receipt.output.uuid).await? {
+            return Ok(None);
+        }
         match receipt.output.check_files(self.dataset).await {
             Ok(digest) => Ok((digest == receipt.files_digest).then_some(receipt)),
             Err(error) if error.kind() == ErrorKind::Stale => Ok(None),
@@ -99,8 +102,8 @@ async fn find_remaining(context: &Context, plan: &Plan) -> Result<Remaining> {
     let journal = Journal::open(&dataset, plan.0.journal).await?;
     let receipts = Receipts {
         dataset: &dataset,
-        names: journal.names().await?,
-        journal,
+        journal: &journal,
+        decisions: Decisions::read(context.table(), &dataset, &journal).await?,
     };
     let mut remaining = Remaining::default();
     for (segment, planned) in plan.0.segments.iter().enumerate() {

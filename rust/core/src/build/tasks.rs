@@ -12,7 +12,7 @@ use uuid::Uuid;
 
 use crate::base::concurrent::read_each;
 use crate::base::error::{Error, ErrorKind, Result};
-use crate::build::journal::{Journal, attempt_marker, partition_receipt, segment_receipt};
+use crate::build::journal::{Journal, partition_receipt, segment_receipt, ticket};
 use crate::build::plan::{Plan, SegmentPlan};
 use crate::build::results::{self, PartitionResult, SegmentResult};
 use crate::build::resume::Receipt;
@@ -65,18 +65,29 @@ impl Opened<'_> {
         }
     }
 
-    /// Runs one attempt at a task, with the journal knowing every folder that it writes.
-    async fn attempt<F>(&self, write: impl FnOnce(Uuid) -> F) -> Result<Receipt>
+    /// Runs one attempt at a task that reads the folders of `inputs`, with the journal knowing
+    /// every folder that it writes.
+    async fn attempt<F>(&self, inputs: &[Output], write: impl FnOnce(Uuid) -> F) -> Result<Receipt>
     where
         F: Future<Output = Result<Output>>,
     {
-        let attempt = Uuid::new_v4();
-        self.journal.touch(&attempt_marker(attempt)).await?;
-        let output = self.journal.while_beating(write(attempt)).await?;
-        if output.uuid != attempt {
-            self.journal.touch(&attempt_marker(output.uuid)).await?;
+        let dataset = &self.target.dataset;
+        let check_inputs = || read_each(inputs, |input| input.check_files(dataset));
+        check_inputs().await?;
+        let run = |folder| async move {
+            let output = write(folder).await?;
+            if output.uuid != folder && inputs.iter().all(|input| input.uuid != output.uuid) {
+                // Lance has named a folder itself.
+                self.journal.touch(&ticket(output.uuid)).await?;
+            }
+            Receipt::new(dataset, output).await
+        };
+        let receipt = self.journal.attempt(run).await;
+        // Inputs that were discarded meanwhile explain a failure, and spoil a success.
+        match check_inputs().await {
+            Err(error) if error.kind() == ErrorKind::Stale || receipt.is_ok() => Err(error),
+            _ => receipt,
         }
-        Receipt::new(&self.target.dataset, output).await
     }
 }
 
@@ -251,7 +262,9 @@ async fn build(
     // An outside engine cuts other ranges in each run, so one of its partitions fits no other run.
     let resumable = !matches!(rows, Rows::Sorted(_));
     let receipt = opened
-        .attempt(|attempt| opened.family.build(opened.task(), rows, attempt))
+        .attempt(&[], |attempt| {
+            opened.family.build(opened.task(), rows, attempt)
+        })
         .await?;
     if resumable {
         let name = partition_receipt(opened.planned.id, within);
@@ -262,12 +275,11 @@ async fn build(
 
 async fn merge(opened: &Opened<'_>, parts: Vec<Output>) -> Result<Receipt> {
     let (task, id) = (opened.task(), opened.planned.id);
-    read_each(&parts, |part| part.check_files(&opened.target.dataset)).await?;
     let count = parts.len();
     let merged = opened
-        .attempt(|attempt| match count {
+        .attempt(&parts, |attempt| match count {
             0 => opened.family.create_empty(task, attempt),
-            _ => opened.family.merge(task, parts, attempt),
+            _ => opened.family.merge(task, parts.clone(), attempt),
         })
         .await;
     if merged
@@ -276,7 +288,7 @@ async fn merge(opened: &Opened<'_>, parts: Vec<Output>) -> Result<Receipt> {
     {
         // The partitions are damaged or do not add up. Resuming from them would fail for ever.
         let names: Vec<_> = (0..count).map(|n| partition_receipt(id, n)).collect();
-        read_each(&names, |name| opened.journal.remove(name)).await?;
+        opened.journal.remove(names).await?;
     }
     let receipt = merged?;
     opened.journal.write(&segment_receipt(id), &receipt).await?;

@@ -1,9 +1,12 @@
 //! What one attempt at a task wrote: a folder under the table's `_indices`.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
+use futures::TryStreamExt;
 use lance::Dataset;
 use lance_table::format::{IndexFile, IndexMetadata};
+use object_store::ObjectMeta;
 use object_store::path::Path;
 use prost_types::Any;
 use serde::{Deserialize, Serialize};
@@ -12,7 +15,7 @@ use uuid::Uuid;
 use crate::base::document::base64_bytes;
 use crate::base::error::{Error, Result};
 use crate::base::opaque::Opaque;
-use crate::table::Target;
+use crate::table::{Target, is_absent};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Output {
@@ -86,11 +89,9 @@ impl Output {
     /// Checks that every file is there at its size. Returns a digest of the store's tags for them,
     /// which changes when a file is written again.
     pub async fn check_files(&self, dataset: &Dataset) -> Result<u64> {
-        use futures::TryStreamExt;
         let folder = folder_of(dataset, self.uuid);
-        let store = dataset.object_store(None).await?;
-        let stored: Vec<_> = store.list(Some(folder.clone())).try_collect().await?;
-        let stored: std::collections::HashMap<_, _> = stored
+        let stored = files_in(dataset, self.uuid).await?;
+        let stored: HashMap<_, _> = stored
             .iter()
             .map(|object| (object.location.as_ref(), object))
             .collect();
@@ -102,10 +103,10 @@ impl Output {
                     continue;
                 }
                 Some(object) => format!("has {} bytes where {size} were written", object.size),
-                None => "is missing, perhaps removed by a cleanup".to_string(),
+                None => "is missing: a cleanup, a clean or another run removed it".to_string(),
             };
             return Err(Error::stale(format!(
-                "the index file _indices/{}/{path} {fault}",
+                "the index file _indices/{}/{path} {fault}; build the index again",
                 self.uuid
             )));
         }
@@ -115,4 +116,20 @@ impl Output {
 
 pub(crate) fn folder_of(dataset: &Dataset, uuid: Uuid) -> Path {
     dataset.indices_dir().join(uuid.to_string())
+}
+
+pub(crate) async fn files_in(dataset: &Dataset, uuid: Uuid) -> Result<Vec<ObjectMeta>> {
+    let store = dataset.object_store(None).await?;
+    let files = store.list(Some(folder_of(dataset, uuid)));
+    Ok(files.try_collect().await?)
+}
+
+/// Others may be removing it at the same time.
+pub(crate) async fn remove_folder(dataset: &Dataset, uuid: Uuid) -> Result<()> {
+    let store = dataset.object_store(None).await?;
+    match store.remove_dir_all(folder_of(dataset, uuid)).await {
+        // A store that reports a missing file stops there.
+        Err(error) if is_absent(&error) && files_in(dataset, uuid).await?.is_empty() => Ok(()),
+        removed => Ok(removed?),
+    }
 }

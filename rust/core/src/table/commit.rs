@@ -12,8 +12,8 @@ use lance::dataset::CommitBuilder;
 use lance::dataset::transaction::{Operation, Transaction};
 
 use crate::base::error::{Error, ErrorKind, Result};
-use crate::table::Table;
 use crate::table::commit_handler::{Edit, ExactVersion};
+use crate::table::{Table, check_writable};
 
 /// How many versions other writers may take from under a commit before it gives up.
 const ATTEMPTS: u64 = 200;
@@ -69,17 +69,15 @@ impl Table {
             if latest.version_id() >= version {
                 return Ok(Some(latest));
             }
-            let latest = self.latest_writable().await?;
+            check_writable(latest.manifest())?;
             let nothing = Operation::UpdateConfig {
                 config_updates: None,
                 table_metadata_updates: None,
                 schema_metadata_updates: None,
                 field_metadata_updates: HashMap::new(),
             };
-            if latest.version_id() < version {
-                let transaction = Transaction::new(latest.version_id(), nothing, None);
-                self.commit_onto(latest, transaction).await?;
-            }
+            let transaction = Transaction::new(latest.version_id(), nothing, None);
+            self.commit_onto(latest, transaction).await?;
             Ok(None)
         };
         until_known(|| until_won(attempt)).await

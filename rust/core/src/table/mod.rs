@@ -4,6 +4,7 @@ pub(crate) mod column;
 pub(crate) mod commit;
 mod commit_handler;
 pub(crate) mod fragments;
+pub(crate) mod history;
 mod location;
 pub(crate) mod readers;
 mod row_sizes;
@@ -21,3 +22,4 @@ pub(crate) use self::segments::{
 };
 pub(crate) use self::source::{Table, is_absent};
 pub(crate) use self::target::Target;
+pub(crate) use self::writable::check_writable;

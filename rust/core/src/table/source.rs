@@ -21,7 +21,7 @@ use crate::base::error::{Error, ErrorKind, Result};
 use crate::table::readers::Readers;
 use crate::table::snapshots::{self, Snapshot, Snapshots};
 use crate::table::storage::Storage;
-use crate::table::{location, writable};
+use crate::table::{check_writable, location};
 
 const INDEX_CACHE_BYTES: usize = 256 << 20;
 const METADATA_CACHE_BYTES: usize = 64 << 20;
@@ -98,13 +98,22 @@ impl Table {
     /// release cannot safely write.
     pub async fn latest_writable(&self) -> Result<Arc<Dataset>> {
         let latest = self.latest().await?;
-        writable::check(latest.manifest())?;
+        check_writable(latest.manifest())?;
         Ok(latest)
     }
 
     /// The table at `version`, unless that has been cleaned up.
     pub async fn version(&self, version: u64) -> Result<Option<Arc<Dataset>>> {
-        let dataset = self.open(Some(version), INDEX_CACHE_BYTES).await?;
+        self.version_with_cache(version, INDEX_CACHE_BYTES).await
+    }
+
+    /// As [`Table::version`], keeping at most `index_cache_bytes` of the indexes that it opens.
+    pub async fn version_with_cache(
+        &self,
+        version: u64,
+        index_cache_bytes: usize,
+    ) -> Result<Option<Arc<Dataset>>> {
+        let dataset = self.open(Some(version), index_cache_bytes).await?;
         Ok(dataset.map(Arc::new))
     }
 

@@ -14,7 +14,7 @@ const OLDEST_WRITER: (u64, u64, u64) = (0, 8, 15);
 ///
 /// Lance migrates within the commit, after the transaction is applied, so an index or an append in
 /// it would rest on row counts or field ids that no longer hold.
-pub(super) fn check(manifest: &Manifest) -> Result<()> {
+pub(crate) fn check_writable(manifest: &Manifest) -> Result<()> {
     if !can_write_dataset(manifest.writer_feature_flags) {
         return Err(Error::invalid(format!(
             "only a newer Lance than this release's may write the table (writer flags {:#x}); \

@@ -3,7 +3,7 @@
 pub(crate) mod chosen_uuid;
 pub(crate) mod guard;
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use chrono::DateTime;
 use lance::Dataset;
@@ -12,15 +12,17 @@ use lance_table::format::IndexMetadata;
 use serde::Serialize;
 use uuid::Uuid;
 
+use self::chosen_uuid::Reservation;
 use crate::base::concurrent::read_each;
 use crate::base::error::{Error, ErrorKind, Result};
-use crate::build::journal::{Journal, commit_marker, segment_receipt};
+use crate::build::decision::{Decisions, Fate};
+use crate::build::journal::{Journal, discarded, ticket};
 use crate::build::plan::{Change, Plan};
 use crate::build::results::{self, SegmentResult};
 use crate::job::Context;
 use crate::kinds::Kind;
-use crate::table::commit::until_won;
-use crate::table::{self, Table, fragments};
+use crate::table::commit::{until_known, until_won};
+use crate::table::{self, Table, check_writable, fragments};
 
 /// What a commit did.
 #[derive(Debug, Clone, Serialize)]
@@ -55,70 +57,114 @@ struct Build<'a> {
 }
 
 /// Commits a plan's segments, if they still hold on the table's latest version.
+///
+/// After a lost reply it commits again for some seconds, until it knows the outcome.
 pub(crate) async fn commit_index(
     context: &Context,
     plan: &Plan,
     segments: &[SegmentResult],
 ) -> Result<Committed> {
-    let commit = async {
+    let run = async {
         context.table().check_is(plan.table_uri())?;
         let results = results::segments_of(plan, segments)?;
         let build = Build { plan, results };
-        until_won(|| try_commit(context, &build)).await
+        until_known(|| commit(context, &build)).await
     };
-    context.table().reporting(commit).await
+    context.table().reporting(run).await
 }
 
 /// Drops an index. Older versions of the table keep it until they are cleaned up.
 pub(crate) async fn drop_index(context: &Context, name: &str) -> Result<()> {
+    let table = context.table();
+    let unanswered: OnceLock<Vec<Uuid>> = OnceLock::new();
     let try_drop = || async {
-        let latest = context.table().latest_writable().await?;
+        let latest = table.latest_writable().await?;
+        if let Some(dropped) = unanswered.get() {
+            // An index of that name with other segments is a new one, and stays.
+            let left = table::segments_named(&latest, name).await?;
+            if !left.iter().any(|segment| dropped.contains(&segment.uuid)) {
+                return Ok(Some(()));
+            }
+        }
         let segments = table::existing_index(&latest, name).await?;
-        Ok(swap_segments(context.table(), latest, segments, Vec::new())
-            .await?
-            .map(drop))
+        let uuids: Vec<Uuid> = segments.iter().map(|segment| segment.uuid).collect();
+        let outcome = swap_segments(table, latest, segments, Vec::new()).await;
+        if outcome.is_err() {
+            unanswered.get_or_init(|| uuids);
+        }
+        Ok(outcome?.map(drop))
     };
-    context.table().reporting(until_won(try_drop)).await
+    table.reporting(until_known(|| until_won(try_drop))).await
 }
 
-async fn try_commit(context: &Context, build: &Build<'_>) -> Result<Option<Committed>> {
-    let latest = context.table().latest_writable().await?;
+async fn commit(context: &Context, build: &Build<'_>) -> Result<Committed> {
+    let table = context.table();
+    let chosen = build.plan.0.uuid.zip(build.results.first());
+    let reservation = chosen.map(|(uuid, result)| Reservation::new(uuid, &result.output));
+    let reservation = reservation.as_ref();
+    let error = match until_won(|| try_commit(context, build, reservation)).await {
+        Err(error) if error.kind() != ErrorKind::CommitUnknown => error,
+        outcome => return outcome,
+    };
+    // Another commit of the same build may have landed meanwhile, and tidied its files away.
+    if let Ok(latest) = table.latest().await
+        && let Ok(Some(committed)) = already_committed(table, build, &latest, reservation).await
+    {
+        return Ok(committed);
+    }
+    if let Some(reservation) = reservation
+        && matches!(error.kind(), ErrorKind::Stale | ErrorKind::Conflict)
+    {
+        warn_of_leftovers(table, reservation.give_up(table).await);
+    }
+    Err(error)
+}
+
+/// Gives `None` if another writer was in the way.
+async fn try_commit(
+    context: &Context,
+    build: &Build<'_>,
+    reservation: Option<&Reservation<'_>>,
+) -> Result<Option<Committed>> {
+    let table = context.table();
+    let latest = table.latest().await?;
+    if let Some(committed) = already_committed(table, build, &latest, reservation).await? {
+        return Ok(Some(committed));
+    }
+    check_writable(latest.manifest())?;
     let existing = table::segments_named(&latest, build.plan.index_name()).await?;
-    let journal = Journal::open(&latest, build.plan.0.journal).await?;
-    if build.results.is_empty() {
-        return Ok(Some(build.summary(&latest, None)));
-    }
-    if build.is_among(&existing) {
-        if build.is_recorded_in(&journal).await? {
-            close(context, &journal).await;
-        }
-        return Ok(Some(build.summary(&latest, None)));
-    }
     let removed = build.replaced_among(&latest, existing)?;
     let added = checked_segments(context, build, &latest).await?;
-    let landed = journal.landed(context.table()).await?;
-    if added.iter().any(|segment| landed.contains(&segment.uuid)) {
-        return Err(committed_before());
-    }
-
-    let marker = commit_marker(latest.version_id() + 1);
-    journal.write(&marker, &build.uuids()).await?;
-    let replaced = removed.len();
-    let outcome = async {
-        build.ready_files(&latest, &journal).await?;
-        swap_segments(context.table(), latest.clone(), removed, added).await
+    let is_ready = match reservation {
+        None => build.claim(table, &latest).await?,
+        Some(reservation) => build.copy(table, &latest, reservation).await?,
     };
-    match outcome.await {
-        Ok(Some(committed)) => {
-            close(context, &journal).await;
-            Ok(Some(build.summary(&committed, Some(replaced))))
-        }
-        Err(error) if error.kind() == ErrorKind::CommitUnknown => Err(error),
-        lost_or_refused => {
-            journal.remove(&marker).await?;
-            lost_or_refused.map(|_| None)
-        }
+    if !is_ready {
+        return Ok(None);
     }
+    let replaced = removed.len();
+    let Some(committed) = swap_segments(table, latest, removed, added).await? else {
+        return Ok(None);
+    };
+    let committed = Arc::new(committed);
+    warn_of_leftovers(table, build.tidy(table, &committed, reservation).await);
+    Ok(Some(build.summary(&committed, Some(replaced))))
+}
+
+async fn already_committed(
+    table: &Table,
+    build: &Build<'_>,
+    latest: &Arc<Dataset>,
+    reservation: Option<&Reservation<'_>>,
+) -> Result<Option<Committed>> {
+    if !build.results.is_empty() {
+        let existing = table::segments_named(latest, build.plan.index_name()).await?;
+        if !build.is_among(latest, &existing) {
+            return Ok(None);
+        }
+        warn_of_leftovers(table, build.tidy(table, latest, reservation).await);
+    }
+    Ok(Some(build.summary(latest, None)))
 }
 
 async fn checked_segments(
@@ -147,10 +193,10 @@ async fn checked_segments(
     Ok(segments)
 }
 
-/// The index is committed whether or not this works.
-async fn close(context: &Context, journal: &Journal) {
-    if let Err(error) = journal.close().await {
-        let error = context.table().report(error);
+/// The commit's outcome stands whether or not the tidying after it works.
+fn warn_of_leftovers(table: &Table, tidied: Result<()>) {
+    if let Err(error) = tidied {
+        let error = table.report(error);
         log::warn!("the build's working files remain until a clean: {error}");
     }
 }
@@ -163,24 +209,21 @@ impl Build<'_> {
     }
 
     /// Whether the index has one of the build's segments, perhaps remapped by a compaction.
-    fn is_among(&self, existing: &[IndexMetadata]) -> bool {
+    fn is_among(&self, latest: &Dataset, existing: &[IndexMetadata]) -> bool {
         let planned = self.plan.0.segments.iter();
         planned.zip(&self.results).any(|(planned, result)| {
+            let live = latest.fragment_bitmap();
+            let has_lost_fragments = planned.fragments.iter().any(|it| !live.contains(it.id));
             existing.iter().any(|segment| {
                 let created_at = segment.created_at.map(|time| time.timestamp_millis());
-                let remapped = created_at == Some(result.created_at_millis)
+                let remapped = has_lost_fragments
+                    && created_at == Some(result.created_at_millis)
                     && segment.fragment_bitmap != Some(planned.fragment_ids().iter().collect());
                 let as_chosen = self.plan.0.uuid == Some(segment.uuid)
                     && created_at == Some(result.created_at_millis);
                 segment.uuid == result.output.uuid || as_chosen || remapped
             })
         })
-    }
-
-    async fn is_recorded_in(&self, journal: &Journal) -> Result<bool> {
-        let names = journal.names().await?;
-        let mut segments = self.plan.0.segments.iter();
-        Ok(segments.all(|segment| names.contains(&segment_receipt(segment.id))))
     }
 
     /// Picks the segments that the commit removes, if the index is still what the plan took it for.
@@ -218,15 +261,68 @@ impl Build<'_> {
         }
     }
 
-    async fn ready_files(&self, latest: &Dataset, journal: &Journal) -> Result<()> {
-        if !self.is_recorded_in(journal).await? {
-            return Err(committed_before());
-        }
-        read_each(&self.results, |result| result.output.check_files(latest)).await?;
-        if let (Some(uuid), [result]) = (self.plan.0.uuid, self.results.as_slice()) {
-            chosen_uuid::copy(latest, journal, &result.output, uuid).await?;
-        }
+    async fn check_files(&self, latest: &Dataset) -> Result<()> {
+        read_each(&self.results, |result| result.check_files(latest)).await?;
         Ok(())
+    }
+
+    /// Claims every segment for the version after `latest`, unless that version is already taken.
+    async fn claim(&self, table: &Table, latest: &Arc<Dataset>) -> Result<bool> {
+        self.check_files(latest).await?;
+        let journal = Journal::open(latest, self.plan.0.journal).await?;
+        let decisions = Decisions::read(table, latest, &journal).await?;
+        let fates = read_each(&self.results, |result| decisions.claim(result.output.uuid));
+        let fates = fates.await?;
+        if fates.contains(&Some(Fate::Discarded)) {
+            return Err(discarded());
+        }
+        if fates.contains(&None) || fates.contains(&Some(Fate::Committed)) {
+            // Files that outlive their ticket were committed.
+            self.check_files(latest).await?;
+            return Err(Error::new(
+                ErrorKind::Conflict,
+                "conflict: this build was committed before and its index has since been dropped \
+                 or replaced, or its journal was deleted; build the index again",
+            ));
+        }
+        let next = Some(Fate::Claimed(latest.version_id() + 1));
+        Ok(fates.iter().all(|fate| *fate == next))
+    }
+
+    /// Copies the one segment to its chosen UUID, unless a rival holds that.
+    async fn copy(
+        &self,
+        table: &Table,
+        latest: &Dataset,
+        reservation: &Reservation<'_>,
+    ) -> Result<bool> {
+        if !reservation.hold(table, latest).await? {
+            return Ok(false);
+        }
+        let copied = reservation.copy(latest).await;
+        // Afterwards, so that it also explains a copy whose source was discarded.
+        self.check_files(latest).await?;
+        copied.map(|()| true)
+    }
+
+    /// Closes the journal of a build that `latest` has, unless that was done before: by now it may
+    /// be a later run's.
+    async fn tidy(
+        &self,
+        table: &Table,
+        latest: &Arc<Dataset>,
+        reservation: Option<&Reservation<'_>>,
+    ) -> Result<()> {
+        if let Some(reservation) = reservation {
+            reservation.finish(latest).await?;
+        }
+        let journal = Journal::open(latest, self.plan.0.journal).await?;
+        let decisions = Decisions::read(table, latest, &journal).await?;
+        let is_listed = |it: &SegmentResult| decisions.listing.has(&ticket(it.output.uuid));
+        match self.results.iter().any(is_listed) {
+            true => decisions.close().await,
+            false => journal.remove_empty_directories().await,
+        }
     }
 
     fn summary(&self, dataset: &Dataset, replaced: Option<usize>) -> Committed {
@@ -245,14 +341,6 @@ impl Build<'_> {
             size_bytes: files.map(|(_, size)| size).sum(),
         }
     }
-}
-
-fn committed_before() -> Error {
-    Error::new(
-        ErrorKind::Conflict,
-        "conflict: this build was committed before and its index has since been dropped or \
-         replaced, or another run or a clean removed it; build the index again",
-    )
 }
 
 async fn swap_segments(

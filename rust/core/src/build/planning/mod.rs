@@ -19,6 +19,7 @@ use crate::base::limits;
 use crate::base::opaque::Opaque;
 use crate::base::options::Options;
 use crate::build::commit::{chosen_uuid, guard};
+use crate::build::decision::{Decisions, Fate};
 use crate::build::journal::{Journal, PLAN};
 use crate::build::plan::{Change, Contents, Plan, SegmentPlan};
 use crate::build::request::Request;
@@ -96,7 +97,7 @@ async fn draft_request(
         engine_can_sort,
         untrained: intent.settings.clone(),
     };
-    if let Some((settings, segments)) = resumable(&intent, &journal.1).await? {
+    if let Some((settings, segments)) = resumable(&intent, &journal).await? {
         return (plan_intent(context, intent, subject, journal, settings, segments)).await;
     }
     let (untrained, fragments) = (intent.settings.clone(), intent.groups.concat());
@@ -109,7 +110,7 @@ async fn draft_request(
             let train = kind
                 .family
                 .train(target, untrained, &fragments, context.workers);
-            journal.1.while_beating(train).await?
+            journal.while_beating(train).await?
         }
     };
     match training {
@@ -120,18 +121,22 @@ async fn draft_request(
     }
 }
 
-async fn open_journal(context: &Context, intent: &Intent) -> Result<(Uuid, Journal)> {
+async fn open_journal(context: &Context, intent: &Intent) -> Result<Journal> {
     let Intent { kind, target, .. } = intent;
     let identity = (&target.name, kind.name, target.column.id, &intent.identity);
     let journal_id = Uuid::from_u128(xxh3_128(&serde_json::to_vec(&identity)?));
     let journal = Journal::open(&target.dataset, journal_id).await?;
-    if !journal.landed(context.table()).await?.is_empty() {
-        journal.close().await?;
-    }
     if let Some(uuid) = intent.uuid {
-        chosen_uuid::check_unused(&target.dataset, &journal, uuid).await?;
+        chosen_uuid::check_unused(&target.dataset, uuid).await?;
     }
-    Ok((journal_id, journal))
+    // A run that died just after its commit left a plan that is done, and must not be resumed.
+    let decisions = Decisions::read(context.table(), &target.dataset, &journal).await?;
+    let fates = decisions.fates().await?;
+    if fates.iter().any(|(_, fate)| *fate == Fate::Committed) {
+        decisions.close().await?;
+    }
+    drop(decisions);
+    Ok(journal)
 }
 
 /// `segments` are those that an earlier run began.
@@ -139,7 +144,7 @@ async fn plan_intent(
     context: &Context,
     intent: Intent,
     subject: Subject,
-    (journal_id, journal): (Uuid, Journal),
+    journal: Journal,
     settings: Opaque,
     segments: Vec<SegmentPlan>,
 ) -> Result<Draft> {
@@ -156,7 +161,7 @@ async fn plan_intent(
             settings,
             engine_sorts: intent.build.engine_sorts,
             uuid: intent.uuid,
-            journal: journal_id,
+            journal: journal.id,
             change: intent.change,
             segments,
         },
@@ -219,7 +224,7 @@ async fn resumable(
     if earlier.column != ColumnStamp::of(dataset, column) || earlier.change != intent.change {
         return Ok(None);
     }
-    let names = journal.names().await?;
+    let listing = journal.list().await?;
     let wanted: HashSet<u32> = intent.groups.iter().flatten().copied().collect();
     let mut segments = Vec::new();
     for segment in &earlier.segments {
@@ -227,7 +232,7 @@ async fn resumable(
         // in this one too, and its tasks must be able to read their rows even after a cleanup.
         let ids = segment.fragment_ids();
         let fits = !ids.is_empty() && ids.iter().all(|id| wanted.contains(id));
-        if fits && has_progress(segment, &names) && segment.is_unchanged_in(dataset, column) {
+        if fits && has_progress(segment, &listing) && segment.is_unchanged_in(dataset, column) {
             match guard::check(dataset, column, segment).await {
                 Err(error) if error.kind() == ErrorKind::Stale => {}
                 checked => segments.push(checked.map(|()| segment.clone())?),
