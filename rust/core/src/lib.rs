@@ -44,7 +44,7 @@ pub use build::results::{PartitionResult, SavedBuild, SegmentResult};
 pub use build::resume::Remaining;
 pub use build::tasks::Input;
 pub use builder::DistributedIndexBuilder;
-pub use health::listing::{IndexInfo, SegmentInfo};
+pub use health::listing::{IndexInfo, IndexState, SegmentInfo};
 #[doc(hidden)]
 pub use job::Context;
 pub use search::{Hits, Search, SearchPlan, Statistics};

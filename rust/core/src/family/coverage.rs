@@ -2,20 +2,16 @@
 
 use arrow::array::RecordBatch;
 use futures::TryStreamExt;
-use lance::index::DatasetIndexExt;
 use lance::index::prefilter::DatasetPreFilter;
-use lance_index::frag_reuse::FRAG_REUSE_INDEX_NAME;
 use lance_table::format::IndexMetadata;
-use roaring::{RoaringBitmap, RoaringTreemap};
+use roaring::RoaringTreemap;
 use serde::{Deserialize, Serialize};
 
 use crate::base::error::{Error, Result};
 use crate::base::opaque::Opaque;
 use crate::family::Findings;
+use crate::table::deferred_remaps::{self, DeferredRemaps};
 use crate::table::{Target, fragments, values};
-
-/// A check draws a query from each of its fragments, so it takes no more than this many.
-const MOST_FRAGMENTS: usize = 32;
 
 /// The fragments of one segment that one check reads.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -25,7 +21,8 @@ pub(crate) struct CheckScope {
 }
 
 impl CheckScope {
-    /// Cuts the fragments that the segments answer for into about `workers` scopes.
+    /// Cuts the fragments that the segments answer for into about `workers` scopes. Each check
+    /// queries the whole index, so their number must not grow with the table.
     pub fn plan(target: &Target, segments: &[IndexMetadata], workers: usize) -> Result<Vec<Self>> {
         let mut scopes = Vec::new();
         for (segment, metadata) in segments.iter().enumerate() {
@@ -34,12 +31,8 @@ impl CheckScope {
                 continue;
             }
             let count = workers.div_ceil(segments.len());
-            for run in fragments::balanced_runs(&target.dataset, &served, count)? {
-                scopes.extend(run.chunks(MOST_FRAGMENTS).map(|fragments| Self {
-                    segment,
-                    fragments: fragments.to_vec(),
-                }));
-            }
+            let runs = fragments::balanced_runs(&target.dataset, &served, count)?.into_iter();
+            scopes.extend(runs.map(|fragments| Self { segment, fragments }));
         }
         Ok(scopes)
     }
@@ -70,19 +63,20 @@ pub(crate) fn served_fragments(target: &Target, segment: &IndexMetadata) -> Resu
     Ok(fragments.iter().map(|f| f.id as u32).collect())
 }
 
-/// The ids read from a segment's files, unless some are not the table's own. A compaction that
-/// puts off remapping leaves addresses in dead fragments, which Lance translates as it reads.
+/// The ids read from a segment's files as Lance's reader gives them, after any deferred remaps.
+/// `None` if some would need a record of those that only Lance can read.
 pub(crate) async fn if_current(
     target: &Target,
     held: RoaringTreemap,
 ) -> Result<Option<RoaringTreemap>> {
-    let (indices, live) = (
-        target.dataset.load_indices().await?,
-        target.dataset.fragment_bitmap(),
-    );
-    let translated = indices.iter().any(|i| i.name == FRAG_REUSE_INDEX_NAME)
-        && held.bitmaps().any(|(fragment, _)| !live.contains(fragment));
-    Ok((!translated).then_some(held))
+    let (dataset, live) = (&target.dataset, target.dataset.fragment_bitmap());
+    if held.bitmaps().all(|(fragment, _)| live.contains(fragment))
+        || deferred_remaps::entry(dataset).await?.is_none()
+    {
+        return Ok(Some(held));
+    }
+    let remaps = DeferredRemaps::of(dataset).await?;
+    Ok(remaps.map(|remaps| remaps.remap_rows(&held)))
 }
 
 /// Reports the rows of `expected` that a segment's files lack, where those can be read.
@@ -114,18 +108,18 @@ pub(crate) async fn check_masked(
     scopes: &[&[IndexMetadata]],
     findings: &mut Findings,
 ) -> Result<()> {
-    let mut scanner = target.dataset.scan();
-    let mut live = scanner
-        .empty_project()?
-        .with_row_id()
-        .try_into_stream()
-        .await?;
-    while let Some(batch) = live.try_next().await? {
-        held -= RoaringTreemap::from_iter(values::row_ids(&batch));
+    let covered = fragments::covered(&target.dataset, [segment]);
+    if !covered.is_empty() {
+        let mut scanner = target.dataset.scan();
+        scanner.with_fragments(fragments::select(&target.dataset, &covered)?);
+        let scanner = scanner.empty_project()?.with_row_id();
+        let mut live = scanner.try_into_stream().await?;
+        while let Some(batch) = live.try_next().await? {
+            held -= values::row_id_set(&batch);
+        }
     }
     for scope in scopes {
-        let bitmaps = scope.iter().filter_map(|s| s.fragment_bitmap.as_ref());
-        let named = bitmaps.fold(RoaringBitmap::new(), |all, one| all | one);
+        let named = fragments::named_by(*scope);
         let mask = DatasetPreFilter::create_restricted_deletion_mask(target.dataset.clone(), named);
         if let Some(mask) = mask {
             let mask = mask.await?;

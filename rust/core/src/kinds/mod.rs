@@ -3,6 +3,7 @@
 //! Nothing outside this folder names a kind.
 
 mod btree;
+pub(crate) mod compatibility;
 mod fts;
 mod scalar;
 mod vector;

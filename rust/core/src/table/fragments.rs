@@ -80,10 +80,15 @@ pub(crate) fn coverage<'a>(
     dataset: &Dataset,
     segments: impl IntoIterator<Item = &'a IndexMetadata>,
 ) -> RoaringBitmap {
+    named_by(segments) & dataset.fragment_bitmap().as_ref()
+}
+
+/// The fragments in the segments' bitmaps, live or not.
+pub(crate) fn named_by<'a>(segments: impl IntoIterator<Item = &'a IndexMetadata>) -> RoaringBitmap {
     let bitmaps = segments
         .into_iter()
         .filter_map(|s| s.fragment_bitmap.as_ref());
-    bitmaps.fold(RoaringBitmap::new(), |all, one| all | one) & dataset.fragment_bitmap().as_ref()
+    bitmaps.fold(RoaringBitmap::new(), |all, one| all | one)
 }
 
 /// The segment's fragments with an overlay on the column that it has not seen.
@@ -115,10 +120,10 @@ pub(crate) fn balanced_runs(dataset: &Dataset, ids: &[u32], count: usize) -> Res
     let mut runs = Vec::new();
     let mut start = 0;
     for runs_left in (1..=count.max(1).min(ids.len())).rev() {
-        let share = rows_left / runs_left as u64;
+        let wanted = rows_left / runs_left as u64;
         let last_end = ids.len() - (runs_left - 1);
         let (mut end, mut rows) = (start + 1, sizes[start]);
-        while end < last_end && (runs_left == 1 || rows + sizes[end] / 2 < share) {
+        while end < last_end && (runs_left == 1 || rows + sizes[end] / 2 < wanted) {
             rows += sizes[end];
             end += 1;
         }

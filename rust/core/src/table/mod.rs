@@ -3,6 +3,8 @@
 pub(crate) mod column;
 pub(crate) mod commit;
 mod commit_handler;
+pub(crate) mod data_files;
+pub(crate) mod deferred_remaps;
 pub(crate) mod fragments;
 pub(crate) mod history;
 mod location;

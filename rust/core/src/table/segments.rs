@@ -2,6 +2,7 @@
 
 use lance::Dataset;
 use lance::index::DatasetIndexExt;
+use lance::index::scalar::fetch_index_details;
 use lance_table::format::IndexMetadata;
 use lance_table::io::manifest::read_manifest_indexes;
 use lance_table::system_index::is_system_index;
@@ -20,16 +21,21 @@ pub(crate) async fn stored_segments(dataset: &Dataset) -> Result<Vec<IndexMetada
 pub(crate) async fn segments(dataset: &Dataset) -> Result<Vec<IndexMetadata>> {
     let usable = dataset.load_indices().await?;
     let stored = stored_segments(dataset).await?;
-    let stored = stored.into_iter().filter(|s| !is_system_index(s));
-    Ok(stored
-        .map(|segment| {
-            let same = |s: &&IndexMetadata| s.uuid == segment.uuid && s.name == segment.name;
-            usable.iter().find(same).cloned().unwrap_or(IndexMetadata {
-                fragment_bitmap: None,
-                ..segment
-            })
-        })
-        .collect())
+    let mut segments = Vec::new();
+    for segment in stored.into_iter().filter(|s| !is_system_index(s)) {
+        let same = |s: &&IndexMetadata| s.uuid == segment.uuid && s.name == segment.name;
+        let mut segment = usable.iter().find(same).cloned().unwrap_or(IndexMetadata {
+            fragment_bitmap: None,
+            ..segment
+        });
+        // The oldest releases record no details, and Lance infers the type from the files.
+        if let (None, Some(&field)) = (&segment.index_details, segment.fields.first()) {
+            let column = dataset.schema().field_path(field)?;
+            segment.index_details = Some(fetch_index_details(dataset, &column, &segment).await?);
+        }
+        segments.push(segment);
+    }
+    Ok(segments)
 }
 
 /// The segments of the index called `name`. There are none if there is no such index.

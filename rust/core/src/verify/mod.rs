@@ -1,24 +1,21 @@
 //! Checks a committed index against the table's rows, in tasks like a build's.
 
-use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 
-use futures::FutureExt;
 use lance::Dataset;
 use lance_table::format::IndexMetadata;
-use roaring::RoaringBitmap;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use crate::base::document::document;
-use crate::base::error::{Error, ErrorKind, Result};
+use crate::base::error::{Error, Result};
 use crate::base::opaque::Opaque;
 use crate::family::Findings;
-use crate::format::output::Output;
+use crate::health::{self, Health, failure};
 use crate::job::{Context, results};
 use crate::kinds::{Kind, target_of};
 use crate::table::fragments::{self, named, representative};
-use crate::table::{self, Target};
+use crate::table::{Target, data_files};
 
 /// The checks of one index in one table version.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -87,12 +84,13 @@ pub(crate) async fn plan_verify(context: &Context, name: &str) -> Result<VerifyP
     let plan = async {
         let dataset = context.table().latest().await?;
         let subject = subject(context, &dataset, name).await?;
-        let mut findings = check_manifest(&subject).await?;
+        let health = Health::of(subject.kind, &subject.target, &subject.segments).await?;
+        let mut findings = health_findings(&subject, &health).await?;
         let mut checks = Vec::new();
-        if findings.faults.is_empty() {
+        if health.damage.values().all(|damage| damage.is_readable) {
             let family = subject.kind.family;
             let planned = family.plan_checks(&subject.target, &subject.segments, context.workers);
-            match or_fault(planned).await? {
+            match or_fault(context, &subject.target, planned).await? {
                 Ok(planned) => checks = planned,
                 Err(broken) => findings.merge(broken),
             }
@@ -125,7 +123,8 @@ pub(crate) async fn run_check(
             target,
             segments,
         } = planned_subject(context, plan).await?;
-        let findings = or_fault(kind.family.check(&target, &segments, what)).await?;
+        let checked = kind.family.check(&target, &segments, what);
+        let findings = or_fault(context, &target, checked).await?;
         Ok(CheckResult {
             plan_id: plan.id,
             check,
@@ -155,12 +154,18 @@ pub(crate) async fn conclude_verify(
             evidence.push(std::mem::take(&mut found.evidence));
             findings.merge(found);
         }
+        let subject = planned_subject(context, plan).await?;
         // A check that found a fault may have stopped before it had its evidence.
         if findings.faults.is_empty() {
-            let subject = planned_subject(context, plan).await?;
             let family = subject.kind.family;
             let drawn = family.conclude(&subject.target, &subject.segments, evidence);
-            findings.merge(or_fault(drawn).await?.unwrap_or_else(|broken| broken));
+            let drawn = or_fault(context, &subject.target, drawn).await?;
+            findings.merge(drawn.unwrap_or_else(|broken| broken));
+        }
+        if !findings.faults.is_empty() {
+            // A query reads the table too, and Lance does not say which file it failed on.
+            let files = data_files::check(&subject.target, &all_fragments(&subject.target)).await;
+            context.table().stale_if_gone(plan.version, files).await?;
         }
         let storage = &context.table().storage;
         Ok(Verdict {
@@ -187,7 +192,7 @@ async fn planned_subject(context: &Context, plan: &VerifyPlan) -> Result<Subject
 }
 
 async fn subject(context: &Context, dataset: &Arc<Dataset>, name: &str) -> Result<Subject> {
-    let segments = table::existing_index(dataset, name).await?;
+    let segments = health::readable_index(dataset, name).await?;
     let (kind, target) = target_of(context, dataset, representative(dataset, &segments))?;
     Ok(Subject {
         kind,
@@ -196,50 +201,38 @@ async fn subject(context: &Context, dataset: &Arc<Dataset>, name: &str) -> Resul
     })
 }
 
-/// An index that makes its reader fail or panic is wrong. A store that fails is not its fault.
-async fn or_fault<T>(read: impl Future<Output = Result<T>>) -> Result<Result<T, Findings>> {
-    let cause = match AssertUnwindSafe(read).catch_unwind().await {
-        Ok(Ok(value)) => return Ok(Ok(value)),
-        Ok(Err(error)) if error.kind() == ErrorKind::Storage => return Err(error),
-        Ok(Err(error)) => error.to_string(),
-        Err(panic) => {
-            let text = panic.downcast_ref::<String>().map(String::as_str);
-            let text = text.or(panic.downcast_ref::<&str>().copied());
-            format!("Lance panics: {}", text.unwrap_or("no message"))
-        }
-    };
-    let mut findings = Findings::default();
-    findings.fault(format!("the index cannot be read: {cause}"));
-    Ok(Err(findings))
+/// An index that makes its reader fail or panic is wrong. Any other failure is an error.
+async fn or_fault<T>(
+    context: &Context,
+    target: &Target,
+    read: impl Future<Output = Result<T>>,
+) -> Result<Result<T, Findings>> {
+    let mut outcome = failure::of_index(read).await;
+    if outcome.is_err() {
+        outcome = data_files::explain(target, &all_fragments(target), outcome).await;
+    }
+    let version = target.dataset.version_id();
+    let outcome = context.table().stale_if_gone(version, outcome).await?;
+    Ok(outcome.map_err(|cause| {
+        let mut findings = Findings::default();
+        findings.fault(format!("the index cannot be read: {cause}"));
+        findings
+    }))
 }
 
-/// The faults that show without reading rows.
-async fn check_manifest(subject: &Subject) -> Result<Findings> {
+fn all_fragments(target: &Target) -> Vec<u32> {
+    target.dataset.fragment_bitmap().iter().collect()
+}
+
+/// The faults that the health check sees, and the fragments that the index does not cover.
+async fn health_findings(subject: &Subject, health: &Health) -> Result<Findings> {
     let dataset = &subject.target.dataset;
     let mut findings = Findings::default();
-    let mut covered = RoaringBitmap::new();
-    for segment in &subject.segments {
-        let uuid = segment.uuid;
-        if segment.fragment_bitmap.is_none() {
-            findings.fault(format!("Lance cannot use segment {uuid}"));
-        }
-        if Kind::of(segment).map(|kind| kind.name) != Some(subject.kind.name) {
-            findings.fault(format!("segment {uuid} is of another type than the rest"));
-        }
-        let own = fragments::coverage(dataset, [segment]);
-        let twice = &own & &covered;
-        if !twice.is_empty() {
-            findings.fault(format!("two segments cover {}", named(twice)));
-        }
-        covered |= own;
-        if segment.base_id.is_none() && segment.index_details.is_some() {
-            let files = Output::from_metadata(segment.clone())?;
-            match files.check_files(dataset).await {
-                Err(error) if error.kind() == ErrorKind::Stale => findings.fault(error.to_string()),
-                other => drop(other?),
-            }
-        }
+    for damage in health.damage.values() {
+        findings.fault(format!("{}; refresh the index", damage.cause));
     }
+    findings.faults.dedup();
+    let covered = fragments::coverage(dataset, &subject.segments);
     let uncovered = dataset.fragment_bitmap().as_ref() - &covered;
     if uncovered.is_empty() {
         return Ok(findings);
@@ -255,7 +248,7 @@ async fn check_manifest(subject: &Subject) -> Result<Findings> {
 async fn holds_rows(subject: &Subject) -> Result<bool> {
     for segment in &subject.segments {
         let held = subject.kind.family.held_fragments(&subject.target, segment);
-        if matches!(or_fault(held).await?, Ok(Some(held)) if !held.is_empty()) {
+        if matches!(failure::of_index(held).await?, Ok(Some(held)) if !held.is_empty()) {
             return Ok(true);
         }
     }

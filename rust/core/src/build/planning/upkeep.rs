@@ -15,11 +15,11 @@ use crate::base::error::Result;
 use crate::base::options::Options;
 use crate::build::plan::Change;
 use crate::build::request::Upkeep;
-use crate::health::superseded;
+use crate::health::{self, Fitness, Health};
 use crate::job::Context;
-use crate::kinds::{Kind, target_of};
+use crate::kinds::target_of;
 use crate::table::fragments::{self, representative};
-use crate::table::{self, Target};
+use crate::table::Target;
 
 /// Optimizing leaves each segment more than this many times as large as the next.
 const TIER_RATIO: u64 = 2;
@@ -33,15 +33,15 @@ enum Joining {
 }
 
 /// Neighbouring fragments that are one segment now, or are to become one.
-struct Stretch {
+struct Group {
     fragments: Vec<u32>,
     rows: u64,
     /// The segment that serves them and can stay.
     kept: Option<Uuid>,
 }
 
-impl Stretch {
-    fn absorb(&mut self, next: Self) {
+impl Group {
+    fn append(&mut self, next: Self) {
         self.fragments.extend(next.fragments);
         self.rows += next.rows;
         self.kept = None;
@@ -70,7 +70,7 @@ async fn intent(
     request: Upkeep,
     optimizing: bool,
 ) -> Result<Intent> {
-    let segments = table::existing_index(&dataset, &request.name).await?;
+    let segments = health::readable_index(&dataset, &request.name).await?;
     let sample = representative(&dataset, &segments);
     let (kind, target) = target_of(context, &dataset, sample)?;
     let verb = if optimizing { "optimize" } else { "refresh" };
@@ -91,24 +91,47 @@ async fn intent(
         true if retrain == Some("true") || build.segments.is_some() => Joining::All,
         true => Joining::ByTier,
     };
+    let health = Health::of(kind, &target, &segments).await?;
+    let mut staying = Vec::new();
+    for segment in segments.iter().filter(|_| joining != Joining::All) {
+        if !fragments::coverage(&dataset, [segment]).is_empty() {
+            staying.push((segment, health.fitness(context.table(), segment).await?));
+        }
+    }
+    staying.retain(|(_, fitness)| *fitness != Fitness::MustBeRebuilt);
+    let mut arranged = arrange(&target, &staying, joining)?;
+    if arranged.iter().any(|group| group.kept.is_none()) {
+        staying.retain(|(_, fitness)| *fitness != Fitness::Outdated);
+        arranged = arrange(&target, &staying, joining)?;
+    }
     let (mut groups, mut kept) = (Vec::new(), Vec::new());
-    for mut stretch in stretches(context, kind, &target, &segments, joining).await? {
-        stretch.fragments.sort_unstable();
-        match stretch.kept {
+    for mut group in arranged {
+        group.fragments.sort_unstable();
+        match group.kept {
             Some(uuid) => kept.push(uuid),
-            None => groups.extend(into_segments(&target, &stretch.fragments, build.segments)?),
+            None => groups.extend(into_segments(&target, &group.fragments, build.segments)?),
         }
     }
     // Where no segment stays, none holds the index to its old model.
-    let settings = if retrain == Some("true") || (retrain == Some("auto") && kept.is_empty()) {
-        let mut own = kind.family.options_of(&target, sample).await?;
-        own.extend(overrides);
-        let mut own = Options::new(own)?;
-        let settings = kind.family.configure(&target, &mut own)?;
-        own.finish(format_args!("a {} index", kind.name))?;
-        settings
-    } else {
-        kind.family.adopt(&target, sample).await?
+    let adopted = match (health.template(), retrain) {
+        (_, Some("true")) => None,
+        (Some(template), Some("auto"))
+            if kept.is_empty() && kind.family.may_retrain(&target, template).await? =>
+        {
+            None
+        }
+        (template, _) => template,
+    };
+    let settings = match adopted {
+        Some(template) => kind.family.adopt(&target, template).await?,
+        None => {
+            let mut own = health.options().await?;
+            own.extend(overrides);
+            let mut own = Options::new(own)?;
+            let settings = kind.family.configure(&target, &mut own)?;
+            own.finish(format_args!("a {} index", kind.name))?;
+            settings
+        }
     };
     let mut retired: Vec<Uuid> = segments.iter().map(|segment| segment.uuid).collect();
     retired.retain(|uuid| !kept.contains(uuid));
@@ -127,57 +150,50 @@ async fn intent(
 }
 
 /// The table's fragments in order, as the index's segments will stand.
-async fn stretches(
-    context: &Context,
-    kind: Kind,
+fn arrange(
     target: &Target,
-    segments: &[IndexMetadata],
+    staying: &[(&IndexMetadata, Fitness)],
     joining: Joining,
-) -> Result<Vec<Stretch>> {
+) -> Result<Vec<Group>> {
     let dataset = &target.dataset;
     let mut to_build = dataset.fragment_bitmap().as_ref().clone();
     let mut pieces = Vec::new();
-    for segment in segments.iter().filter(|_| joining != Joining::All) {
-        let covered = fragments::coverage(dataset, [segment]);
-        if !covered.is_empty()
-            && covered.is_subset(&to_build)
-            && superseded::can_stay(context.table(), kind, target, segment, segments).await?
-        {
-            to_build -= &covered;
-            let fragments: Vec<u32> = covered.iter().collect();
-            pieces.push(Stretch {
-                rows: fragments::live_rows(dataset, &fragments)?,
-                fragments,
-                kept: Some(segment.uuid),
-            });
-        }
+    for (segment, _) in staying {
+        let covered = fragments::coverage(dataset, [*segment]);
+        to_build -= &covered;
+        let fragments: Vec<u32> = covered.iter().collect();
+        pieces.push(Group {
+            rows: fragments::live_rows(dataset, &fragments)?,
+            fragments,
+            kept: Some(segment.uuid),
+        });
     }
     let unserved = dataset.fragments().iter();
     let unserved = unserved.filter(|fragment| to_build.contains(fragment.id as u32));
-    pieces.extend(unserved.map(|fragment| Stretch {
+    pieces.extend(unserved.map(|fragment| Group {
         fragments: vec![fragment.id as u32],
         rows: fragments::size(fragment),
         kept: None,
     }));
     pieces.sort_by_key(|piece| piece.fragments[0]);
 
-    let stretches = join_while(pieces, |a, b| a.kept.is_none() && b.kept.is_none());
-    Ok(join_while(stretches, |a, b| {
+    let groups = join_while(pieces, |a, b| a.kept.is_none() && b.kept.is_none());
+    Ok(join_while(groups, |a, b| {
         joining == Joining::ByTier
             && a.rows <= TIER_RATIO * b.rows
             && a.rows + b.rows <= SEGMENT_ROWS
     }))
 }
 
-/// Joins each stretch to the one before it, and that to its own, for as long as `joins` says so.
-fn join_while(stretches: Vec<Stretch>, joins: impl Fn(&Stretch, &Stretch) -> bool) -> Vec<Stretch> {
-    let mut joined: Vec<Stretch> = Vec::new();
-    for mut stretch in stretches {
-        while let Some(mut before) = joined.pop_if(|before| joins(before, &stretch)) {
-            before.absorb(stretch);
-            stretch = before;
+/// Joins each group to the one before it, and that to its own, for as long as `joins` says so.
+fn join_while(groups: Vec<Group>, joins: impl Fn(&Group, &Group) -> bool) -> Vec<Group> {
+    let mut joined: Vec<Group> = Vec::new();
+    for mut group in groups {
+        while let Some(mut before) = joined.pop_if(|before| joins(before, &group)) {
+            before.append(group);
+            group = before;
         }
-        joined.push(stretch);
+        joined.push(group);
     }
     joined
 }
