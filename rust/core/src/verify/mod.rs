@@ -180,13 +180,13 @@ pub(crate) async fn conclude_verify(
 
 async fn planned_subject(context: &Context, plan: &VerifyPlan) -> Result<Subject> {
     context.table().check_is(&plan.table)?;
-    let open =
-        async {
-            let version = plan.version;
-            context.table().version(version).await?.ok_or_else(|| {
-                Error::stale(format!("version {version} was cleaned up; verify again"))
-            })
-        };
+    let open = async {
+        // Half of a task's memory is for what Lance caches of the index.
+        let (version, cache_bytes) = (plan.version, context.task_memory_budget / 2);
+        let opened = context.table().version_with_cache(version, cache_bytes);
+        let gone = || Error::stale(format!("version {version} was cleaned up; verify again"));
+        opened.await?.ok_or_else(gone)
+    };
     let dataset = context.table().pinned(plan.id, open).await?;
     subject(context, &dataset, &plan.name).await
 }

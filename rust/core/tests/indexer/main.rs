@@ -11,6 +11,7 @@ mod embeddings;
 mod events;
 mod fts;
 mod guard;
+mod health;
 mod locations;
 mod model;
 mod outline;
