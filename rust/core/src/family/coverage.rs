@@ -1,16 +1,18 @@
 //! What the checks of all kinds but the B-tree share: which rows each reads, and that none is lost.
 
-use arrow::array::RecordBatch;
+use arrow::array::{Array, RecordBatch};
 use futures::TryStreamExt;
 use lance::index::prefilter::DatasetPreFilter;
 use lance_table::format::IndexMetadata;
-use roaring::RoaringTreemap;
+use roaring::{RoaringBitmap, RoaringTreemap};
 use serde::{Deserialize, Serialize};
 
 use crate::base::error::{Error, Result};
 use crate::base::opaque::Opaque;
 use crate::family::Findings;
+use crate::table::column::Column;
 use crate::table::deferred_remaps::{self, DeferredRemaps};
+use crate::table::values::Scan;
 use crate::table::{Target, fragments, values};
 
 /// The fragments of one segment that one check reads.
@@ -185,25 +187,38 @@ impl QueryCounts {
     }
 }
 
-/// Rows to draw queries from, at least one of each fragment: a batch for each, with the field at
-/// `path` as [`values::VALUE`].
+/// Rows from all over `fragments` to draw queries from: a batch for each, with the field at `path`
+/// as [`values::VALUE`]. There are fewer where they are long.
 pub(crate) async fn sample_rows(
     target: &Target,
     path: &str,
     fragments: &[u32],
 ) -> Result<Vec<RecordBatch>> {
-    const LEAST: usize = 8;
-    let mut sample = Vec::new();
-    for &fragment in fragments {
-        let rows = fragments::live_rows(&target.dataset, &[fragment])?;
-        let count = rows.min(LEAST.div_ceil(fragments.len()) as u64);
+    const LEAST_ROWS: usize = 8;
+    const MOST_ROWS: usize = 32;
+    let (dataset, step) = (&target.dataset, fragments.len().div_ceil(MOST_ROWS).max(1));
+    let ids: Vec<u32> = fragments.iter().copied().step_by(step).collect();
+    let sizes = fragments::physical_rows(dataset, &ids).await?;
+    let mut rows = Vec::new();
+    for (fragment, size) in fragments::select(dataset, &ids)?.into_iter().zip(sizes) {
+        let mut live = RoaringBitmap::new();
+        live.insert_range(0..size as u32);
+        live -= fragments::deleted_rows(dataset, &fragment).await?;
+        let count = live.len().min(LEAST_ROWS.div_ceil(ids.len()) as u64);
         for nth in 0..count {
-            let offset = rows * (2 * nth + 1) / (2 * count);
-            let mut scanner = values::scan_path(target, path, &[fragment])?;
-            scanner.limit(Some(1), Some(offset as i64))?;
-            sample.push(scanner.try_into_batch().await?);
+            let rank = live.len() * (2 * nth + 1) / (2 * count);
+            // One read for each row, since a slice would keep its whole batch alive.
+            rows.push((fragment.id as u32, Vec::from_iter(live.select(rank as u32))));
         }
     }
-    sample.retain(|batch| batch.num_rows() == 1);
+    let column = Column::find(dataset.schema(), path)?;
+    let mut batches = Scan::of_rows(target, rows).column(&column).stream()?;
+    let (mut sample, mut bytes) = (Vec::new(), 0);
+    while bytes < values::batch_bytes(target)
+        && let Some(row) = batches.try_next().await?
+    {
+        bytes += row[values::VALUE].to_data().get_slice_memory_size()?;
+        sample.push(row);
+    }
     Ok(sample)
 }

@@ -49,7 +49,8 @@ fn blames_index(error: &Error) -> bool {
     ];
     let message = error.to_string();
     let has_any = |phrases: &[&str]| phrases.iter().any(|phrase| message.contains(phrase));
-    !has_any(&OF_THE_ENVIRONMENT) && (error.kind() == ErrorKind::Internal || has_any(&OF_THE_CONTENTS))
+    !has_any(&OF_THE_ENVIRONMENT)
+        && (error.kind() == ErrorKind::Internal || has_any(&OF_THE_CONTENTS))
 }
 
 #[cfg(test)]

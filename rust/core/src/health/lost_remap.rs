@@ -45,14 +45,18 @@ pub(super) async fn damage(segment: Segment<'_>) -> Result<Option<String>> {
         }
     };
     let uuid = metadata.uuid;
-    Ok((!lost.is_empty()).then(|| format!("segment {uuid} has lost rows of {}: {cause}", named(lost))))
+    Ok((!lost.is_empty())
+        .then(|| format!("segment {uuid} has lost rows of {}: {cause}", named(lost))))
 }
 
 /// Whether rows are lost although the manifest does not suggest it: once no segment names their
 /// fragments, Lance's cleanup of the fragment reuse index forgets deferred compactions.
 pub(super) async fn without_record(segment: Segment<'_>) -> Result<bool> {
     let (index, metadata) = (segment.index, segment.metadata);
-    let recorded_at = index.reuse_index.as_ref().map(|entry| entry.dataset_version);
+    let recorded_at = index
+        .reuse_index
+        .as_ref()
+        .map(|entry| entry.dataset_version);
     if recorded_at.is_none_or(|version| version < metadata.dataset_version)
         || index.kind.deferred_remap(metadata) != DeferredRemap::LostInCompaction
     {

@@ -96,7 +96,8 @@ impl Health {
         let Index {
             target, segments, ..
         } = &self.index;
-        let is_readable = |s: &&IndexMetadata| self.damage.get(&s.uuid).is_none_or(|d| d.is_readable);
+        let is_readable =
+            |s: &&IndexMetadata| self.damage.get(&s.uuid).is_none_or(|d| d.is_readable);
         let covered = |s: &&IndexMetadata| fragments::coverage(&target.dataset, [*s]).len();
         segments.iter().filter(is_readable).max_by_key(covered)
     }
@@ -184,7 +185,9 @@ async fn conflicts(index: &Index) -> Result<BTreeMap<Uuid, Damage>> {
     if !segments.iter().all(is_alike) || !compatibility::agree(target, segments).await? {
         let cause = "its segments differ in their type, format or options, so Lance refuses them";
         let all = segments.iter().map(|segment| segment.uuid);
-        return Ok(all.map(|uuid| (uuid, Damage::wrong(cause.into()))).collect());
+        return Ok(all
+            .map(|uuid| (uuid, Damage::wrong(cause.into())))
+            .collect());
     }
     let (mut covered, mut twice) = (RoaringBitmap::new(), RoaringBitmap::new());
     for segment in segments {

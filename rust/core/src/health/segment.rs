@@ -110,12 +110,14 @@ impl<'a> Segment<'a> {
             return Ok(Some(Damage::unreadable(cause)));
         }
         let inspect = async {
-            Ok(match failure::of_index(self.wrong_contents().boxed()).await? {
-                Ok(cause) => cause.map(Damage::wrong),
-                Err(why) => Some(Damage::unreadable(format!(
-                    "segment {uuid} cannot be read: {why}"
-                ))),
-            })
+            Ok(
+                match failure::of_index(self.wrong_contents().boxed()).await? {
+                    Ok(cause) => cause.map(Damage::wrong),
+                    Err(why) => Some(Damage::unreadable(format!(
+                        "segment {uuid} cannot be read: {why}"
+                    ))),
+                },
+            )
         };
         let (named, coverage) = (Vec::from_iter(self.named()), self.coverage().len());
         let key = digest((self.key(), self.index.digest, named, coverage));
@@ -185,7 +187,11 @@ impl<'a> Segment<'a> {
     fn key(self) -> u128 {
         let (segment, reuse_index) = (self.metadata, self.index.reuse_index.as_ref());
         let built = (segment.uuid, segment.dataset_version, segment.created_at);
-        digest((self.target.dataset.uri(), built, reuse_index.map(|r| r.uuid)))
+        digest((
+            self.target.dataset.uri(),
+            built,
+            reuse_index.map(|r| r.uuid),
+        ))
     }
 }
 

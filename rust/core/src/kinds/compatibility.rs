@@ -70,7 +70,10 @@ pub(crate) fn unsupported(segment: &IndexMetadata) -> Option<String> {
 /// Whether Lance queries the segments as one index. They are of one type, and not empty.
 pub(crate) async fn agree(target: &Target, segments: &[IndexMetadata]) -> Result<bool> {
     let first = &segments[0];
-    if segments.iter().all(|s| s.index_details == first.index_details) {
+    if segments
+        .iter()
+        .all(|s| s.index_details == first.index_details)
+    {
         return Ok(true);
     }
     if is(first, IndexDetails::supports_fts) {

@@ -18,8 +18,8 @@ use crate::build::request::Upkeep;
 use crate::health::{self, Fitness, Health};
 use crate::job::Context;
 use crate::kinds::target_of;
-use crate::table::fragments::{self, representative};
 use crate::table::Target;
+use crate::table::fragments::{self, representative};
 
 /// Optimizing leaves each segment more than this many times as large as the next.
 const TIER_RATIO: u64 = 2;
