@@ -19,6 +19,7 @@ from harness.s3 import KEY, NEXT_KEY, REGION
 from harness.spark import cluster
 
 SECOND_EXECUTOR = "1000"
+POND_KEY = "spark.sql.catalog.pond.secret.azure_storage_account_key"
 # Between them, the two lines meet each fault on each path.
 SORTS = (("engine", "native"), ("native", "engine"))
 
@@ -26,6 +27,8 @@ SORTS = (("engine", "native"), ("native", "engine"))
 def settings(s3):
     return {
         "spark.sql.catalog.lake": "io.lanceindexer.spark.LanceIndexerCatalog",
+        "spark.sql.catalog.pond": "io.lanceindexer.spark.LanceIndexerCatalog",
+        POND_KEY: "first-pond-key",
         "spark.hadoop.fs.s3a.endpoint": s3.endpoint,
         "spark.sql.catalog.lake.storage.aws_region": REGION,
         "spark.hadoop.fs.s3a.access.key": KEY.id,
@@ -133,6 +136,17 @@ def refresh_while_keys_rotate(spark, proxy, table):
     assert proxy.faulted(Fault.REFUSE)
 
 
+def set_secrets_in_the_running_session(spark, table):
+    """Spark hides a secret that was named at the start. One that is new must stop the work before any job."""
+    spark(f"spark.conf.set({POND_KEY!r}, 'second-pond-key')")
+    late = "spark.sql.catalog.pond.secret.azure_storage_sas_key"
+    spark(f"spark.conf.set({late!r}, 'late-pond-key')")
+    for statement in (f"SELECT * FROM lake.`{table}`", f"CREATE INDEX i ON lake.`{table}` USING btree (id)"):
+        with pytest.raises(AssertionError, match=f"cannot use {late}"):
+            spark.sql(statement)
+    spark(f"spark.conf.unset({late!r})")
+
+
 @pytest.mark.parametrize(("line", "sorts"), list(zip(SPARK_LINES, SORTS, strict=True)))
 def test_builds_survive_speculation_a_lost_executor_and_rotated_keys(line, sorts, s3, proxy, tmp_path):
     with cluster(line, tmp_path, settings(proxy.s3)) as spark:
@@ -150,6 +164,7 @@ def test_builds_survive_speculation_a_lost_executor_and_rotated_keys(line, sorts
         build_while_an_executor_dies(spark, proxy, table, sorts[1], executor)
         assert_equals_scan(s3.open(uri), "by_amount", "amount")
 
+        set_secrets_in_the_running_session(spark, table)
         read_and_search(spark, table, s3.open(uri))
         run_the_manuals_examples(spark, tmp_path)
 
@@ -168,5 +183,5 @@ def test_builds_survive_speculation_a_lost_executor_and_rotated_keys(line, sorts
 
     shown = "\n".join([*map(json.dumps, events), spark.logs()])
     assert "Lance index by_label" in shown
-    for secret in (KEY.id, KEY.secret, NEXT_KEY.id, NEXT_KEY.secret):
+    for secret in (KEY.id, KEY.secret, NEXT_KEY.id, NEXT_KEY.secret, "-pond-key"):
         assert [text for text in shown.splitlines() if secret in text] == []

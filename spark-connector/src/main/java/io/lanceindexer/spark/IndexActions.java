@@ -114,13 +114,14 @@ public final class IndexActions {
     return onCluster(name, driver -> driver.verify(name));
   }
 
-  /** The table's indexes. */
+  /** The table's indexes, each with its state. */
   public List<IndexInfo> list() {
     return onDriver(DistributedIndexBuilder::list);
   }
 
   /** Drops an index. A build or refresh of it that is under way does not bring it back. */
   public void drop(String name) {
+    table.access().checkWritable();
     onDriver(
         builder -> {
           builder.dropIndex(name);
@@ -133,6 +134,9 @@ public final class IndexActions {
    * builds with a running task, are safe at any age.
    */
   public Cleaned clean(Duration olderThan, boolean dryRun) {
+    if (!dryRun) {
+      table.access().checkWritable();
+    }
     return onDriver(builder -> builder.clean(olderThan, dryRun));
   }
 
@@ -164,6 +168,7 @@ public final class IndexActions {
   }
 
   Committed execute(Request request) {
+    table.access().checkWritable();
     Committed committed = onCluster(request.name(), driver -> driver.execute(request));
     LOG.info("Finished {}", committed);
     return committed;

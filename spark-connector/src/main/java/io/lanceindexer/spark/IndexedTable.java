@@ -70,6 +70,19 @@ final class IndexedTable implements SupportsIndex, SupportsRead {
 
   @Override
   public ScanBuilder newScanBuilder(CaseInsensitiveStringMap options) {
+    // Spark passes what it keeps for itself under names such as __required_write_privileges__.
+    List<String> unknown = new ArrayList<>(options.asCaseSensitiveMap().keySet());
+    unknown.removeIf(option -> option.matches("__\\w+__"));
+    if (!unknown.isEmpty()) {
+      unknown.sort(null);
+      throw new InvalidInputException(
+          "unknown read options "
+              + unknown
+              + " for "
+              + location
+              + "; there are none. A read takes the latest version, its filter from WHERE, and its"
+              + " settings from the catalog");
+    }
     // Pinning again raises whatever made it fail.
     return new RowScanBuilder(rows == null ? actions.pin() : rows);
   }
@@ -165,9 +178,11 @@ final class IndexedTable implements SupportsIndex, SupportsRead {
   }
 
   private static TableIndex described(IndexInfo index) {
-    Properties options = new Properties();
-    options.putAll(index.options());
+    Properties properties = new Properties();
+    properties.putAll(index.options());
+    properties.setProperty("state", index.state().name().toLowerCase(Locale.ROOT));
+    index.cause().ifPresent(cause -> properties.setProperty("cause", cause));
     NamedReference[] columns = {ColumnPaths.toSpark(index.column())};
-    return new TableIndex(index.name(), index.indexType(), columns, Map.of(), options);
+    return new TableIndex(index.name(), index.indexType(), columns, Map.of(), properties);
   }
 }

@@ -1,5 +1,6 @@
 package io.lanceindexer.spark;
 
+import io.lanceindexer.InvalidInputException;
 import io.lanceindexer.NotFoundException;
 import java.util.Map;
 import org.apache.spark.sql.SparkSession;
@@ -40,6 +41,22 @@ abstract class PathCatalog implements TableCatalog {
     } catch (NotFoundException e) {
       throw new NoSuchTableException(table);
     }
+  }
+
+  @Override
+  public Table loadTable(Identifier table, String version) {
+    throw onlyLatest("VERSION AS OF or the option versionAsOf");
+  }
+
+  @Override
+  public Table loadTable(Identifier table, long timestamp) {
+    throw onlyLatest("TIMESTAMP AS OF or the option timestampAsOf");
+  }
+
+  /** Spark's default would say that the table does not exist. */
+  private InvalidInputException onlyLatest(String clause) {
+    return new InvalidInputException(
+        "catalog " + name + " reads a table's latest version, and cannot take " + clause);
   }
 
   /** Any location may hold a table, so there are none to list. */

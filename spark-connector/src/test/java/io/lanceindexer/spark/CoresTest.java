@@ -13,8 +13,10 @@ class CoresTest {
 
   @ParameterizedTest
   @CsvSource({
-    "master=local[2] executor.instances=50, 2, 0",
-    "master=local[2] task.cpus=4, 1, 0",
+    "master=local[2] executor.instances=50, 2, 2",
+    "master=local[2] task.cpus=4, 1, 2",
+    "master=local, 2, 1",
+    "master=local[*] executor.cores=1, 2, 0",
     "master=spark://m, 2, 0",
     "master=spark://m cores.max=96 executor.cores=8, 96, 8",
     "master=yarn executor.instances=50, 50, 1",

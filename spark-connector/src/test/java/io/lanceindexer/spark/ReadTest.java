@@ -6,7 +6,7 @@ import static org.assertj.core.api.Assertions.assertThatThrownBy;
 import io.lanceindexer.DistributedIndexBuilder;
 import io.lanceindexer.Search;
 import io.lanceindexer.TableSettings;
-import io.lanceindexer.spark.internal.table.KeptTables;
+import io.lanceindexer.spark.internal.table.TableCache;
 import java.util.ArrayList;
 import java.util.Arrays;
 import java.util.List;
@@ -164,20 +164,20 @@ class ReadTest extends SparkTestBase {
   void keepsAFewTablesOpenAndClosesNoneInUse() {
     writeEvents();
     TableSettings settings = TableSettings.of(path);
-    DistributedIndexBuilder inUse = KeptTables.borrow(settings);
-    assertThat(KeptTables.borrow(settings)).isSameAs(inUse);
-    KeptTables.giveBack(inUse);
+    DistributedIndexBuilder inUse = TableCache.acquire(settings);
+    assertThat(TableCache.acquire(settings)).isSameAs(inUse);
+    TableCache.release(inUse);
     List<DistributedIndexBuilder> others = new ArrayList<>();
-    for (int i = 0; i < 2 * KeptTables.MOST; i++) {
-      others.add(KeptTables.borrow(settings.storageOptions(Map.of("aws_access_key_id", "" + i))));
-      KeptTables.giveBack(others.get(i));
+    for (int i = 0; i < 2 * TableCache.CAPACITY; i++) {
+      others.add(TableCache.acquire(settings.storageOptions(Map.of("aws_access_key_id", "" + i))));
+      TableCache.release(others.get(i));
     }
-    for (int i = 0; i < KeptTables.MOST; i++) {
+    for (int i = 0; i < TableCache.CAPACITY; i++) {
       assertThatThrownBy(others.get(i)::list).isInstanceOf(IllegalStateException.class);
-      assertThat(others.get(KeptTables.MOST + i).list()).isEmpty();
+      assertThat(others.get(TableCache.CAPACITY + i).list()).isEmpty();
     }
     assertThat(inUse.list()).isEmpty();
-    KeptTables.giveBack(inUse);
+    TableCache.release(inUse);
     assertThatThrownBy(inUse::list).isInstanceOf(IllegalStateException.class);
   }
 }

@@ -144,6 +144,22 @@ class SearchTest extends SparkTestBase {
     assertJoinFails("array(1, NULL)", "holds a null");
   }
 
+  @Test
+  void joinsNeighboursAfterADeleteAndACompactionUnderStableRowIds() {
+    python(
+        "rows = pa.table({'id': range(600), 'vector': pa.array([[i, 0] for i in range(600)],"
+            + " pa.list_(pa.float32(), 2))})",
+        "lance.write_dataset(rows, path, max_rows_per_file=200, enable_stable_row_ids=True)");
+    table.create("near", "vector", "ivf_flat").option("num_partitions", 1).execute();
+    python("table().delete('id % 2 = 0')", "table().optimize.compact_files()");
+
+    Dataset<Row> queries = SPARK.sql("SELECT array(300.25, 0) AS v");
+    Search three = Search.neighbours("near").limit(3).select("id");
+    assertThat(table.joinNeighbours(queries, "v", three).select("neighbour.id").collectAsList())
+        .extracting(row -> row.getLong(0))
+        .containsExactly(301L, 299L, 303L);
+  }
+
   private void assertJoinFails(String vector, String named) {
     Dataset<Row> queries = SPARK.sql("SELECT " + vector + " AS v");
     assertThatThrownBy(table.joinNeighbours(queries, "v", Search.neighbours("near"))::collectAsList)

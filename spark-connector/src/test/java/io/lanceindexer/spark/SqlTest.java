@@ -81,6 +81,9 @@ class SqlTest extends SparkTestBase {
         .extracting(
             (TableIndex i) -> i.indexName() + ":" + String.join("/", i.columns()[0].fieldNames()))
         .contains("dotted:c/x.y", "ticked:c/d`é", "nested:b/id", "upper:Vec");
+    assertThat(indexed.listIndexes())
+        .extracting((TableIndex i) -> i.indexName() + ":" + i.properties().get("state"))
+        .contains("dotted:behind", "nested:current");
   }
 
   @Test

@@ -7,6 +7,7 @@ import io.lanceindexer.InvalidInputException;
 import io.lanceindexer.Verdict;
 import java.time.Duration;
 import java.util.List;
+import java.util.Locale;
 import java.util.UUID;
 import java.util.function.BiFunction;
 import java.util.function.Function;
@@ -100,7 +101,7 @@ final class IndexProcedures {
         StructType.fromDDL(
             "name STRING, column STRING, index_type STRING, options MAP<STRING, STRING>,"
                 + " segments INT, size_bytes BIGINT, indexed_rows BIGINT, unindexed_rows BIGINT,"
-                + " indexed_fragments INT, unindexed_fragments INT"),
+                + " indexed_fragments INT, unindexed_fragments INT, state STRING, cause STRING"),
         arguments ->
             table(arguments).list().stream()
                 .map(IndexProcedures::row)
@@ -118,7 +119,9 @@ final class IndexProcedures {
         index.indexedRows(),
         index.unindexedRows(),
         index.indexedFragments(),
-        index.unindexedFragments());
+        index.unindexedFragments(),
+        index.state().name().toLowerCase(Locale.ROOT),
+        index.cause().orElse(null));
   }
 
   private IndexProcedure verify() {

@@ -21,6 +21,7 @@ class ProceduresTest extends SparkTestBase {
     assertThat(listed.<String>getAs("column")).isEqualTo("amount");
     assertThat(listed.<Long>getAs("unindexed_rows")).isEqualTo(2000);
     assertThat(listed.getJavaMap(listed.fieldIndex("options"))).containsEntry("zone_size", "64");
+    assertThat(listed.<String>getAs("state")).isEqualTo("behind");
 
     Row refreshed =
         call("refresh_index(name => 'i', table => $P, options => map('sort', 'engine'))");
@@ -35,6 +36,23 @@ class ProceduresTest extends SparkTestBase {
     assertThat(call("verify_index($P, 'i')").<Boolean>getAs("is_right")).isTrue();
     assertThat(call("clean_builds($P)").<Integer>getAs("files")).isZero();
     assertThat(call("clean_builds($P, 2, dry_run => true)").getList(0)).isEmpty();
+  }
+
+  @Test
+  void listsADamagedIndexWithTheCauseUntilARefresh() {
+    writeEvents();
+    sql("CREATE INDEX i ON $T USING btree (id)");
+    python(
+        "table().optimize.compact_files(target_rows_per_fragment=1000, defer_index_remap=True)",
+        "table().optimize.compact_files()");
+    Row damaged = call("list_indexes($P)");
+    assertThat(damaged.<String>getAs("state")).isEqualTo("damaged");
+    assertThat(damaged.<String>getAs("cause")).isNotBlank();
+
+    call("refresh_index($P, 'i')");
+    Row mended = call("list_indexes($P)");
+    assertThat(mended.<String>getAs("state")).isEqualTo("current");
+    assertThat(mended.<String>getAs("cause")).isNull();
   }
 
   @Test

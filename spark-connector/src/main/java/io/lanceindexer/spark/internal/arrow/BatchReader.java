@@ -30,7 +30,7 @@ public final class BatchReader implements PartitionReader<ColumnarBatch> {
 
   @Override
   public ColumnarBatch get() {
-    return new LentBatch(batch.getFieldVectors(), batch.getRowCount());
+    return new BorrowedBatch(batch.getFieldVectors(), batch.getRowCount());
   }
 
   @Override

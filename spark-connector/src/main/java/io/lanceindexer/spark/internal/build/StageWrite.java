@@ -19,7 +19,7 @@ import org.apache.spark.sql.connector.write.WriterCommitMessage;
 import org.apache.spark.sql.types.StructType;
 
 /**
- * The build of partitions as a DataSourceV2 write. Its commit only gathers the tasks' results: the
+ * The build of partitions as a DataSourceV2 write. Its commit only collects the tasks' results: the
  * table changes later, once the segments are merged.
  */
 final class StageWrite

@@ -19,7 +19,7 @@ import org.apache.spark.sql.vectorized.ColumnarBatch;
 /** The tasks of a {@link RowScan}. */
 final class RowReaders implements PartitionReaderFactory {
   private static final long serialVersionUID = 1L;
-  private static final int EMPTY_ROWS_AT_ONCE = 1 << 16;
+  private static final int EMPTY_BATCH_ROWS = 1 << 16;
 
   private final TableAccess access;
   private final ReadPlan plan;
@@ -51,8 +51,8 @@ final class RowReaders implements PartitionReaderFactory {
               Queries.of(builder).readRows(plan, TaskInput.numberOf(task), allocator));
     }
     return new IteratorReader<>(
-        LongStream.iterate(count(task), left -> left > 0, left -> left - EMPTY_ROWS_AT_ONCE)
-            .mapToInt(left -> (int) Math.min(left, EMPTY_ROWS_AT_ONCE))
+        LongStream.iterate(count(task), left -> left > 0, left -> left - EMPTY_BATCH_ROWS)
+            .mapToInt(left -> (int) Math.min(left, EMPTY_BATCH_ROWS))
             .mapToObj(rows -> new ColumnarBatch(new ColumnVector[0], rows))
             .iterator());
   }

@@ -4,7 +4,7 @@ import io.lanceindexer.InvalidInputException;
 import io.lanceindexer.Search;
 import io.lanceindexer.internal.Queries;
 import io.lanceindexer.internal.SearchPlan;
-import io.lanceindexer.spark.internal.arrow.LentBatch;
+import io.lanceindexer.spark.internal.arrow.BorrowedBatch;
 import io.lanceindexer.spark.internal.arrow.RowCopier;
 import io.lanceindexer.spark.internal.arrow.SparkSchemas;
 import io.lanceindexer.spark.internal.table.OpenTable;
@@ -48,19 +48,20 @@ public final class NeighbourJoin implements MapPartitionsFunction<Row, Row> {
   /** A struct, because the queries' columns are often named like the table's. */
   private static final String NEIGHBOUR = "neighbour";
 
-  private static final int MOST_VECTORS = 1024;
-  private static final int NEIGHBOURS_AT_ONCE = 1 << 14;
+  private static final int MAX_BATCH_VECTORS = 1024;
+  private static final int MAX_BATCH_NEIGHBOURS = 1 << 14;
 
   private final TableAccess access;
   private final String index;
-  private final int vectorsAtOnce;
+  private final int batchVectors;
   private final SearchPlan plan;
   private final RowCopier copier;
 
   private NeighbourJoin(TableAccess access, Search search, SearchPlan plan, StructType neighbour) {
     this.access = access;
     this.index = search.index();
-    this.vectorsAtOnce = Math.max(1, Math.min(NEIGHBOURS_AT_ONCE / search.limit(), MOST_VECTORS));
+    this.batchVectors =
+        Math.max(1, Math.min(MAX_BATCH_NEIGHBOURS / search.limit(), MAX_BATCH_VECTORS));
     this.plan = plan;
     this.copier = new RowCopier(neighbour);
   }
@@ -86,7 +87,7 @@ public final class NeighbourJoin implements MapPartitionsFunction<Row, Row> {
       List<Field> fields =
           table.call(builder -> none.getVectorSchemaRoot().getSchema().getFields());
       StructType neighbour = SparkSchemas.of(new Schema(fields.subList(1, fields.size())));
-      // The vector travels in the place that its neighbour takes.
+      // The query vector goes in the last column, which its neighbour then replaces.
       Column doubles = vector.cast(DataTypes.createArrayType(DataTypes.DoubleType));
       return queries
           .where(vector.isNotNull())
@@ -129,10 +130,10 @@ public final class NeighbourJoin implements MapPartitionsFunction<Row, Row> {
     private final BufferAllocator allocator;
     private final Iterator<Row> queries;
     private final Function<InternalRow, Row> copy = copier.start();
-    private final List<Row> asked = new ArrayList<>();
+    private final List<Row> batchQueries = new ArrayList<>();
     private @Nullable ArrowReader found;
-    private Iterator<InternalRow> places = List.<InternalRow>of().iterator();
-    private Iterator<InternalRow> neighbours = places;
+    private Iterator<InternalRow> queryIndexes = List.<InternalRow>of().iterator();
+    private Iterator<InternalRow> neighbours = queryIndexes;
 
     Joined(OpenTable table, BufferAllocator allocator, Iterator<Row> queries) {
       this.table = table;
@@ -147,7 +148,7 @@ public final class NeighbourJoin implements MapPartitionsFunction<Row, Row> {
           if (!queries.hasNext()) {
             return false;
           }
-          ask();
+          searchNextBatch();
         }
       }
       return true;
@@ -164,17 +165,18 @@ public final class NeighbourJoin implements MapPartitionsFunction<Row, Row> {
       VectorSchemaRoot batch = found.getVectorSchemaRoot();
       List<FieldVector> columns = batch.getFieldVectors();
       int rows = batch.getRowCount();
-      places = new LentBatch(columns.subList(0, 1), rows).rowIterator();
-      neighbours = new LentBatch(columns.subList(1, columns.size()), rows).rowIterator();
+      queryIndexes = new BorrowedBatch(columns.subList(0, 1), rows).rowIterator();
+      neighbours = new BorrowedBatch(columns.subList(1, columns.size()), rows).rowIterator();
       return true;
     }
 
-    private void ask() {
-      asked.clear();
-      while (asked.size() < vectorsAtOnce && queries.hasNext()) {
-        asked.add(queries.next());
+    private void searchNextBatch() {
+      batchQueries.clear();
+      while (batchQueries.size() < batchVectors && queries.hasNext()) {
+        batchQueries.add(queries.next());
       }
-      double[][] vectors = asked.stream().map(NeighbourJoin::vectorOf).toArray(double[][]::new);
+      double[][] vectors =
+          batchQueries.stream().map(NeighbourJoin::vectorOf).toArray(double[][]::new);
       found = table.call(builder -> Queries.of(builder).joinNeighbours(plan, vectors, allocator));
     }
 
@@ -183,7 +185,7 @@ public final class NeighbourJoin implements MapPartitionsFunction<Row, Row> {
       if (!hasNext()) {
         throw new NoSuchElementException();
       }
-      Row query = asked.get(places.next().getInt(0));
+      Row query = batchQueries.get(queryIndexes.next().getInt(0));
       Object[] values = new Object[query.size()];
       Arrays.setAll(values, query::get);
       values[values.length - 1] = copy.apply(neighbours.next());

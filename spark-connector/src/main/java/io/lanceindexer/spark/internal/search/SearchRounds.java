@@ -6,7 +6,7 @@ import io.lanceindexer.LanceIndexerException;
 import io.lanceindexer.Search;
 import io.lanceindexer.internal.Queries;
 import io.lanceindexer.internal.SearchPlan;
-import io.lanceindexer.spark.internal.arrow.LentBatch;
+import io.lanceindexer.spark.internal.arrow.BorrowedBatch;
 import io.lanceindexer.spark.internal.arrow.RowCopier;
 import io.lanceindexer.spark.internal.arrow.SparkSchemas;
 import io.lanceindexer.spark.internal.table.OpenTable;
@@ -113,7 +113,7 @@ public final class SearchRounds {
     Function<InternalRow, Row> copier = new RowCopier(schema).start();
     List<Row> rows = new ArrayList<>();
     while (found.loadNextBatch()) {
-      new LentBatch(batch.getFieldVectors(), batch.getRowCount())
+      new BorrowedBatch(batch.getFieldVectors(), batch.getRowCount())
           .rowIterator()
           .forEachRemaining(row -> rows.add(copier.apply(row)));
     }

@@ -4,6 +4,7 @@ import com.grack.nanojson.JsonParser;
 import com.grack.nanojson.JsonParserException;
 import io.lanceindexer.InvalidInputException;
 import io.lanceindexer.Search;
+import io.lanceindexer.spark.internal.table.CatalogOptions;
 import io.lanceindexer.spark.internal.table.SessionTable;
 import java.util.List;
 import java.util.Locale;
@@ -16,6 +17,7 @@ import org.apache.spark.rdd.RDD;
 import org.apache.spark.sql.Dataset;
 import org.apache.spark.sql.Row;
 import org.apache.spark.sql.SQLContext;
+import org.apache.spark.sql.SparkSession;
 import org.apache.spark.sql.sources.BaseRelation;
 import org.apache.spark.sql.sources.DataSourceRegister;
 import org.apache.spark.sql.sources.RelationProvider;
@@ -45,6 +47,7 @@ public final class SearchSource implements RelationProvider, DataSourceRegister 
   @Override
   public BaseRelation createRelation(
       SQLContext context, scala.collection.immutable.Map<String, String> given) {
+    refuseSessionOptions(context.sparkSession());
     Map<String, String> options = new TreeMap<>();
     for (Iterator<Tuple2<String, String>> all = given.iterator(); all.hasNext(); ) {
       Tuple2<String, String> option = all.next();
@@ -61,7 +64,17 @@ public final class SearchSource implements RelationProvider, DataSourceRegister 
       search = with(search, option.getKey(), option.getValue());
     }
     Dataset<Row> rows = new SearchRounds(table.spark(), table.access(), search).run();
-    return new Found(context, search.index(), rows);
+    return new Hits(context, search.index(), rows);
+  }
+
+  /** Spark hands these to no V1 source, so they would be dropped. */
+  private static void refuseSessionOptions(SparkSession spark) {
+    for (String setting : CatalogOptions.settingsOf(spark).keySet()) {
+      if (setting.startsWith("spark.datasource." + FORMAT + ".")) {
+        throw new InvalidInputException(
+            "cannot use " + setting + ": " + FORMAT + " takes options from each search only");
+      }
+    }
   }
 
   private static String take(Map<String, String> options, String name) {
@@ -117,12 +130,12 @@ public final class SearchSource implements RelationProvider, DataSourceRegister 
     }
   }
 
-  private static final class Found extends BaseRelation implements TableScan {
+  private static final class Hits extends BaseRelation implements TableScan {
     private final SQLContext context;
     private final String index;
     private final Dataset<Row> rows;
 
-    Found(SQLContext context, String index, Dataset<Row> rows) {
+    Hits(SQLContext context, String index, Dataset<Row> rows) {
       this.context = context;
       this.index = index;
       this.rows = rows;

@@ -14,7 +14,7 @@ import scala.collection.Iterator;
  * Reads {@code spark.sql.catalog.<name>.*} from the session. Spark hands a catalog its options only
  * once, which would leave it with keys that have since been rotated.
  */
-final class CatalogOptions {
+public final class CatalogOptions {
   private CatalogOptions() {}
 
   static TableSettings applyTo(TableSettings defaults, SparkSession spark, String catalog) {
@@ -23,13 +23,21 @@ final class CatalogOptions {
       throw new InvalidInputException("there is no catalog " + catalog + ": set " + setting);
     }
     TableSettings settings = defaults;
-    Iterator<Tuple2<String, String>> all = spark.conf().getAll().iterator();
-    while (all.hasNext()) {
-      Tuple2<String, String> entry = all.next();
-      if (entry._1().startsWith(setting + ".")) {
-        String option = entry._1().substring(setting.length() + 1);
-        settings = apply(settings, setting, option, entry._2());
+    for (Map.Entry<String, String> entry : settingsOf(spark).entrySet()) {
+      if (entry.getKey().startsWith(setting + ".")) {
+        String option = entry.getKey().substring(setting.length() + 1);
+        settings = apply(settings, setting, option, entry.getValue());
       }
+    }
+    return settings;
+  }
+
+  /** All of the session's settings. */
+  public static Map<String, String> settingsOf(SparkSession spark) {
+    Map<String, String> settings = new HashMap<>();
+    for (Iterator<Tuple2<String, String>> all = spark.conf().getAll().iterator(); all.hasNext(); ) {
+      Tuple2<String, String> setting = all.next();
+      settings.put(setting._1(), setting._2());
     }
     return settings;
   }

@@ -48,39 +48,44 @@ public final class OpenTable implements AutoCloseable {
   private long loadedAt = System.nanoTime();
 
   private OpenTable(
-      TableSettings settings, Supplier<TableAccess> access, Duration reloadEvery, boolean kept) {
-    if (task != null) {
-      Cores.ofExecutor(SparkEnv.get().conf()).ifPresent(NativeLibrary::limitCores);
+      TableSettings settings, Supplier<TableAccess> access, Duration reloadEvery, boolean cached) {
+    SparkEnv process = SparkEnv.get();
+    // A local driver is the executor too, and loads the library before any task does.
+    if (process != null && (task != null || Cores.isLocal(process.conf()))) {
+      Cores.ofExecutor(process.conf()).ifPresent(NativeLibrary::limitCores);
     }
-    this.builder = kept ? KeptTables.borrow(settings) : settings.open();
+    this.builder = cached ? TableCache.acquire(settings) : settings.open();
     this.storageOptions = settings.storageOptions();
     this.access = access;
     this.reloadEvery = reloadEvery;
-    owned.push(kept ? () -> KeptTables.giveBack(builder) : builder);
+    owned.push(cached ? () -> TableCache.release(builder) : builder);
     if (task != null) {
       task.addTaskCompletionListener((TaskCompletionListener) ended -> close());
     }
   }
 
   public static OpenTable onDriver(Supplier<TableAccess> access) {
-    return new OpenTable(access.get().settings(), access, DRIVER_RELOAD, /* kept= */ false);
+    return new OpenTable(access.get().settings(), access, DRIVER_RELOAD, /* cached= */ false);
   }
 
   /** Opens the table for the running task, until that ends at the latest. */
   public static OpenTable inTask(TableAccess access) {
     File[] disks = SparkEnv.get().blockManager().diskBlockManager().localDirs();
     File spill = disks[TaskContext.getPartitionId() % disks.length];
-    TableSettings settings = access.settings().spillFolder(spill.getPath());
-    return new OpenTable(settings, () -> access, TASK_RELOAD, /* kept= */ false);
+    // Only the driver plans by the workers. Fewer than the cores would give a task a pool of its
+    // own.
+    int cores = Runtime.getRuntime().availableProcessors();
+    TableSettings settings = access.settings().workers(cores).spillFolder(spill.getPath());
+    return new OpenTable(settings, () -> access, TASK_RELOAD, /* cached= */ false);
   }
 
-  /** Borrows one of the {@link KeptTables}, on the driver or until the running task ends. */
+  /** Takes the table from the {@link TableCache}, on the driver or until the running task ends. */
   public static OpenTable forQuery(TableAccess access) {
-    return new OpenTable(access.settings(), () -> access, TASK_RELOAD, /* kept= */ true);
+    return new OpenTable(access.settings(), () -> access, TASK_RELOAD, /* cached= */ true);
   }
 
   public <T> T call(Call<T> call) {
-    CallWatch watch = CallWatch.cancelWhen(this::reloadAndAskIfKilled);
+    CallWatch watch = CallWatch.cancelWhen(this::reloadAndCheckKilled);
     try (watch) {
       return call.on(builder);
     } catch (IOException e) {
@@ -100,14 +105,14 @@ public final class OpenTable implements AutoCloseable {
     return own(unused -> new RootAllocator());
   }
 
-  private boolean reloadAndAskIfKilled() {
+  private boolean reloadAndCheckKilled() {
     if (System.nanoTime() - loadedAt >= reloadEvery.toNanos()) {
       try {
         Map<String, String> current = access.get().settings().storageOptions();
         if (!current.equals(storageOptions)) {
           storageOptions = current;
-          // Whoever comes with the old credentials must not be lent the new ones.
-          KeptTables.forget(builder);
+          // Whoever comes with the old credentials must not get the new ones.
+          TableCache.evict(builder);
           builder.updateStorageOptions(current);
         }
       } catch (LanceIndexerException e) {

@@ -47,6 +47,7 @@ public final class SessionTable {
 
   /** The settings as they are now. */
   public TableAccess access() {
+    SessionSecrets.requireHidden(spark.sparkContext().getConf(), CatalogOptions.settingsOf(spark));
     return new TableAccess(
         settings.get(), new HadoopStorage(uri, () -> spark.sessionState().newHadoopConf()));
   }

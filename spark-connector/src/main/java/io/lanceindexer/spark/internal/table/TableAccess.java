@@ -24,6 +24,11 @@ public final class TableAccess implements Serializable {
     return given.storageOptions(hadoop.complete(given.storageOptions()));
   }
 
+  /** Refuses the settings of Hadoop that a write would drop, and a read does not depend on. */
+  public void checkWritable() {
+    hadoop.checkWritable(given.storageOptions());
+  }
+
   public long taskMemoryBudget() {
     return given.taskMemoryBudget();
   }

@@ -1,11 +1,14 @@
 package io.lanceindexer.spark.internal.task;
 
 import java.util.OptionalInt;
+import java.util.regex.Matcher;
+import java.util.regex.Pattern;
 import org.apache.spark.SparkConf;
 
 /** Reads from an application's settings how many cores it has been given. */
 public final class Cores {
   private static final String OF_EXECUTOR = "spark.executor.cores";
+  private static final Pattern LOCAL = Pattern.compile("local(?:\\[(\\d+|\\*).*])?");
 
   private Cores() {}
 
@@ -15,7 +18,7 @@ public final class Cores {
    */
   public static int slots(SparkConf conf, int defaultParallelism) {
     double cores = defaultParallelism;
-    if (!conf.get("spark.master").matches("local(\\[.*])?")) {
+    if (!isLocal(conf)) {
       boolean dynamic = conf.getBoolean("spark.dynamicAllocation.enabled", false);
       int executors =
           conf.getInt(
@@ -23,17 +26,27 @@ public final class Cores {
       if (executors < Integer.MAX_VALUE) {
         cores = Math.max(cores, (double) executors * ofExecutor(conf).orElse(1));
       }
-      int most = conf.getInt("spark.cores.max", Integer.MAX_VALUE);
-      if (most < Integer.MAX_VALUE) {
-        cores = Math.max(cores, most);
+      int max = conf.getInt("spark.cores.max", Integer.MAX_VALUE);
+      if (max < Integer.MAX_VALUE) {
+        cores = Math.max(cores, max);
       }
     }
     return (int) Math.max(1, cores / conf.getDouble("spark.task.cpus", 1));
   }
 
+  /** Whether the driver's process runs the tasks. */
+  public static boolean isLocal(SparkConf conf) {
+    return LOCAL.matcher(conf.get("spark.master", "")).matches();
+  }
+
   /** Empty where an executor has its whole machine. */
   public static OptionalInt ofExecutor(SparkConf conf) {
     String master = conf.get("spark.master", "");
+    Matcher local = LOCAL.matcher(master);
+    if (local.matches()) {
+      String threads = local.group(1) == null ? "1" : local.group(1);
+      return threads.equals("*") ? OptionalInt.empty() : OptionalInt.of(Integer.parseInt(threads));
+    }
     boolean oneByDefault = master.equals("yarn") || master.startsWith("k8s:");
     return conf.contains(OF_EXECUTOR) || oneByDefault
         ? OptionalInt.of(conf.getInt(OF_EXECUTOR, 1))

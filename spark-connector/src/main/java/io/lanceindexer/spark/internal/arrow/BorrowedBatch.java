@@ -9,8 +9,8 @@ import org.apache.spark.sql.vectorized.ColumnarBatch;
 /**
  * An Arrow reader's vectors as Spark's. The reader fills them again, so Spark cannot close them.
  */
-public final class LentBatch extends ColumnarBatch {
-  public LentBatch(List<FieldVector> vectors, int rows) {
+public final class BorrowedBatch extends ColumnarBatch {
+  public BorrowedBatch(List<FieldVector> vectors, int rows) {
     super(vectors.stream().map(ArrowColumnVector::new).toArray(ColumnVector[]::new), rows);
   }
 
