@@ -8,25 +8,29 @@ use std::time::Duration;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
+use futures::FutureExt;
+use futures::future::{self, OptionFuture};
 use futures::stream::BoxStream;
 
 use crate::base::error::Result;
 use crate::build::clean::{self, Cleaned};
 use crate::build::commit::{self, Committed};
-use crate::build::execute;
+use crate::build::job::Build;
 use crate::build::plan::Plan;
-use crate::build::planning::{self, Draft, Learnt};
+use crate::build::planning::{self, PlanRequest};
 use crate::build::request::Request;
 use crate::build::results::{PartitionResult, SegmentResult};
 use crate::build::resume::{self, Remaining};
 use crate::build::tasks::{self, Input};
 use crate::health::listing::{self, IndexInfo};
-use crate::job::Context;
+use crate::job::{self, Context, local};
+use crate::search::job::{SearchJob, SearchRequest};
 use crate::search::{self, Hits, Search, SearchPlan, Statistics};
 use crate::shuffle::exchange::Block;
 use crate::table::Table;
 use crate::table::storage::Storage;
-use crate::verify::{self, CheckResult, Verdict, VerifyPlan};
+use crate::verify::Verdict;
+use crate::verify::job::Verify;
 
 const LEAST_TASK_MEMORY: usize = 1 << 10;
 
@@ -36,6 +40,9 @@ const LEAST_TASK_MEMORY: usize = 1 << 10;
 /// [`build_distributed_index`](Self::build_distributed_index) and
 /// [`merge_metadata`](Self::merge_metadata), each with a builder of its own, and the driver calls
 /// [`commit_index`](Self::commit_index). Every task can run twice. Dropping a future cancels it.
+///
+/// Planning, building and verifying compute on threads of their own, and never hold up the caller's
+/// Tokio workers.
 #[derive(Clone)]
 pub struct DistributedIndexBuilder(Context);
 
@@ -77,6 +84,13 @@ impl DistributedIndexBuilder {
         self
     }
 
+    /// Keeps all work on the caller's runtime, for one that gives each call a thread already.
+    #[doc(hidden)]
+    pub fn inline(mut self) -> Self {
+        self.0.inline = true;
+        self
+    }
+
     /// Replaces the storage options, to rotate keys. Running tasks use them within a second.
     pub fn update_storage_options(&self, options: HashMap<String, String>) {
         self.0.table.storage.update(options);
@@ -105,7 +119,12 @@ impl DistributedIndexBuilder {
     ///
     /// Sorted rows wait in as much memory again as the workers' budgets, and then on disk.
     pub async fn execute(&self, request: impl Into<Request>) -> Result<Committed> {
-        execute::execute(&self.0, request).await
+        let request = PlanRequest {
+            request: request.into(),
+            engine_can_sort: false,
+        };
+        let run = |context| async move { local::run::<Build>(&context, request).await };
+        self.0.offload(run).await
     }
 
     /// Checks a request, pins the latest version, trains what the kind needs, and shares out the work.
@@ -113,25 +132,9 @@ impl DistributedIndexBuilder {
     /// If an earlier run of the same request left finished work that still holds, the plan keeps it:
     /// see [`remaining`](Self::remaining).
     pub async fn plan(&self, request: impl Into<Request>) -> Result<Plan> {
-        planning::plan(&self.0, request).await
-    }
-
-    /// Starts to plan. An engine that cannot sort is refused a plan that needs one.
-    #[doc(hidden)]
-    pub async fn draft(&self, request: Request, engine_can_sort: bool) -> Result<Draft> {
-        planning::draft(&self.0, request, engine_can_sort).await
-    }
-
-    /// Runs one task of a draft.
-    #[doc(hidden)]
-    pub async fn run_draft_task(&self, draft: &Draft, task: usize) -> Result<Learnt> {
-        planning::run_draft_task(&self.0, draft, task).await
-    }
-
-    /// The draft that follows from the results of all tasks.
-    #[doc(hidden)]
-    pub async fn advance_draft(&self, draft: &Draft, results: &[Learnt]) -> Result<Draft> {
-        planning::advance_draft(&self.0, draft, results).await
+        let request = request.into();
+        let run = |context| async move { planning::plan(&context, request).await };
+        self.0.offload(run).await
     }
 
     /// Says which of a plan's tasks an earlier run finished, after checking their files.
@@ -145,7 +148,9 @@ impl DistributedIndexBuilder {
         plan: &Plan,
         split: usize,
     ) -> Result<BoxStream<'static, Result<Block>>> {
-        tasks::split(&self.0, plan, split).await
+        let plan = plan.clone();
+        let start = |context| async move { tasks::split(&context, &plan, split).await };
+        Ok(self.0.offload_stream(self.0.offload(start).await?))
     }
 
     /// Reads one split's rows for an engine to sort, by `key` with nulls first and then `_rowaddr`.
@@ -156,7 +161,9 @@ impl DistributedIndexBuilder {
         plan: &Plan,
         split: usize,
     ) -> Result<BoxStream<'static, Result<RecordBatch>>> {
-        tasks::scan_keys(&self.0, plan, split).await
+        let plan = plan.clone();
+        let start = |context| async move { tasks::scan_keys(&context, &plan, split).await };
+        Ok(self.0.offload_stream(self.0.offload(start).await?))
     }
 
     /// The schema of [`scan_keys`](Self::scan_keys): a nullable Int64 or Binary, and an Int64.
@@ -171,7 +178,26 @@ impl DistributedIndexBuilder {
         partition: usize,
         input: Input<'_>,
     ) -> Result<PartitionResult> {
-        tasks::build_distributed_index(&self.0, plan, partition, input).await
+        let plan = plan.clone();
+        let (sorted, exchange, lender) = match input {
+            Input::Fragments => (None, None, None),
+            Input::Runs(exchange) => (None, Some(exchange.clone()), None),
+            Input::Sorted { schema, batches } => {
+                let (batches, lender) = job::lend(batches);
+                (Some(Input::Sorted { schema, batches }), None, Some(lender))
+            }
+        };
+        let build = self.0.offload(|context| async move {
+            let input = sorted.or(exchange.as_ref().map(Input::Runs));
+            let input = input.unwrap_or(Input::Fragments);
+            tasks::build_distributed_index(&context, &plan, partition, input).await
+        });
+        // The lender may be waiting for a batch that a failed build no longer wants.
+        let lending = OptionFuture::from(lender).then(|_| future::pending());
+        tokio::select! {
+            built = build => built,
+            never = lending => never,
+        }
     }
 
     /// Checks a segment's partitions and merges them. Results of other segments are passed over.
@@ -181,7 +207,11 @@ impl DistributedIndexBuilder {
         segment: usize,
         partitions: &[PartitionResult],
     ) -> Result<SegmentResult> {
-        tasks::merge_metadata(&self.0, plan, segment, partitions).await
+        let (plan, partitions) = (plan.clone(), partitions.to_vec());
+        let merge = |context| async move {
+            tasks::merge_metadata(&context, &plan, segment, &partitions).await
+        };
+        self.0.offload(merge).await
     }
 
     /// Commits a plan's segments, if they still hold on the table's latest version.
@@ -211,29 +241,9 @@ impl DistributedIndexBuilder {
 
     /// Runs the three stages of a verification on this node.
     pub async fn verify(&self, name: &str) -> Result<Verdict> {
-        verify::verify(&self.0, name).await
-    }
-
-    /// Plans the checks of an index in the latest version, whoever built it.
-    #[doc(hidden)]
-    pub async fn plan_verify(&self, name: &str) -> Result<VerifyPlan> {
-        verify::plan_verify(&self.0, name).await
-    }
-
-    /// Runs one check.
-    #[doc(hidden)]
-    pub async fn run_check(&self, plan: &VerifyPlan, check: usize) -> Result<CheckResult> {
-        verify::run_check(&self.0, plan, check).await
-    }
-
-    /// Draws the verdict from the result of each check.
-    #[doc(hidden)]
-    pub async fn conclude_verify(
-        &self,
-        plan: &VerifyPlan,
-        checks: &[CheckResult],
-    ) -> Result<Verdict> {
-        verify::conclude_verify(&self.0, plan, checks).await
+        let name = name.to_string();
+        let run = |context| async move { local::run::<Verify>(&context, name).await };
+        self.0.offload(run).await
     }
 
     /// Runs every stage of a search on this node.
@@ -241,7 +251,13 @@ impl DistributedIndexBuilder {
     /// The rows come best first, with the selected columns and then `_score` or `_distance`. Equal
     /// ones come in the order of their row ids.
     pub async fn search(&self, search: Search) -> Result<RecordBatch> {
-        search::search(&self.0, search).await
+        // Lance does a search's heavy work on its own pool, and a service must not get a thread for each.
+        let context = self.clone().inline().0;
+        let request = SearchRequest {
+            search,
+            on_one_node: true,
+        };
+        local::run::<SearchJob>(&context, request).await
     }
 
     /// Checks a search, pins the latest version, and shares its segments among `workers` tasks.

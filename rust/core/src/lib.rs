@@ -23,6 +23,8 @@ mod family;
 mod format;
 mod health;
 mod job;
+#[doc(hidden)]
+pub mod jobs;
 mod kinds;
 #[doc(hidden)]
 pub mod read;
@@ -37,8 +39,6 @@ pub use base::error::{Error, ErrorKind, Result};
 pub use build::clean::Cleaned;
 pub use build::commit::Committed;
 pub use build::plan::Plan;
-#[doc(hidden)]
-pub use build::planning::{Draft, Learnt};
 pub use build::request::{IndexConfig, Request, Upkeep};
 pub use build::results::{PartitionResult, SavedBuild, SegmentResult};
 pub use build::resume::Remaining;
@@ -50,5 +50,3 @@ pub use job::Context;
 pub use search::{Hits, Search, SearchPlan, Statistics};
 pub use shuffle::exchange::{Block, Exchange};
 pub use verify::Verdict;
-#[doc(hidden)]
-pub use verify::{CheckResult, VerifyPlan};

@@ -49,7 +49,7 @@ fn on_writer<T: Send + 'static>(
     })
 }
 
-#[jni_mangle("io.lanceindexer.internal.AppendTable")]
+#[jni_mangle("io.lanceindexer.internal.append.AppendTable")]
 pub fn open<'local>(
     env: EnvUnowned<'local>,
     _: JClass<'local>,
@@ -63,7 +63,7 @@ pub fn open<'local>(
     })
 }
 
-#[jni_mangle("io.lanceindexer.internal.AppendTable")]
+#[jni_mangle("io.lanceindexer.internal.append.AppendTable")]
 pub fn check_job<'local>(
     env: EnvUnowned<'local>,
     _: JClass<'local>,
@@ -85,7 +85,7 @@ pub fn check_job<'local>(
     });
 }
 
-#[jni_mangle("io.lanceindexer.internal.AppendTable")]
+#[jni_mangle("io.lanceindexer.internal.append.AppendTable")]
 pub fn create<'local>(
     env: EnvUnowned<'local>,
     _: JClass<'local>,
@@ -100,7 +100,7 @@ pub fn create<'local>(
     });
 }
 
-#[jni_mangle("io.lanceindexer.internal.AppendTable")]
+#[jni_mangle("io.lanceindexer.internal.append.AppendTable")]
 pub fn count_rows<'local>(env: EnvUnowned<'local>, _: JClass<'local>, table: jlong) -> jlong {
     entry(env, |env| {
         let rows = on_table(env, table, async |table| {
@@ -110,7 +110,7 @@ pub fn count_rows<'local>(env: EnvUnowned<'local>, _: JClass<'local>, table: jlo
     })
 }
 
-#[jni_mangle("io.lanceindexer.internal.AppendTable")]
+#[jni_mangle("io.lanceindexer.internal.append.AppendTable")]
 pub fn start_writer<'local>(
     env: EnvUnowned<'local>,
     _: JClass<'local>,
@@ -126,7 +126,7 @@ pub fn start_writer<'local>(
     })
 }
 
-#[jni_mangle("io.lanceindexer.internal.AppendTable")]
+#[jni_mangle("io.lanceindexer.internal.append.AppendTable")]
 pub fn append<'local>(
     env: EnvUnowned<'local>,
     _: JClass<'local>,
@@ -149,7 +149,7 @@ pub fn append<'local>(
     })
 }
 
-#[jni_mangle("io.lanceindexer.internal.FragmentWriter")]
+#[jni_mangle("io.lanceindexer.internal.append.FragmentWriter")]
 pub fn write_stream<'local>(
     env: EnvUnowned<'local>,
     _: JClass<'local>,
@@ -174,7 +174,7 @@ pub fn write_stream<'local>(
     });
 }
 
-#[jni_mangle("io.lanceindexer.internal.FragmentWriter")]
+#[jni_mangle("io.lanceindexer.internal.append.FragmentWriter")]
 pub fn finish_part<'local>(
     env: EnvUnowned<'local>,
     _: JClass<'local>,
@@ -186,7 +186,7 @@ pub fn finish_part<'local>(
     })
 }
 
-#[jni_mangle("io.lanceindexer.internal.FragmentWriter")]
+#[jni_mangle("io.lanceindexer.internal.append.FragmentWriter")]
 pub fn measure<'local>(
     env: EnvUnowned<'local>,
     _: JClass<'local>,

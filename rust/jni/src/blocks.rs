@@ -1,32 +1,32 @@
-//! `BlockIterator` and `Exchange`: the way of blocks from a split to a build.
+//! The way of blocks from a round's splits to its tasks.
 
-use std::collections::HashSet;
-
-use futures::TryStreamExt;
-use jni::objects::{JByteArray, JClass, JIntArray, JObject, JString};
+use jni::objects::{JByteArray, JClass, JObject, JString};
 use jni::sys::{jint, jlong};
 use jni::{EnvUnowned, JValue, jni_mangle, jni_sig, jni_str};
-use lance_indexer::{Block, Exchange, Input};
+use lance_indexer::{Block, Exchange};
 
-use crate::builder::table_and_plan;
 use crate::entry::{entry, unsigned};
 use crate::pull::Pull;
+use crate::table::Table;
 use crate::{handles, runtime};
 
 const BLOCKS_AT_ONCE: usize = 16;
 
-#[jni_mangle("io.lanceindexer.Native")]
+#[jni_mangle("io.lanceindexer.internal.jni.Native")]
 pub fn split<'local>(
     env: EnvUnowned<'local>,
     _: JClass<'local>,
     table: jlong,
-    plan: JByteArray<'local>,
+    round: JByteArray<'local>,
     split: jint,
 ) -> jlong {
     entry(env, |env| {
-        let (table, plan) = table_and_plan(env, table, &plan)?;
+        let table = handles::get::<Table>(table)?;
+        let round = table.round(env, &round)?;
         let split = unsigned(split, "the split")?;
-        let blocks = table.run(env, async move |builder| builder.split(&plan, split).await)?;
+        let blocks = table.run(env, async move |builder| {
+            round.split(builder.context(), split).await
+        })?;
         Ok(handles::insert(Pull::new(
             blocks,
             BLOCKS_AT_ONCE,
@@ -35,7 +35,7 @@ pub fn split<'local>(
     })
 }
 
-#[jni_mangle("io.lanceindexer.Native")]
+#[jni_mangle("io.lanceindexer.internal.jni.Native")]
 pub fn next_block<'local>(
     env: EnvUnowned<'local>,
     _: JClass<'local>,
@@ -48,7 +48,7 @@ pub fn next_block<'local>(
         };
         let bytes = env.byte_array_from_slice(block.as_bytes())?;
         Ok(env.new_object(
-            jni_str!("io/lanceindexer/Block"),
+            jni_str!("io/lanceindexer/internal/jni/NativeBlock"),
             jni_sig!("(I[B)V"),
             &[
                 JValue::Int(block.partition() as jint),
@@ -58,7 +58,7 @@ pub fn next_block<'local>(
     })
 }
 
-#[jni_mangle("io.lanceindexer.Native")]
+#[jni_mangle("io.lanceindexer.internal.jni.Native")]
 pub fn new_exchange<'local>(
     env: EnvUnowned<'local>,
     _: JClass<'local>,
@@ -75,7 +75,7 @@ pub fn new_exchange<'local>(
     })
 }
 
-#[jni_mangle("io.lanceindexer.Native")]
+#[jni_mangle("io.lanceindexer.internal.jni.Native")]
 pub fn put_block<'local>(
     env: EnvUnowned<'local>,
     _: JClass<'local>,
@@ -90,58 +90,24 @@ pub fn put_block<'local>(
     });
 }
 
-#[jni_mangle("io.lanceindexer.Native")]
+#[jni_mangle("io.lanceindexer.internal.jni.Native")]
 pub fn split_into<'local>(
     env: EnvUnowned<'local>,
     _: JClass<'local>,
     table: jlong,
-    plan: JByteArray<'local>,
+    round: JByteArray<'local>,
     split: jint,
     exchange: jlong,
-    partitions: JIntArray<'local>,
 ) {
     entry(env, |env| {
-        let (table, plan) = table_and_plan(env, table, &plan)?;
+        let table = handles::get::<Table>(table)?;
+        let round = table.round(env, &round)?;
         let split = unsigned(split, "the split")?;
         let exchange = handles::get::<Exchange>(exchange)?;
-        let mut needed = vec![0; partitions.len(env)?];
-        partitions.get_region(env, 0, &mut needed)?;
-        let needed: HashSet<_> = needed.into_iter().collect();
         table.run(env, async move |builder| {
-            let mut blocks = builder.split(&plan, split).await?;
-            while let Some(block) = blocks.try_next().await? {
-                if needed.contains(&(block.partition() as jint)) {
-                    exchange.put(block)?;
-                }
-                // A sorted run's blocks are all ready, and a stage stops only where it yields.
-                tokio::task::yield_now().await;
-            }
-            Ok(())
+            exchange
+                .put_all(round.split(builder.context(), split).await?)
+                .await
         })
     });
-}
-
-#[jni_mangle("io.lanceindexer.Native")]
-pub fn build_from_exchange<'local>(
-    env: EnvUnowned<'local>,
-    _: JClass<'local>,
-    table: jlong,
-    plan: JByteArray<'local>,
-    partition: jint,
-    exchange: jlong,
-) -> JByteArray<'local> {
-    entry(env, |env| {
-        let (table, plan) = table_and_plan(env, table, &plan)?;
-        let partition = unsigned(partition, "the partition")?;
-        let exchange = handles::get::<Exchange>(exchange)?;
-        let owners = [table.closed.clone(), exchange.closed.clone()];
-        let built = runtime::run(env, &owners, async move || {
-            table
-                .builder
-                .build_distributed_index(&plan, partition, Input::Runs(&exchange))
-                .await
-                .inspect(|built| exchange.release(built))
-        })?;
-        Ok(env.byte_array_from_slice(&built.encode()?)?)
-    })
 }

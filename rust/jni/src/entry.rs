@@ -124,18 +124,57 @@ fn throw(env: &mut Env, failure: Failure) {
     }
 }
 
+/// Any other kind is an `InternalException`.
+const EXCEPTIONS: [(ErrorKind, &JNIStr); 8] = [
+    (
+        ErrorKind::InvalidInput,
+        jni_str!("io/lanceindexer/InvalidInputException"),
+    ),
+    (
+        ErrorKind::TooFewRows,
+        jni_str!("io/lanceindexer/TooFewRowsException"),
+    ),
+    (
+        ErrorKind::NotFound,
+        jni_str!("io/lanceindexer/NotFoundException"),
+    ),
+    (
+        ErrorKind::AlreadyExists,
+        jni_str!("io/lanceindexer/AlreadyExistsException"),
+    ),
+    (
+        ErrorKind::Stale,
+        jni_str!("io/lanceindexer/StalePlanException"),
+    ),
+    (
+        ErrorKind::Conflict,
+        jni_str!("io/lanceindexer/ConflictException"),
+    ),
+    (
+        ErrorKind::Storage,
+        jni_str!("io/lanceindexer/StorageException"),
+    ),
+    (
+        ErrorKind::CommitUnknown,
+        jni_str!("io/lanceindexer/CommitUnknownException"),
+    ),
+];
+
 fn exception_class(kind: ErrorKind) -> &'static JNIStr {
-    match kind {
-        ErrorKind::InvalidInput => jni_str!("io/lanceindexer/InvalidInputException"),
-        ErrorKind::TooFewRows => jni_str!("io/lanceindexer/TooFewRowsException"),
-        ErrorKind::NotFound => jni_str!("io/lanceindexer/NotFoundException"),
-        ErrorKind::AlreadyExists => jni_str!("io/lanceindexer/AlreadyExistsException"),
-        ErrorKind::Stale => jni_str!("io/lanceindexer/StalePlanException"),
-        ErrorKind::Conflict => jni_str!("io/lanceindexer/ConflictException"),
-        ErrorKind::Storage => jni_str!("io/lanceindexer/StorageException"),
-        ErrorKind::CommitUnknown => jni_str!("io/lanceindexer/CommitUnknownException"),
-        _ => jni_str!("io/lanceindexer/InternalException"),
-    }
+    let found = EXCEPTIONS.into_iter().find(|(known, _)| *known == kind);
+    found.map_or(
+        jni_str!("io/lanceindexer/InternalException"),
+        |(_, class)| class,
+    )
+}
+
+/// The kind of error that an exception stands for, by the name that `Class.getName` gives.
+pub(crate) fn kind_of_exception(name: &str) -> ErrorKind {
+    let path = name.replace('.', "/");
+    let found = EXCEPTIONS
+        .into_iter()
+        .find(|(_, class)| class.to_str() == path);
+    found.map_or(ErrorKind::Internal, |(kind, _)| kind)
 }
 
 /// A count or an index, which Java can only pass with a sign.
@@ -170,6 +209,10 @@ pub(crate) fn decode_all<T>(
             Ok(decode(&bytes)?)
         })
         .collect()
+}
+
+pub(crate) fn from_byte_arrays(env: &mut Env, arrays: &ByteArrays) -> Result<Vec<Vec<u8>>> {
+    decode_all(env, arrays, |bytes| Ok(bytes.to_vec()))
 }
 
 pub(crate) fn to_byte_arrays<'local>(

@@ -66,7 +66,7 @@ pub(crate) fn unsliced(batch: &RecordBatch) -> lance_indexer::Result<RecordBatch
     Ok(RecordBatch::try_new(batch.schema(), columns)?)
 }
 
-#[jni_mangle("io.lanceindexer.Native")]
+#[jni_mangle("io.lanceindexer.internal.jni.Native")]
 pub fn await_batch<'local>(env: EnvUnowned<'local>, _: JClass<'local>, export: jlong) {
     entry(env, |env| {
         let export = handles::get::<Export>(export)?;

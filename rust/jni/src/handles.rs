@@ -86,7 +86,7 @@ pub(crate) fn clear() {
     drop(forgotten);
 }
 
-#[jni_mangle("io.lanceindexer.internal.NativeHandle")]
+#[jni_mangle("io.lanceindexer.internal.jni.NativeHandle")]
 pub fn release<'local>(env: EnvUnowned<'local>, _: JClass<'local>, id: jlong) {
     entry(env, |_| {
         // The object is dropped after the table is unlocked: that can mean deleting files.
@@ -98,7 +98,7 @@ pub fn release<'local>(env: EnvUnowned<'local>, _: JClass<'local>, id: jlong) {
     });
 }
 
-#[jni_mangle("io.lanceindexer.internal.NativeHandle")]
+#[jni_mangle("io.lanceindexer.internal.jni.NativeHandle")]
 pub fn count<'local>(env: EnvUnowned<'local>, _: JClass<'local>) -> jint {
     entry(env, |_| Ok(lock(&TABLE).len() as jint))
 }

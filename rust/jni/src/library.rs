@@ -10,7 +10,7 @@ use jni::{EnvUnowned, jni_mangle};
 use crate::entry::{entry, unsigned};
 use crate::{handles, logging, runtime};
 
-#[jni_mangle("io.lanceindexer.internal.NativeLibrary")]
+#[jni_mangle("io.lanceindexer.internal.jni.NativeLibrary")]
 pub fn start<'local>(env: EnvUnowned<'local>, _: JClass<'local>, log_level: jint, cores: jint) {
     give_lance_cores(cores.max(1));
     #[cfg(all(target_os = "linux", target_arch = "x86_64"))]

@@ -10,8 +10,8 @@ use jni::{Env, JValue, jni_sig, jni_str};
 use lance_indexer::DistributedIndexBuilder;
 use log::{Level, LevelFilter, Log, Metadata, Record};
 
-use crate::builder::Table;
 use crate::handles::{self, lock};
+use crate::table::Table;
 
 /// Records past this many are dropped.
 const QUEUE_LENGTH: usize = 10_000;
@@ -96,7 +96,7 @@ fn write(env: &mut Env, line: &Line) -> jni::errors::Result<()> {
     let module = env.new_string(&line.module)?;
     let message = env.new_string(&line.message)?;
     env.call_static_method(
-        jni_str!("io/lanceindexer/internal/NativeLog"),
+        jni_str!("io/lanceindexer/internal/jni/NativeLog"),
         jni_str!("write"),
         jni_sig!("(ILjava/lang/String;Ljava/lang/String;)V"),
         &[

@@ -3,20 +3,16 @@
 use futures::{StreamExt, TryStreamExt, future};
 use jni::objects::{JByteArray, JClass, JString};
 use jni::sys::{jint, jlong};
-use jni::{Env, EnvUnowned, jni_mangle};
+use jni::{EnvUnowned, jni_mangle};
+use lance_indexer::Context;
 use lance_indexer::read::{self, Predicate, ReadPlan, TableVersion};
-use serde_json::json;
+use serde_json::{Value, json};
 
-use crate::builder::Table;
-use crate::entry::{Result, entry, from_json, invalid, to_json, unsigned};
+use crate::entry::{entry, from_json, invalid, unsigned};
 use crate::export::{Export, unsliced};
 use crate::handles;
 use crate::pull::Pull;
-use crate::streams::to_ipc;
-
-fn version_of(env: &Env, bytes: &JByteArray) -> Result<TableVersion> {
-    Ok(TableVersion::decode(&env.convert_byte_array(bytes)?)?)
-}
+use crate::table::Table;
 
 /// Parses a filter as deep down as a plan holds it, since the parser has a limit on nesting.
 fn predicate(json: &str) -> Option<Predicate> {
@@ -25,89 +21,38 @@ fn predicate(json: &str) -> Option<Predicate> {
     parsed.ok().map(|[[[predicate]]]| predicate)
 }
 
-#[jni_mangle("io.lanceindexer.NativeQueries")]
-pub fn pin<'local>(env: EnvUnowned<'local>, _: JClass<'local>, table: jlong) -> JByteArray<'local> {
-    entry(env, |env| {
-        let table = handles::get::<Table>(table)?;
-        let version = table.run(env, async |builder| {
-            read::pin(builder.context()).await?.encode()
-        })?;
-        Ok(env.byte_array_from_slice(&version)?)
-    })
+pub(crate) async fn can_push(
+    context: &Context,
+    version: &TableVersion,
+    filters: &[String],
+) -> lance_indexer::Result<Value> {
+    let filters: Vec<_> = filters.iter().map(|json| predicate(json)).collect();
+    let parsed: Vec<_> = filters.iter().flatten().cloned().collect();
+    let mut answers = read::can_push(context, version, &parsed).await?.into_iter();
+    let answer = |filter: &Option<_>| filter.is_some() && answers.next() == Some(true);
+    Ok(json!({ "pushed": Vec::from_iter(filters.iter().map(answer)) }))
 }
 
-#[jni_mangle("io.lanceindexer.NativeQueries")]
-pub fn read_schema<'local>(
-    env: EnvUnowned<'local>,
-    _: JClass<'local>,
-    table: jlong,
-    version: JByteArray<'local>,
-    columns: JString<'local>,
-) -> JByteArray<'local> {
-    entry(env, |env| {
-        let version = version_of(env, &version)?;
-        let columns: Option<Vec<String>> = from_json(env, &columns)?;
-        let schema = handles::get::<Table>(table)?.run(env, async move |builder| {
-            read::read_schema(builder.context(), &version, columns.as_deref()).await
-        })?;
-        to_ipc(env, &schema)
-    })
-}
-
-#[jni_mangle("io.lanceindexer.NativeQueries")]
-pub fn can_push<'local>(
-    env: EnvUnowned<'local>,
-    _: JClass<'local>,
-    table: jlong,
-    version: JByteArray<'local>,
-    filters: JString<'local>,
-) -> JString<'local> {
-    entry(env, |env| {
-        let version = version_of(env, &version)?;
-        let filters: Vec<String> = from_json(env, &filters)?;
-        let pushed = handles::get::<Table>(table)?.run(env, async move |builder| {
-            let filters: Vec<_> = filters.iter().map(|json| predicate(json)).collect();
-            let parsed: Vec<_> = filters.iter().flatten().cloned().collect();
-            let mut answers = read::can_push(builder.context(), &version, &parsed)
-                .await?
-                .into_iter();
-            let answer = |filter: &Option<_>| filter.is_some() && answers.next() == Some(true);
-            Ok(filters.iter().map(answer).collect::<Vec<_>>())
-        })?;
-        to_json(env, &json!({ "pushed": pushed }))
-    })
-}
-
-#[jni_mangle("io.lanceindexer.NativeQueries")]
-pub fn plan_read<'local>(
-    env: EnvUnowned<'local>,
-    _: JClass<'local>,
-    table: jlong,
-    version: JByteArray<'local>,
-    read: JString<'local>,
-) -> JString<'local> {
-    entry(env, |env| {
-        let (version, read) = (version_of(env, &version)?, read.try_to_string(env)?);
-        let outline = handles::get::<Table>(table)?.run(env, async move |builder| {
-            let read = serde_json::from_str(&read);
-            let read = read.map_err(|error| invalid(format!("malformed read: {error}")))?;
-            let plan = read::plan_read(builder.context(), &version, read).await?;
-            let encoded = plan.encode()?;
-            Ok(json!({
-                "plan": String::from_utf8_lossy(&encoded),
-                "task_count": plan.tasks.len(),
-                "indexes": plan.indexes,
-                "rows": plan.rows,
-                "fragments": plan.tasks.iter().map(Vec::len).sum::<usize>(),
-                "table_fragments": plan.table_fragments,
-            }))
-        })?;
-        to_json(env, &outline)
-    })
+pub(crate) async fn plan_read(
+    context: &Context,
+    version: &TableVersion,
+    read: &str,
+) -> lance_indexer::Result<Value> {
+    let read = serde_json::from_str(read);
+    let read = read.map_err(|error| invalid(format!("malformed read: {error}")))?;
+    let plan = read::plan_read(context, version, read).await?;
+    Ok(json!({
+        "plan": String::from_utf8_lossy(&plan.encode()?),
+        "task_count": plan.tasks.len(),
+        "indexes": plan.indexes,
+        "rows": plan.rows,
+        "fragments": plan.tasks.iter().map(Vec::len).sum::<usize>(),
+        "table_fragments": plan.table_fragments,
+    }))
 }
 
 #[allow(clippy::too_many_arguments)]
-#[jni_mangle("io.lanceindexer.NativeQueries")]
+#[jni_mangle("io.lanceindexer.internal.jni.Native")]
 pub fn read_rows<'local>(
     env: EnvUnowned<'local>,
     _: JClass<'local>,
@@ -119,7 +64,8 @@ pub fn read_rows<'local>(
     stream_address: jlong,
 ) -> jlong {
     entry(env, |env| {
-        let (table, version) = (handles::get::<Table>(table)?, version_of(env, &version)?);
+        let table = handles::get::<Table>(table)?;
+        let version = TableVersion::decode(&env.convert_byte_array(&version)?)?;
         let columns: Vec<String> = from_json(env, &columns)?;
         let (plan, task) = (env.convert_byte_array(&plan)?, unsigned(task, "the task")?);
         let (schema, batches) = table.run(env, async move |builder| {
@@ -135,22 +81,5 @@ pub fn read_rows<'local>(
         let rows = Export::of_stream(schema, Pull::new(batches, 1, table.closed));
         // SAFETY: `ArrowStreams` passes an empty struct that it keeps open during the call.
         Ok(unsafe { rows.write_to(stream_address) })
-    })
-}
-
-#[jni_mangle("io.lanceindexer.NativeQueries")]
-pub fn count_rows<'local>(
-    env: EnvUnowned<'local>,
-    _: JClass<'local>,
-    table: jlong,
-    plan: JByteArray<'local>,
-    task: jint,
-) -> jlong {
-    entry(env, |env| {
-        let (plan, task) = (env.convert_byte_array(&plan)?, unsigned(task, "the task")?);
-        let rows = handles::get::<Table>(table)?.run(env, async move |builder| {
-            read::count_rows(builder.context(), &ReadPlan::decode(&plan)?, task).await
-        })?;
-        Ok(rows as jlong)
     })
 }

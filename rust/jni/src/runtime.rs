@@ -156,7 +156,7 @@ pub(crate) fn check_cancelled(env: &mut Env, owners: &[Closed]) -> Result<()> {
     }
     let cancelled = env.with_local_frame(4, |env| {
         env.call_static_method(
-            jni_str!("io/lanceindexer/internal/CallWatch"),
+            jni_str!("io/lanceindexer/internal/jni/CallWatch"),
             jni_str!("cancelled"),
             jni_sig!("()Z"),
             &[],

@@ -7,54 +7,24 @@ use futures::StreamExt;
 use futures::stream::{self, BoxStream};
 use jni::objects::{JByteArray, JClass};
 use jni::sys::{jint, jlong};
-use jni::{Env, EnvUnowned, jni_mangle};
-use lance_indexer::{Error, Input};
+use jni::{EnvUnowned, jni_mangle};
+use lance_indexer::{Input, Plan};
 use tokio::sync::mpsc;
 
-use crate::builder::{Table, table_and_plan};
-use crate::entry::{Result, entry, invalid, unsigned};
+use crate::entry::{entry, invalid, unsigned};
 use crate::export::Export;
 use crate::handles;
 use crate::import::JavaStream;
 use crate::pull::Pull;
 use crate::runtime::{self, Task};
+use crate::table::Table;
 
 /// A schema crosses in IPC form, which Java reads without an allocator.
-pub(crate) fn to_ipc<'local>(env: &mut Env<'local>, schema: &Schema) -> Result<JByteArray<'local>> {
-    let bytes = StreamWriter::try_new(Vec::new(), schema)
-        .and_then(StreamWriter::into_inner)
-        .map_err(Error::from)?;
-    Ok(env.byte_array_from_slice(&bytes)?)
+pub(crate) fn to_ipc(schema: &Schema) -> lance_indexer::Result<Vec<u8>> {
+    Ok(StreamWriter::try_new(Vec::new(), schema)?.into_inner()?)
 }
 
-#[jni_mangle("io.lanceindexer.Native")]
-pub fn schema<'local>(
-    env: EnvUnowned<'local>,
-    _: JClass<'local>,
-    table: jlong,
-) -> JByteArray<'local> {
-    entry(env, |env| {
-        let schema =
-            handles::get::<Table>(table)?.run(env, async |builder| builder.schema().await)?;
-        to_ipc(env, &schema)
-    })
-}
-
-#[jni_mangle("io.lanceindexer.Native")]
-pub fn key_schema<'local>(
-    env: EnvUnowned<'local>,
-    _: JClass<'local>,
-    table: jlong,
-    plan: JByteArray<'local>,
-) -> JByteArray<'local> {
-    entry(env, |env| {
-        let (table, plan) = table_and_plan(env, table, &plan)?;
-        let schema = table.run(env, async move |builder| builder.key_schema(&plan).await)?;
-        to_ipc(env, &schema)
-    })
-}
-
-#[jni_mangle("io.lanceindexer.Native")]
+#[jni_mangle("io.lanceindexer.internal.jni.Native")]
 pub fn scan_keys<'local>(
     env: EnvUnowned<'local>,
     _: JClass<'local>,
@@ -64,7 +34,8 @@ pub fn scan_keys<'local>(
     stream_address: jlong,
 ) -> jlong {
     entry(env, |env| {
-        let (table, plan) = table_and_plan(env, table, &plan)?;
+        let table = handles::get::<Table>(table)?;
+        let plan = Plan::decode(&env.convert_byte_array(&plan)?)?;
         let split = unsigned(split, "the split")?;
         let (schema, batches) = table.run(env, async move |builder| {
             let schema = builder.key_schema(&plan).await?;
@@ -76,7 +47,7 @@ pub fn scan_keys<'local>(
     })
 }
 
-#[jni_mangle("io.lanceindexer.Native")]
+#[jni_mangle("io.lanceindexer.internal.jni.Native")]
 pub fn build_from_stream<'local>(
     env: EnvUnowned<'local>,
     _: JClass<'local>,
@@ -88,7 +59,8 @@ pub fn build_from_stream<'local>(
     entry(env, |env| {
         // SAFETY: `ArrowStreams` passes a `LentReader`'s stream, which checks each buffer's size.
         let mut source = unsafe { JavaStream::borrow(stream_address) };
-        let (table, plan) = table_and_plan(env, table, &plan)?;
+        let table = handles::get::<Table>(table)?;
+        let plan = Plan::decode(&env.convert_byte_array(&plan)?)?;
         let partition = unsigned(partition, "the partition")?;
         let owners = [table.closed.clone()];
         let schema = source.schema()?;

@@ -3,7 +3,7 @@
 pub(crate) mod clean;
 pub(crate) mod commit;
 mod decision;
-pub(crate) mod execute;
+pub(crate) mod job;
 pub(crate) mod journal;
 pub(crate) mod plan;
 pub(crate) mod planning;

@@ -4,12 +4,9 @@ use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use futures::{StreamExt, stream};
 use lance::Dataset;
-use tokio_util::task::AbortOnDropHandle;
 
 use crate::base::cores::Cores;
-use crate::base::error::Result;
 use crate::table::column::Column;
 use crate::table::storage::Storage;
 use crate::table::{Table, Target};
@@ -26,6 +23,8 @@ pub struct Context {
     pub(crate) cores: Cores,
     pub(crate) task_memory_budget: usize,
     pub(crate) spill_folder: Option<PathBuf>,
+    /// Whether work stays on the threads of the caller's runtime.
+    pub(crate) inline: bool,
 }
 
 impl Context {
@@ -38,6 +37,7 @@ impl Context {
             cores,
             task_memory_budget: DEFAULT_TASK_MEMORY,
             spill_folder: None,
+            inline: false,
         }
     }
 
@@ -67,25 +67,5 @@ impl Context {
             spill_folder: self.spill_folder.clone(),
             cores: self.cores.clone(),
         }
-    }
-
-    /// Runs numbered tasks, `workers` at a time. The first error, or a drop, stops the rest.
-    pub(crate) async fn run_each<T, F>(
-        &self,
-        numbers: Vec<usize>,
-        task: impl Fn(Self, usize) -> F,
-    ) -> Result<Vec<T>>
-    where
-        T: Send + 'static,
-        F: Future<Output = Result<T>> + Send + 'static,
-    {
-        let mut running = stream::iter(numbers)
-            .map(|number| AbortOnDropHandle::new(tokio::spawn(task(self.clone(), number))))
-            .buffer_unordered(self.workers);
-        let mut results = Vec::new();
-        while let Some(result) = running.next().await {
-            results.push(result??);
-        }
-        Ok(results)
     }
 }

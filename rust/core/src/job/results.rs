@@ -62,3 +62,10 @@ pub(crate) fn all_present<T>(noun: &str, first: usize, slots: Vec<Option<T>>) ->
     }
     Ok(slots.into_iter().flatten().collect())
 }
+
+pub(crate) fn decode_all<T>(
+    results: Vec<Vec<u8>>,
+    decode: fn(&[u8]) -> Result<T>,
+) -> Result<Vec<T>> {
+    results.into_iter().map(|bytes| decode(&bytes)).collect()
+}

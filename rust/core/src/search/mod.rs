@@ -1,5 +1,6 @@
 //! Searches an index in tasks like a build's: plan, gather statistics, search, fetch.
 
+pub(crate) mod job;
 mod request;
 
 use std::sync::Arc;
@@ -89,37 +90,6 @@ document!(Statistics, "search statistics");
 pub struct Hits(Tagged<Vec<Hit>>);
 
 document!(Hits, "search result");
-
-/// Runs every stage of a search on this node.
-pub(crate) async fn search(context: &Context, search: Search) -> Result<RecordBatch> {
-    // One task already searches its segments side by side. For only some of them, Lance
-    // tests each code against a mask, which takes several times as long.
-    let is_vector = matches!(search.query, Query::Vector(_));
-    let planner = context
-        .clone()
-        .with_workers(if is_vector { 1 } else { context.workers });
-    let plan = plan_search(&planner, search).await?;
-    if plan.task_count() == 1 {
-        let hits = search_task(context, &plan, 0, &[]).await?;
-        return fetch_hits(context, &plan, &[hits]).await;
-    }
-    let tasks = || (0..plan.task_count()).collect::<Vec<_>>();
-    let gathering = if plan.needs_statistics() {
-        tasks()
-    } else {
-        Vec::new()
-    };
-    let statistics = context.run_each(gathering, |context, task| {
-        let plan = plan.clone();
-        async move { gather_statistics(&context, &plan, task).await }
-    });
-    let statistics = Arc::new(statistics.await?);
-    let hits = context.run_each(tasks(), |context, task| {
-        let (plan, statistics) = (plan.clone(), statistics.clone());
-        async move { search_task(&context, &plan, task, &statistics).await }
-    });
-    fetch_hits(context, &plan, &hits.await?).await
-}
 
 /// Checks a search, pins the latest version, and shares its segments among `workers` tasks.
 pub(crate) async fn plan_search(context: &Context, search: Search) -> Result<SearchPlan> {

@@ -1,5 +1,7 @@
 //! Checks a committed index against the table's rows, in tasks like a build's.
 
+pub(crate) mod job;
+
 use std::sync::Arc;
 
 use lance::Dataset;
@@ -19,7 +21,7 @@ use crate::table::{Target, data_files};
 
 /// The checks of one index in one table version.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct VerifyPlan {
+pub(crate) struct VerifyPlan {
     id: Uuid,
     table: String,
     version: u64,
@@ -28,8 +30,6 @@ pub struct VerifyPlan {
     findings: Findings,
     checks: Arc<Vec<Opaque>>,
 }
-
-document!(VerifyPlan, "verify plan");
 
 impl VerifyPlan {
     /// The number of checks to run.
@@ -40,7 +40,7 @@ impl VerifyPlan {
 
 /// What one check found.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct CheckResult {
+pub(crate) struct CheckResult {
     plan_id: Uuid,
     check: usize,
     findings: Findings,
@@ -66,17 +66,6 @@ struct Subject {
     kind: Kind,
     target: Target,
     segments: Vec<IndexMetadata>,
-}
-
-/// Runs the three stages of a verification on this node.
-pub(crate) async fn verify(context: &Context, name: &str) -> Result<Verdict> {
-    let plan = plan_verify(context, name).await?;
-    let checks = (0..plan.check_count()).collect();
-    let results = context.run_each(checks, |context, check| {
-        let plan = plan.clone();
-        async move { run_check(&context, &plan, check).await }
-    });
-    conclude_verify(context, &plan, &results.await?).await
 }
 
 /// Plans the checks of an index in the latest version, whoever built it.

@@ -12,6 +12,7 @@ mod events;
 mod fts;
 mod guard;
 mod health;
+mod jobs;
 mod locations;
 mod model;
 mod outline;

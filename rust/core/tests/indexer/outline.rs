@@ -7,6 +7,7 @@ use lance_indexer::{ErrorKind, IndexConfig, Plan};
 use serde_json::Value;
 
 use crate::btree::config;
+use crate::jobs::Running;
 use crate::stages;
 use crate::table::{Table, assert_refused, batch};
 
@@ -38,15 +39,13 @@ async fn tasks_find_the_bounds_that_the_driver_would() {
     let by_driver = table.builder().workers(1).plan(in_two_segments()).await;
     let builder = table.builder();
 
-    let draft = builder.draft(in_two_segments().into(), false).await;
-    let draft = draft.unwrap();
-    assert_eq!(draft.task_count(), 2);
+    let job = Running::build(&builder, in_two_segments()).await;
+    assert_eq!((job.schedule.name, job.schedule.tasks.len()), ("train", 2));
     table.delete("x < 100").await;
-    let results = stages::draft_tasks(&table.builder(), &draft).await;
-    let too_few = builder.advance_draft(&draft, &results[1..]).await;
+    let results = job.tasks(&table.builder()).await;
+    let too_few = job.advance(&builder, &results[1..]).await.map(drop);
     assert_refused(too_few, ErrorKind::InvalidInput, &["task"]);
-    let plan = builder.advance_draft(&draft, &results).await;
-    let plan = plan.unwrap().plan().unwrap();
+    let plan = job.advance(&builder, &results).await.unwrap().plan();
 
     assert_eq!(layouts(&plan), layouts(&by_driver.unwrap()));
     assert_eq!(plan.rows(), ROWS as u64);
@@ -77,7 +76,7 @@ async fn the_driver_lays_out_what_tasks_would_not_speed_up() {
         cut_into(2, 8),
         in_two_segments().option("sort", "engine"),
     ] {
-        let draft = table.builder().draft(config.into(), true).await;
-        assert_eq!(draft.unwrap().task_count(), 0);
+        let job = Running::build(&table.builder(), config).await;
+        assert_eq!(job.schedule.name, "build");
     }
 }

@@ -4,19 +4,9 @@ use arrow::array::RecordBatch;
 use arrow::compute::{SortColumn, concat_batches, lexsort_to_indices, take_record_batch};
 use futures::{StreamExt, TryStreamExt, stream};
 use lance_indexer::{
-    Block, DistributedIndexBuilder, Draft, Exchange, Input, Learnt, PartitionResult, Plan, Request,
-    Result, SavedBuild,
+    Block, DistributedIndexBuilder, Exchange, Input, PartitionResult, Plan, Request, Result,
+    SavedBuild,
 };
-
-pub async fn draft_tasks(builder: &DistributedIndexBuilder, draft: &Draft) -> Vec<Learnt> {
-    let draft = Draft::decode(&draft.encode().unwrap()).unwrap();
-    let mut results = Vec::new();
-    for task in (0..draft.task_count()).rev() {
-        let learnt = builder.run_draft_task(&draft, task).await.unwrap();
-        results.push(Learnt::decode(&learnt.encode().unwrap()).unwrap());
-    }
-    results
-}
 
 pub async fn exchange(
     builder: &DistributedIndexBuilder,

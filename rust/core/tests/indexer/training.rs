@@ -14,6 +14,7 @@ use lance_linalg::distance::DistanceType;
 
 use crate::corpus::{INDEX, config, ids};
 use crate::embeddings::{DIMENSION, lance_params, opened, options, recall, rows, vector};
+use crate::jobs::Running;
 use crate::stages;
 use crate::table::{Table, assert_refused, batch};
 
@@ -52,20 +53,17 @@ async fn centroids_from_two_rounds_of_tasks_are_as_near_as_lances() {
     table.delete("id % 7 = 0").await;
     let builder = with_little_memory(&table);
 
-    let request = in_300_partitions("ivf_flat").into();
-    let mut draft = builder.draft(request, false).await.unwrap();
+    let mut job = Running::build(&builder, in_300_partitions("ivf_flat")).await;
     for round in 0..2 {
-        assert!(draft.task_count() >= 2);
-        let results = stages::draft_tasks(&table.builder(), &draft).await;
-        let too_few = builder.advance_draft(&draft, &results[1..]).await;
+        assert_eq!(job.schedule.name, "train");
+        assert!(job.schedule.tasks.len() >= 2);
+        let results = job.tasks(&table.builder()).await;
+        let too_few = job.advance(&builder, &results[1..]).await.map(drop);
         assert_refused(too_few, ErrorKind::InvalidInput, &["task"]);
         table.append(rows(6000 + round..6001 + round)).await;
-        draft = builder.advance_draft(&draft, &results).await.unwrap();
+        job = job.advance(&builder, &results).await.unwrap();
     }
-    let plan = draft.plan().unwrap();
-    let partitions = stages::build(&builder, &plan, 0..plan.partition_count()).await;
-    let build = stages::merge(&builder, plan, &partitions).await;
-    stages::commit(&build).await.unwrap();
+    assert_eq!(job.complete(&table).await.0, ["build", "merge"]);
 
     table.assert_verified(INDEX).await;
     let ours = loss(&table).await;

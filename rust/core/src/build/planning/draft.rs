@@ -1,7 +1,8 @@
-//! A plan in the making, where rounds of tasks train its model or lay its segments out.
+//! The job that makes a plan, where rounds of tasks train its model or lay its segments out.
 
 use std::sync::Arc;
 
+use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
@@ -14,17 +15,17 @@ use crate::build::journal::Journal;
 use crate::build::plan::{Plan, SegmentPlan};
 use crate::build::request::Request;
 use crate::family::Training;
-use crate::job::Context;
-use crate::job::results::{Tagged, in_order};
+use crate::job::results::{Tagged, decode_all, in_order};
+use crate::job::{Context, Job, Schedule, Stage, Task, out_of_turn};
 use crate::kinds::Kind;
+use crate::shuffle::exchange::Exchange;
 use crate::table::Target;
+use crate::table::snapshots;
 use crate::table::stamp::ColumnStamp;
 
 /// A finished plan, or a round of tasks that must run first.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Draft(pub(super) Progress);
-
-document!(Draft, "draft");
+pub(crate) struct Draft(pub(super) Progress);
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -64,11 +65,11 @@ pub(super) struct Subject {
     pub untrained: Opaque,
 }
 
-/// What one task of a round learnt.
+/// What one task of a round found.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Learnt(Tagged<Opaque>);
+struct TrainingResult(Tagged<Opaque>);
 
-document!(Learnt, "training result");
+document!(TrainingResult, "training result");
 
 impl Draft {
     pub(super) fn of_round(subject: Subject, work: Work, tasks: usize) -> Self {
@@ -80,101 +81,99 @@ impl Draft {
         })))
     }
 
-    /// The tasks to run. There are none once it has a plan.
-    pub fn task_count(&self) -> usize {
-        self.round().map_or(0, |round| round.tasks)
-    }
-
-    /// The plan, once the rounds are over.
-    pub fn plan(&self) -> Result<Plan> {
-        match &self.0 {
-            Progress::Planned(plan) => Ok(plan.clone()),
-            Progress::Round(_) => Err(Error::invalid("the draft has tasks left")),
-        }
+    fn scheduled(self) -> (Self, Schedule) {
+        let schedule = match &self.0 {
+            Progress::Planned(_) => Schedule::last(Stage::Plan),
+            Progress::Round(round) => Schedule::of(Stage::Plan, "train", 0..round.tasks),
+        };
+        (self, schedule)
     }
 
     fn round(&self) -> Result<&Round> {
         match &self.0 {
-            Progress::Planned(_) => Err(Error::invalid("the draft has no tasks")),
+            Progress::Planned(_) => Err(out_of_turn()),
             Progress::Round(round) => Ok(round),
         }
     }
 }
 
-/// Starts to plan. An engine that cannot sort is refused a plan that needs one.
-pub(crate) async fn draft(
-    context: &Context,
-    request: Request,
-    engine_can_sort: bool,
-) -> Result<Draft> {
-    let draft = draft_request(context, request, engine_can_sort, None);
-    context.table().reporting(draft).await
+/// What to plan.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct PlanRequest {
+    pub request: Request,
+    /// An engine that cannot sort is refused a plan that needs one.
+    pub engine_can_sort: bool,
 }
 
-/// Runs one task of a draft.
-pub(crate) async fn run_draft_task(
-    context: &Context,
-    draft: &Draft,
-    task: usize,
-) -> Result<Learnt> {
-    let run = async {
-        let round = draft.round()?;
-        if task >= round.tasks {
-            return Err(Error::invalid(format!("the draft has no task {task}")));
+#[async_trait]
+impl Job for Draft {
+    type Request = PlanRequest;
+    type Outcome = Plan;
+
+    async fn start(context: &Context, asked: PlanRequest) -> Result<(Self, Schedule)> {
+        let draft = draft_request(context, asked.request, asked.engine_can_sort, None);
+        Ok(context.table().reporting(draft).await?.scheduled())
+    }
+
+    async fn run(&self, context: &Context, task: Task, _: Option<&Exchange>) -> Result<Vec<u8>> {
+        let result = run_task(context, self.round()?, task.number);
+        context.table().reporting(result).await?.encode()
+    }
+
+    async fn advance(&self, context: &Context, results: Vec<Vec<u8>>) -> Result<(Self, Schedule)> {
+        let draft = advance(context, self.round()?, results);
+        Ok(context.table().reporting(draft).await?.scheduled())
+    }
+
+    async fn finish(&self, _: &Context) -> Result<Plan> {
+        match &self.0 {
+            Progress::Planned(plan) => Ok(plan.clone()),
+            Progress::Round(_) => Err(out_of_turn()),
         }
-        let (kind, target) = open_round(context, round).await?;
-        let value = match &round.work {
-            Work::Train(state) => kind.family.train_task(&target, state, task).await,
-            Work::LayOut(outline) => {
-                let segment = outline.lay_out(kind, &target, task).await;
-                segment.and_then(|segment| Opaque::new(&segment))
-            }
-        };
-        let value = context
-            .table()
-            .stale_if_gone(round.subject.version, value)
-            .await?;
-        Ok(Learnt(Tagged::new(round.id, task, value)))
-    };
-    context.table().reporting(run).await
+    }
 }
 
-/// The draft that follows from the results of all tasks.
-pub(crate) async fn advance_draft(
-    context: &Context,
-    draft: &Draft,
-    results: &[Learnt],
-) -> Result<Draft> {
-    let advance = async {
-        let round = draft.round()?;
-        let results = in_order(round.id, round.tasks, results.iter().map(|r| r.0.clone()))?;
-        let (kind, target) = open_round(context, round).await?;
-        let training = match &round.work {
-            Work::Train(state) => kind.family.advance(&target, state, results).await,
-            Work::LayOut(outline) => {
-                let segments = results.iter().map(Opaque::read::<SegmentPlan>);
-                let segments = segments.collect::<Result<Vec<_>>>()?;
-                let journal = Journal::open(&target.dataset, outline.contents.journal).await?;
-                let plan = Outline::clone(outline).finish(&journal, segments).await?;
-                return Ok(Draft(Progress::Planned(plan)));
-            }
-        };
-        let subject = &round.subject;
-        match context
-            .table()
-            .stale_if_gone(subject.version, training)
-            .await?
-        {
-            Training::Round { state, tasks } => {
-                Ok(Draft::of_round(subject.clone(), Work::Train(state), tasks))
-            }
-            Training::Done(settings) => {
-                let (request, trained) = (subject.request.clone(), Some((subject, settings)));
-                (draft_request(context, request, subject.engine_can_sort, trained)).await
-            }
+async fn run_task(context: &Context, round: &Round, task: usize) -> Result<TrainingResult> {
+    if task >= round.tasks {
+        return Err(Error::invalid(format!("the round has no task {task}")));
+    }
+    let (kind, target) = open_round(context, round).await?;
+    let value = match &round.work {
+        Work::Train(state) => kind.family.train_task(&target, state, task).await,
+        Work::LayOut(outline) => {
+            let segment = outline.lay_out(kind, &target, task).await;
+            segment.and_then(|segment| Opaque::new(&segment))
         }
     };
-    context.table().reporting(advance).await
+    let value = context.table().stale_if_gone(round.subject.version, value);
+    Ok(TrainingResult(Tagged::new(round.id, task, value.await?)))
+}
+
+async fn advance(context: &Context, round: &Round, results: Vec<Vec<u8>>) -> Result<Draft> {
+    let results = decode_all(results, TrainingResult::decode)?;
+    let results = in_order(round.id, round.tasks, results.into_iter().map(|r| r.0))?;
+    let (kind, target) = open_round(context, round).await?;
+    let training = match &round.work {
+        Work::Train(state) => kind.family.advance(&target, state, results).await,
+        Work::LayOut(outline) => {
+            let segments = results.iter().map(Opaque::read::<SegmentPlan>);
+            let segments = segments.collect::<Result<Vec<_>>>()?;
+            let journal = Journal::open(&target.dataset, outline.contents.journal).await?;
+            let plan = Outline::clone(outline).finish(&journal, segments).await?;
+            return Ok(Draft(Progress::Planned(plan)));
+        }
+    };
+    let subject = &round.subject;
+    let training = context.table().stale_if_gone(subject.version, training);
+    match training.await? {
+        Training::Round { state, tasks } => {
+            Ok(Draft::of_round(subject.clone(), Work::Train(state), tasks))
+        }
+        Training::Done(settings) => {
+            let (request, trained) = (subject.request.clone(), Some((subject, settings)));
+            draft_request(context, request, subject.engine_can_sort, trained).await
+        }
+    }
 }
 
 async fn open_round(
@@ -184,7 +183,7 @@ async fn open_round(
     context.table().check_is(&subject.table)?;
     let open = Box::pin(async {
         let dataset = context.table().version(subject.version).await?;
-        dataset.ok_or_else(|| crate::table::snapshots::gone(subject.version))
+        dataset.ok_or_else(|| snapshots::gone(subject.version))
     });
     let dataset = context.table().pinned(*id, open).await?;
     let (kind, column) = (
@@ -195,24 +194,4 @@ async fn open_round(
         kind,
         context.target(dataset, column, &subject.name, kind.name),
     ))
-}
-
-/// Runs every round on this node.
-pub(crate) async fn plan_here(
-    context: &Context,
-    request: Request,
-    engine_can_sort: bool,
-) -> Result<Plan> {
-    let mut draft = self::draft(context, request, engine_can_sort).await?;
-    while draft.task_count() > 0 {
-        // A driver's workers may be those of a cluster.
-        let here = context.clone().with_workers(context.cores.count);
-        let results = here.run_each((0..draft.task_count()).collect(), |context, task| {
-            let draft = draft.clone();
-            async move { run_draft_task(&context, &draft, task).await }
-        });
-        let results = results.await?;
-        draft = advance_draft(context, &draft, &results).await?;
-    }
-    draft.plan()
 }

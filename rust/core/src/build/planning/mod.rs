@@ -10,9 +10,8 @@ use std::collections::HashSet;
 use uuid::Uuid;
 use xxhash_rust::xxh3::xxh3_128;
 
-pub use self::draft::{Draft, Learnt};
+pub(crate) use self::draft::{Draft, PlanRequest};
 use self::draft::{Progress, Subject, Work};
-pub(crate) use self::draft::{advance_draft, draft, plan_here, run_draft_task};
 use self::outline::Outline;
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::limits;
@@ -25,7 +24,7 @@ use crate::build::plan::{Change, Contents, Plan, SegmentPlan};
 use crate::build::request::Request;
 use crate::build::resume::has_progress;
 use crate::family::{Parallelism, Training};
-use crate::job::Context;
+use crate::job::{Context, local};
 use crate::kinds::Kind;
 use crate::table::stamp::ColumnStamp;
 use crate::table::{Target, fragments};
@@ -68,7 +67,11 @@ struct Intent {
 
 /// Checks a request, pins the latest version, trains what the kind needs, and shares out the work.
 pub(crate) async fn plan(context: &Context, request: impl Into<Request>) -> Result<Plan> {
-    plan_here(context, request.into(), true).await
+    let request = PlanRequest {
+        request: request.into(),
+        engine_can_sort: true,
+    };
+    local::run::<Draft>(context, request).await
 }
 
 /// `trained` is what rounds of training have made of the request's settings.

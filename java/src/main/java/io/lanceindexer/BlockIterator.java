@@ -7,17 +7,18 @@ import org.jspecify.annotations.Nullable;
 
 /** The blocks of one split. One thread reads them, and any thread may close the iterator. */
 public final class BlockIterator implements Iterator<Block>, AutoCloseable {
-  private final NativeHandle handle;
+  private final Blocks blocks;
   private @Nullable Block next;
 
-  BlockIterator(NativeHandle handle) {
-    this.handle = handle;
+  BlockIterator(Blocks blocks) {
+    this.blocks = blocks;
   }
 
   @Override
   public boolean hasNext() {
     if (next == null) {
-      next = Native.nextBlock(handle.id());
+      NativeBlock block = blocks.next();
+      next = block == null ? null : new Block(block.task(), block.bytes());
     }
     return next != null;
   }
@@ -35,6 +36,6 @@ public final class BlockIterator implements Iterator<Block>, AutoCloseable {
   /** Stops the split and frees its memory. Closing again does nothing. */
   @Override
   public void close() {
-    handle.close();
+    blocks.close();
   }
 }

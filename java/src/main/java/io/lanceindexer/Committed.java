@@ -12,6 +12,11 @@ public final class Committed extends Report {
     super(fields);
   }
 
+  /** Reads what {@link #toJson} gave. */
+  public static Committed fromJson(String json) {
+    return new Committed(Json.parse(json));
+  }
+
   /** The index's name. */
   public String name() {
     return fields.getString("name");

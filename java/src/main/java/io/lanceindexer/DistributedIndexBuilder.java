@@ -34,19 +34,19 @@ import org.apache.arrow.vector.types.pojo.Schema;
  * CancelledException}, but a commit or a drop that has begun runs to its end. Only the methods that
  * name Arrow's types need Arrow on the class path.
  */
-public final class DistributedIndexBuilder implements AutoCloseable {
-  static {
-    Stages.provide(DistributedIndexBuilder::stages);
-  }
-
+public final class DistributedIndexBuilder extends WorkerOwner implements AutoCloseable {
   private final TableSettings settings;
-  private final String spillFolder;
-  private final NativeHandle handle;
+  private final NativeTable table = Worker.of(this).table();
 
   DistributedIndexBuilder(TableSettings settings) {
+    super(openWorker(settings));
     this.settings = settings;
-    this.spillFolder = settings.spillFolder().orElse(System.getProperty("java.io.tmpdir"));
-    this.handle =
+  }
+
+  private static Worker openWorker(TableSettings settings) {
+    NativeLibrary.load(LanceIndexerException::new);
+    String spillFolder = settings.spillFolder().orElse(System.getProperty("java.io.tmpdir"));
+    NativeHandle handle =
         new NativeHandle(
             () ->
                 Native.open(
@@ -56,6 +56,8 @@ public final class DistributedIndexBuilder implements AutoCloseable {
                     settings.taskMemoryBudget(),
                     settings.indexCacheSize(),
                     spillFolder));
+    return new Worker(
+        new NativeTable(handle), settings.taskMemoryBudget() / 2, spillFolder, Engines::unwrap);
   }
 
   /** Opens a table with the default {@link TableSettings}. */
@@ -65,7 +67,7 @@ public final class DistributedIndexBuilder implements AutoCloseable {
 
   /** Replaces all storage options, to rotate keys. Running tasks use them within a second. */
   public void updateStorageOptions(Map<String, String> options) {
-    Native.updateStorageOptions(handle.id(), JsonWriter.string(Map.copyOf(options)));
+    Native.updateStorageOptions(table.id(), JsonWriter.string(Map.copyOf(options)));
   }
 
   /**
@@ -78,7 +80,8 @@ public final class DistributedIndexBuilder implements AutoCloseable {
 
   /** As {@link #execute(Request)}, reporting progress. */
   public Committed execute(Request request, ProgressListener listener) {
-    return threadPool(listener).execute(request);
+    Round first = FirstRound.ofBuild(request.toJson(), /* engineSorts= */ false);
+ return Committed.fromJson(onThreadPool(first, listener));
   }
 
   /** As {@link #execute(Request)}, but stops before the commit. */
@@ -88,7 +91,7 @@ public final class DistributedIndexBuilder implements AutoCloseable {
 
   /** As {@link #prepare(Request)}, reporting progress. */
   public SavedBuild prepare(Request request, ProgressListener listener) {
-    return threadPool(listener).prepare(request);
+    return SavedBuild.fromBytes(Encoded.utf8(onThreadPool(FirstRound.ofPrepare(request.toJson()), listener)));
   }
 
   /** Compares an index, whoever built it, with the table, on a thread pool. */
@@ -98,21 +101,23 @@ public final class DistributedIndexBuilder implements AutoCloseable {
 
   /** As {@link #verify(String)}, reporting progress. */
   public Verdict verify(String name, ProgressListener listener) {
-    return threadPool(listener).verify(name);
+    return Verdict.fromJson(onThreadPool(FirstRound.ofVerify(Objects.requireNonNull(name, "name")), listener));
   }
 
-  private Driver threadPool(ProgressListener listener) {
-    return new Driver(this, new ThreadPoolEngine(this, settings), listener);
+  private String onThreadPool(Round first, ProgressListener listener) {
+    Worker worker = Worker.of(this);
+    Engine pool = new ThreadPoolEngine(worker, settings.workers(), settings.memoryBudget() / 4);
+    return new Driver(worker, pool, Engines.reportingTo(listener)).run(first);
   }
 
   /** The table's indexes. */
   public List<IndexInfo> list() {
-    return Json.objects(Json.parse(Native.list(handle.id())), "indexes", IndexInfo::new);
+    return Json.objects(table.report("list", null), "indexes", IndexInfo::new);
   }
 
   /** Drops an index. A build or refresh of it that is under way does not bring it back. */
   public void dropIndex(String name) {
-    Native.dropIndex(handle.id(), name);
+    table.call("drop_index", JsonWriter.string(Objects.requireNonNull(name, "name")));
   }
 
   /**
@@ -120,12 +125,13 @@ public final class DistributedIndexBuilder implements AutoCloseable {
    * builds with a running task, are safe at any age.
    */
   public Cleaned clean(Duration olderThan, boolean dryRun) {
-    return new Cleaned(Json.parse(Native.clean(handle.id(), olderThan.toMillis(), dryRun)));
+    Map<String, ?> argument = Map.of("older_than_millis", olderThan.toMillis(), "dry_run", dryRun);
+ return new Cleaned(table.report("clean", JsonWriter.string(argument)));
   }
 
   /** The schema of the table's latest version. */
   public Schema schema() {
-    return ArrowStreams.readSchema(Native.schema(handle.id()));
+    return ArrowStreams.readSchema(table.call("schema", null));
   }
 
   /**
@@ -133,17 +139,17 @@ public final class DistributedIndexBuilder implements AutoCloseable {
    * still holds.
    */
   public Plan plan(Request request) {
-    return new Plan(Native.plan(handle.id(), request.toJson()));
+    return new Plan(table.call("plan", request.toJson()));
   }
 
   /** Finds and checks what earlier runs of a plan finished. */
   public Remaining remaining(Plan plan) {
-    return new Remaining(Json.parse(Native.remaining(handle.id(), plan.bytes)));
+    return new Remaining(table.report("remaining", null, plan.bytes));
   }
 
   /** Cuts a split's rows into blocks, each of which must reach the build of its partition. */
   public BlockIterator split(Plan plan, int split) {
-    return new BlockIterator(new NativeHandle(() -> Native.split(handle.id(), plan.bytes, split)));
+    return new BlockIterator(Worker.of(this).split(plan.bytes, split));
   }
 
   /**
@@ -151,25 +157,25 @@ public final class DistributedIndexBuilder implements AutoCloseable {
    * _rowaddr}. A key is a signed int64 or unsigned bytes, and sorts as Lance sorts its value.
    */
   public ArrowReader scanKeys(Plan plan, int split, BufferAllocator allocator) {
-    return ArrowStreams.scanKeys(handle, plan, split, allocator);
+    return ArrowStreams.read(allocator, stream -> Native.scanKeys(table.id(), plan.bytes, split, stream));
   }
 
   /** The schema of {@link #scanKeys}. */
   public Schema keySchema(Plan plan) {
-    return ArrowStreams.readSchema(Native.keySchema(handle.id(), plan.bytes));
+    return ArrowStreams.readSchema(table.call("key_schema", null, plan.bytes));
   }
 
   /** Builds a partition of a plan that has no splits, from its own fragments. */
   public PartitionResult buildDistributedIndex(Plan plan, int partition) {
     return new PartitionResult(
-        Native.buildFromFragments(handle.id(), plan.bytes, partition), partition);
+        Worker.of(this).run(plan.bytes, partition), partition);
   }
 
   /** Builds a partition from the blocks that the splits cut for it, in any order. */
   public PartitionResult buildDistributedIndex(Plan plan, int partition, Iterator<Block> blocks) {
-    try (Exchange exchange = stages().newExchange(settings.taskMemoryBudget() / 2)) {
-      blocks.forEachRemaining(exchange::put);
-      return exchange.build(plan, partition);
+    try (Exchange exchange = Worker.of(this).newExchange()) {
+      blocks.forEachRemaining(block -> exchange.put(block.bytes()));
+      return new PartitionResult(exchange.run(plan.bytes, partition), partition);
     }
   }
 
@@ -181,7 +187,7 @@ public final class DistributedIndexBuilder implements AutoCloseable {
    * the cause of an {@link java.io.UncheckedIOException}. No Arrow memory is held on return.
    */
   public PartitionResult buildDistributedIndex(Plan plan, int partition, ArrowReader sorted) {
-    return new PartitionResult(ArrowStreams.build(handle, plan, partition, sorted), partition);
+    return new PartitionResult(SortedStream.build(table, plan, partition, sorted), partition);
   }
 
   /** Checks that a segment's partitions are complete and merges them. Others are ignored. */
@@ -191,7 +197,7 @@ public final class DistributedIndexBuilder implements AutoCloseable {
     List<PartitionResult> results = new ArrayList<>(partitions);
     results.removeIf(result -> !own.contains(result.partition()));
     return new SegmentResult(
-        Native.merge(handle.id(), plan.bytes, segment, Encoded.bytesOf(results)), segment);
+        table.call("merge", Integer.toString(segment), with(plan, results)), segment);
   }
 
   /**
@@ -202,9 +208,13 @@ public final class DistributedIndexBuilder implements AutoCloseable {
    * @throws CommitUnknownException if the store stayed out of reach after a lost reply
    */
   public Committed commitIndex(Plan plan, Collection<SegmentResult> segments) {
-    byte[][] results = Encoded.bytesOf(segments);
-    return Recommit.untilKnown(
-        () -> new Committed(Json.parse(Native.commit(handle.id(), plan.bytes, results))));
+    return new Committed(table.report("commit", null, with(plan, segments)));
+  }
+
+  private static byte[][] with(Plan plan, Collection<? extends Encoded> results) {
+    List<Encoded> documents = new ArrayList<>(List.of(plan));
+    documents.addAll(results);
+    return Encoded.bytesOf(documents);
   }
 
   /**
@@ -214,12 +224,12 @@ public final class DistributedIndexBuilder implements AutoCloseable {
    * _distance}. Equal ones come in the order of their row ids.
    */
   public ArrowReader search(Search search, BufferAllocator allocator) {
-    return queries().search(search, allocator);
+    return ArrowStreams.read(allocator, stream -> Native.search(table.id(), search.toJson(), stream));
   }
 
   /** As {@link #search}, giving each row as a JSON object on one line. */
   public List<String> searchAsJson(Search search) {
-    String rows = NativeQueries.searchAsJson(handle.id(), search.toJson());
+    String rows = new String(table.call("search_as_json", search.toJson()), UTF_8);
     return rows.lines().collect(Collectors.toUnmodifiableList());
   }
 
@@ -230,21 +240,13 @@ public final class DistributedIndexBuilder implements AutoCloseable {
    * vector's place in {@code vectors}, and ascend by that. With no vectors there is only a schema.
    */
   public ArrowReader joinNeighbours(Search search, double[][] vectors, BufferAllocator allocator) {
-    TableQueries queries = queries();
-    return queries.joinNeighbours(queries.planSearch(search), vectors, allocator);
-  }
-
-  private Stages stages() {
-    return new TableStages(handle, spillFolder);
-  }
-
-  private TableQueries queries() {
-    return new TableQueries(handle, /* portable= */ false);
+    byte[] plan = table.call("plan_join", search.toJson());
+    return table.joinNeighbours(plan, vectors, /* portable= */ false, allocator);
   }
 
   /** Cancels the running calls, and frees the builder. Closing again does nothing. */
   @Override
   public void close() {
-    handle.close();
+    table.close();
   }
 }

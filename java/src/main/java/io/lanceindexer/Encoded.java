@@ -16,6 +16,17 @@ abstract class Encoded implements Serializable {
     this.bytes = bytes;
   }
 
+  /** Checks bytes as one of the documents of {@code values.rs}, and reads what Java needs of it. */
+  static JsonObject describe(String document, byte[] bytes) {
+    NativeLibrary.load(LanceIndexerException::new);
+    return Json.parse(Native.describe(JsonWriter.string(document), bytes));
+  }
+
+  /** The bytes of a document that a report holds. */
+  static byte[] utf8(Object text) {
+    return text.toString().getBytes(UTF_8);
+  }
+
   static byte[][] bytesOf(Collection<? extends Encoded> values) {
     return values.stream().map(value -> value.bytes).toArray(byte[][]::new);
   }

@@ -15,8 +15,7 @@ public final class PartitionResult extends Encoded {
 
   /** Reads what {@link #toBytes} gave, and refuses it if it is damaged or of a newer version. */
   public static PartitionResult fromBytes(byte[] bytes) {
-    NativeLibrary.load();
-    return new PartitionResult(bytes.clone(), Native.readPartitionResult(bytes));
+    return new PartitionResult(bytes.clone(), describe("partition_result", bytes).getInt("number"));
   }
 
   /** The partition's number in its plan. */

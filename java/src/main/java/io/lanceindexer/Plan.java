@@ -27,7 +27,7 @@ public final class Plan extends Encoded {
 
   Plan(byte[] bytes) {
     super(bytes);
-    JsonObject outline = Json.parse(Native.readPlan(bytes));
+    JsonObject outline = describe("plan", bytes);
     tableUri = outline.getString("table_uri");
     indexName = outline.getString("index_name");
     rows = outline.getLong("rows");
@@ -38,7 +38,6 @@ public final class Plan extends Encoded {
 
   /** Reads what {@link #toBytes} gave, and refuses it if it is damaged or of a newer version. */
   public static Plan fromBytes(byte[] bytes) {
-    NativeLibrary.load();
     return new Plan(bytes.clone());
   }
 

@@ -21,12 +21,8 @@ public final class Remaining implements Serializable {
     splits = Json.integers(fields, "splits");
     partitions = Json.integers(fields, "partitions");
     segments = Json.integers(fields, "segments");
-    built = Json.list(fields, "built", text -> PartitionResult.fromBytes(utf8(text)));
-    merged = Json.list(fields, "merged", text -> SegmentResult.fromBytes(utf8(text)));
-  }
-
-  private static byte[] utf8(Object text) {
-    return text.toString().getBytes(UTF_8);
+    built = Json.list(fields, "built", text -> PartitionResult.fromBytes(Encoded.utf8(text)));
+    merged = Json.list(fields, "merged", text -> SegmentResult.fromBytes(Encoded.utf8(text)));
   }
 
   /** The splits to run. */

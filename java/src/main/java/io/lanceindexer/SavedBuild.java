@@ -22,16 +22,15 @@ public final class SavedBuild implements Serializable {
 
   /** Reads what {@link #toBytes} gave, and refuses it if it is damaged or of a newer version. */
   public static SavedBuild fromBytes(byte[] bytes) {
-    NativeLibrary.load();
-    byte[][] parts = Native.readSavedBuild(bytes);
+    JsonObject parts = Encoded.describe("saved_build", bytes);
     return new SavedBuild(
-        new Plan(parts[0]),
-        Arrays.stream(parts).skip(1).map(SegmentResult::fromBytes).collect(Collectors.toList()));
+        new Plan(Encoded.utf8(parts.getString("plan"))),
+        Json.list(parts, "segments", text -> SegmentResult.fromBytes(Encoded.utf8(text))));
   }
 
   /** The form to store, which {@code lance-indexer commit} takes. It holds no credentials. */
   public byte[] toBytes() {
-    NativeLibrary.load();
+    NativeLibrary.load(LanceIndexerException::new);
     return Native.writeSavedBuild(plan.bytes, Encoded.bytesOf(segments));
   }
 

@@ -15,8 +15,7 @@ public final class SegmentResult extends Encoded {
 
   /** Reads what {@link #toBytes} gave, and refuses it if it is damaged or of a newer version. */
   public static SegmentResult fromBytes(byte[] bytes) {
-    NativeLibrary.load();
-    return new SegmentResult(bytes.clone(), Native.readSegmentResult(bytes));
+    return new SegmentResult(bytes.clone(), describe("segment_result", bytes).getInt("number"));
   }
 
   /** The segment's number in its plan. */

@@ -11,6 +11,11 @@ public final class Verdict extends Report {
     super(fields);
   }
 
+  /** Reads what {@link #toJson} gave. */
+  public static Verdict fromJson(String json) {
+    return new Verdict(Json.parse(json));
+  }
+
   /** The index's name. */
   public String name() {
     return fields.getString("name");

@@ -107,30 +107,32 @@ class SearchTest {
 
   @Test
   void stagesOnAnotherBuilderFindWhatOneCallFinds() throws Exception {
-    Queries queries = Queries.of(table);
-    SearchPlan plan = sent(queries.planSearch(sent(FOXES)));
-    assertThat(plan.taskCount()).isEqualTo(4);
-    assertThat(plan.needsStatistics()).isTrue();
-
-    List<byte[]> statistics = new ArrayList<>();
-    List<byte[]> hits = new ArrayList<>();
+    Worker driver = Worker.of(table);
+    Round round = driver.advance(sent(FirstRound.ofSearch(sent(FOXES).toString())), List.of());
+    List<byte[]> results = new ArrayList<>();
+    Round searching = round;
     try (DistributedIndexBuilder worker = sent(settings.indexCacheSize(0)).open()) {
-      for (int task = 0; task < plan.taskCount(); task++) {
-        statistics.add(Queries.of(worker).gatherStatistics(plan, task));
-      }
-      for (int task = 0; task < plan.taskCount(); task++) {
-        hits.add(0, Queries.of(worker).searchTask(plan, task, statistics));
+      for (String name : List.of("gather statistics", "search")) {
+        assertThat(round.name()).isEqualTo(name);
+        assertThat(round.tasks()).hasSize(4);
+        results.clear();
+        for (Task task : round.tasks()) {
+          results.add(0, Worker.of(worker).run(sent(round), sent(task)));
+        }
+        searching = round;
+        round = driver.advance(round, results);
       }
     }
 
     assertThat(rows(table.search(FOXES, allocator), 2))
         .containsExactly("0|fox", "100|fox", "200|fox");
-    assertThat(rows(queries.fetchHits(plan, hits, allocator), 3))
+    assertThat(rows(driver.finishQuery(round, allocator), 3))
         .isEqualTo(rows(table.search(FOXES, allocator), 3));
-    assertThatThrownBy(() -> queries.fetchHits(plan, hits.subList(1, 4), allocator))
+    Round hitsOf = searching;
+    assertThatThrownBy(() -> driver.finishQuery(driver.advance(hitsOf, results.subList(1, 4)), allocator))
         .isInstanceOf(InvalidInputException.class);
-    assertThatThrownBy(() -> queries.fetchHits(plan, List.of(plan.bytes()), allocator))
-        .hasMessageContaining("search plan");
+    assertThatThrownBy(() -> driver.advance(hitsOf, List.of(Queries.of(table).pin())))
+        .hasMessageContaining("table version");
   }
 
   @Test
@@ -157,8 +159,10 @@ class SearchTest {
 
   @Test
   void connectorsGetPortableTypes() throws IOException {
+    Worker worker = Worker.of(table);
+    Driver driver = new Driver(worker, new ThreadPoolEngine(worker, 2, 0), Progress.NONE);
     try (ArrowReader own = table.search(FOXES, allocator);
-        ArrowReader portable = Queries.of(table).search(FOXES, allocator)) {
+        ArrowReader portable = driver.run(FirstRound.ofSearch(FOXES.toString()), last -> worker.finishQuery(last, allocator))) {
       assertThat(own.getVectorSchemaRoot().getSchema().findField("id").getType())
           .isEqualTo(new ArrowType.Int(16, false));
       assertThat(portable.getVectorSchemaRoot().getSchema().findField("id").getType())

@@ -109,10 +109,10 @@ class StagesTest {
   void anExchangeWithNoMemorySpillsAndLeavesNoFile(@TempDir Path spill) {
     List<PartitionResult> partitions = new ArrayList<>();
     try (DistributedIndexBuilder worker = settings.spillFolder(spill.toString()).open();
-        Exchange exchange = Stages.of(worker).newExchange(0)) {
-      blocks().forEach(exchange::put);
+        Exchange exchange = Worker.of(worker).newExchange(0)) {
+      blocks().forEach(block -> exchange.put(block.bytes()));
       for (int partition = 0; partition < plan.partitionCount(); partition++) {
-        partitions.add(exchange.build(plan, partition));
+        partitions.add(PartitionResult.fromBytes(exchange.run(plan.toBytes(), partition)));
       }
     }
     table.commitIndex(
@@ -152,15 +152,15 @@ class StagesTest {
     byte[] good = plan.toBytes();
     byte[] edited = good.clone();
     edited[good.length / 2] ^= 1;
-    try (Exchange exchange = Stages.of(table).newExchange(1 << 20)) {
+    try (Exchange exchange = Worker.of(table).newExchange(1 << 20)) {
       List<Consumer<byte[]>> readers =
           List.of(
               Plan::fromBytes,
               PartitionResult::fromBytes,
               SegmentResult::fromBytes,
               SavedBuild::fromBytes,
-              Stages.of(table)::checkCount,
-              bytes -> exchange.put(new Block(0, bytes)));
+              bytes -> Worker.of(table).run(bytes, 0),
+              exchange::put);
       for (byte[] bytes : List.of(new byte[0], Arrays.copyOf(good, good.length / 2), edited)) {
         for (Consumer<byte[]> reader : readers) {
           assertThatThrownBy(() -> reader.accept(bytes)).isInstanceOf(InvalidInputException.class);
@@ -186,14 +186,14 @@ class StagesTest {
   void closingTwiceIsHarmlessAndUseAfterCloseIsRefused() {
     Block block = blocks().get(0);
     BlockIterator cut = table.split(plan, 0);
-    Exchange exchange = Stages.of(table).newExchange(1 << 20);
+    Exchange exchange = Worker.of(table).newExchange(1 << 20);
     for (int time = 0; time < 2; time++) {
       cut.close();
       exchange.close();
     }
     assertThatThrownBy(cut::hasNext).isInstanceOf(IllegalStateException.class);
-    assertThatThrownBy(() -> exchange.put(block)).isInstanceOf(IllegalStateException.class);
-    assertThatThrownBy(() -> exchange.build(plan, 0)).isInstanceOf(IllegalStateException.class);
+    assertThatThrownBy(() -> exchange.put(block.bytes())).isInstanceOf(IllegalStateException.class);
+    assertThatThrownBy(() -> exchange.run(plan.toBytes(), 0)).isInstanceOf(IllegalStateException.class);
 
     try (BlockIterator orphan = table.split(plan, 0)) {
       table.close();

@@ -32,25 +32,24 @@ class TrainingTest {
   void theThreadPoolRunsTwoRoundsOfTraining() {
     List<Integer> rounds = new ArrayList<>();
     try (DistributedIndexBuilder table = settings.open()) {
-      Engine pool = new ThreadPoolEngine(table, settings);
+      Worker worker = Worker.of(table);
+      Engine pool = new ThreadPoolEngine(worker, 2, 1 << 20);
       Engine watched =
           new Engine() {
             @Override
-            public <I extends Serializable> List<byte[]> run(
-                String name, List<I> inputs, Task<I> task, Runnable onFinished) throws Exception {
-              if (name.equals("train")) {
-                rounds.add(inputs.size());
+            public List<byte[]> run(Round round, List<Task> tasks, Runnable onTask) throws Exception {
+              if (round.name().equals("train")) {
+                rounds.add(tasks.size());
               }
-              return pool.run(name, inputs, task, onFinished);
+              return pool.run(round, tasks, onTask);
             }
 
             @Override
-            public List<PartitionResult> shuffle(Plan plan, Remaining left, TaskCounter counter)
-                throws Exception {
-              return pool.shuffle(plan, left, counter);
+            public Map<Integer, byte[]> shuffle(Round round, Runnable onSplit, Runnable onTask) throws Exception {
+              return pool.shuffle(round, onSplit, onTask);
             }
           };
-      new Driver(table, watched, ProgressListener.NONE).execute(TrainedInRounds.CONFIG);
+      new Driver(worker, watched, Progress.NONE).run(FirstRound.ofBuild(TrainedInRounds.CONFIG.toString(), false));
     }
 
     assertThat(rounds).hasSize(2).allMatch(tasks -> tasks > 1);

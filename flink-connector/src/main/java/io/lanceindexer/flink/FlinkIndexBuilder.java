@@ -46,18 +46,18 @@ public final class FlinkIndexBuilder {
    * the segments that other writers change meanwhile. An interrupt cancels the running job.
    */
   public Committed execute(Request request) {
-    return drive(request.name(), driver -> driver.execute(request));
+    return Committed.fromJson(drive(request.name(), () -> FirstRound.ofBuild(request.toString(), /* engineSorts= */ true)));
   }
 
   /** Compares an index, whoever built it, with the table. */
   public Verdict verify(String name) {
-    return drive(name, driver -> driver.verify(name));
+    return Verdict.fromJson(drive(name, () -> FirstRound.ofVerify(name)));
   }
 
-  private <T> T drive(String index, Function<Driver, T> action) {
+  private String drive(String index, Supplier<Round> first) {
     try (DistributedIndexBuilder table = settings.open()) {
       FlinkEngine engine = new FlinkEngine(settings, configuration, index);
-      return action.apply(new Driver(table, engine, ProgressListener.NONE));
+      return new Driver(Worker.of(table), engine, Progress.NONE).run(first.get());
     }
   }
 }

@@ -111,7 +111,7 @@ public final class IndexActions {
 
   /** Compares an index, whoever built it, with the table. A fault is reported, not thrown. */
   public Verdict verify(String name) {
-    return onCluster(name, driver -> driver.verify(name));
+    return Verdict.fromJson(onCluster(name, () -> FirstRound.ofVerify(name)));
   }
 
   /** The table's indexes, each with its state. */
@@ -169,7 +169,7 @@ public final class IndexActions {
 
   Committed execute(Request request) {
     table.access().checkWritable();
-    Committed committed = onCluster(request.name(), driver -> driver.execute(request));
+    Committed committed = Committed.fromJson(onCluster(request.name(), () -> FirstRound.ofBuild(request.toString(), /* engineSorts= */ true)));
     LOG.info("Finished {}", committed);
     return committed;
   }
@@ -178,14 +178,14 @@ public final class IndexActions {
    * A job's tasks keep the session's settings from when it began. If those were rotated under it
    * and it failed, it resumes with the new ones.
    */
-  private <T> T onCluster(String index, Function<Driver, T> work) {
+  private String onCluster(String index, Supplier<Round> first) {
     while (true) {
       Map<String, String> before = table.access().settings().storageOptions();
       try {
         return onDriver(
             builder -> {
               SparkEngine engine = new SparkEngine(table.spark(), builder, table::access, index);
-              return work.apply(new Driver(builder, engine, ProgressListener.NONE));
+              return new Driver(Worker.of(builder), engine, Progress.NONE).run(first.get());
             });
       } catch (StorageException e) {
         if (before.equals(table.access().settings().storageOptions())) {

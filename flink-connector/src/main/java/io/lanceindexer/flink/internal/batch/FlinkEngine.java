@@ -21,7 +21,7 @@ import org.apache.flink.configuration.Configuration;
 import org.apache.flink.streaming.api.datastream.DataStream;
 import org.apache.flink.util.Collector;
 
-/** Runs each parallel stage as a batch job. */
+/** Runs each round as a batch job. */
 @SuppressWarnings("serial") // Flink ships lambdas that call this package's methods.
 public final class FlinkEngine implements Engine {
   private final TableSettings settings;
@@ -36,70 +36,63 @@ public final class FlinkEngine implements Engine {
   }
 
   @Override
-  public <I extends Serializable> List<byte[]> run(
-      String name, List<I> inputs, Task<I> task, Runnable onFinished) throws Exception {
-    List<I> shipped = List.copyOf(inputs);
-    List<Integer> positions =
-        IntStream.range(0, inputs.size()).boxed().collect(Collectors.toList());
-    return newJob(name).runEach(positions, (table, at) -> task.run(table, shipped.get(at)));
+  public List<byte[]> run(Round round, List<Task> tasks, Runnable onTask) throws Exception {
+    List<Task> shipped = List.copyOf(tasks);
+    List<Integer> positions = IntStream.range(0, tasks.size()).boxed().collect(Collectors.toList());
+    return newJob(round.name()).runEach(positions, (table, at) -> Worker.of(table).run(round, shipped.get(at)));
   }
 
   @Override
-  public List<PartitionResult> shuffle(Plan plan, Remaining remaining, TaskCounter counter)
-      throws Exception {
-    return plan.engineSorts() ? buildFromSorted(plan, remaining) : buildFromRuns(plan, remaining);
+  public Map<Integer, byte[]> shuffle(Round round, Runnable onSplit, Runnable onTask) throws Exception {
+    Plan plan = round.plan().map(Plan::fromBytes).filter(Plan::engineSorts).orElse(null);
+    List<Tuple2<Integer, byte[]>> results = plan == null ? moveBlocks(round) : sortKeys(round, plan);
+    return results.stream().collect(Collectors.toMap(result -> result.f0, result -> result.f1));
   }
 
   private BatchJob newJob(String stage) {
     return new BatchJob(settings, configuration, "Lance index " + index + ": " + stage);
   }
 
-  private List<PartitionResult> buildFromRuns(Plan plan, Remaining remaining) throws Exception {
+  private List<Tuple2<Integer, byte[]>> moveBlocks(Round round) throws Exception {
     BatchJob job = newJob("build");
     TypeInformation<Tuple2<Integer, byte[]>> blocks =
         Types.TUPLE(Types.INT, Types.PRIMITIVE_ARRAY(Types.BYTE));
     job.produce(
             "Split",
-            remaining.splits(),
+            round.splits(),
             blocks,
-            (table, split, out) -> cut(table, plan, remaining, split, out))
+            (table, split, out) -> cut(table, round, split, out))
         .partitionCustom(
             (Integer partition, int subtasks) -> partition % subtasks, block -> block.f0)
-        .transform("Build", Types.VOID, new RunsBuilder(settings, plan))
-        .setParallelism(job.parallelismFor(remaining.partitions()));
+        .transform("Build", Types.VOID, new RunsBuilder(settings, round))
+        .setParallelism(job.parallelismFor(round.taskNumbers()));
     return job.run();
   }
 
   private static void cut(
       DistributedIndexBuilder table,
-      Plan plan,
-      Remaining remaining,
-      int split,
-      Collector<Tuple2<Integer, byte[]>> out) {
-    try (BlockIterator blocks = table.split(plan, split)) {
-      while (blocks.hasNext()) {
-        Block block = blocks.next();
-        if (remaining.needs(block.partition())) {
-          out.collect(Tuple2.of(block.partition(), block.bytes()));
-        }
+      Round round, int split, Collector<Tuple2<Integer, byte[]>> out) {
+    try (Blocks blocks = Worker.of(table).split(round, split)) {
+      for (NativeBlock block = blocks.next(); block != null; block = blocks.next()) {
+        out.collect(Tuple2.of(block.task(), block.bytes()));
       }
     }
   }
 
   /** DataStream has no range partitioner, so a first job samples the keys for the bounds. */
-  private List<PartitionResult> buildFromSorted(Plan plan, Remaining remaining) throws Exception {
+  private List<Tuple2<Integer, byte[]>> sortKeys(Round round, Plan plan) throws Exception {
     List<KeyRanges.Sample> samples =
         newJob("sample keys")
-            .runEach(remaining.splits(), (table, split) -> KeyRanges.sample(table, plan, split));
+            .runEach(round.splits(), (table, split) -> KeyRanges.sample(table, plan, split));
     KeyRanges ranges = new KeyRanges(plan, samples);
 
     BatchJob job = newJob("build");
-    int parallelism = job.parallelismFor(remaining.partitions());
+    int parallelism = job.parallelismFor(round.taskNumbers());
     TypeInformation<Tuple1<String>> type = Types.TUPLE(Types.STRING);
     DataStream<Tuple1<String>> rows =
         job.produce(
             "Scan",
-            remaining.splits(),
+            round.splits(),
             type,
             (table, split, out) ->
                 SortKeys.scan(

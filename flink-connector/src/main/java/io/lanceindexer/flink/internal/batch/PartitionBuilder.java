@@ -13,13 +13,11 @@ abstract class PartitionBuilder<T> extends AbstractStreamOperator<Void>
     implements OneInputStreamOperator<T, Void>, BoundedOneInput {
   private static final long serialVersionUID = 1L;
 
-  final TableSettings settings;
-  final Plan plan;
+  private final TableSettings settings;
   transient DistributedIndexBuilder table;
 
-  PartitionBuilder(TableSettings settings, Plan plan) {
+  PartitionBuilder(TableSettings settings) {
     this.settings = settings;
-    this.plan = plan;
   }
 
   @Override
@@ -28,6 +26,10 @@ abstract class PartitionBuilder<T> extends AbstractStreamOperator<Void>
     String[] folders =
         getContainingTask().getEnvironment().getIOManager().getSpillingDirectoriesPaths();
     table = settings.spillFolder(settings.spillFolder().orElse(folders[0])).open();
+  }
+
+  final void report(int partition, byte[] result) {
+    BatchJob.report(getRuntimeContext(), Tuple2.of(partition, result));
   }
 
   @Override

@@ -14,30 +14,32 @@ import org.apache.flink.streaming.runtime.streamrecord.StreamRecord;
 final class RunsBuilder extends PartitionBuilder<Tuple2<Integer, byte[]>> {
   private static final long serialVersionUID = 1L;
 
+  private final Round round;
   private final TreeSet<Integer> partitions = new TreeSet<>();
   private transient Exchange blocks;
 
-  RunsBuilder(TableSettings settings, Plan plan) {
-    super(settings, plan);
+  RunsBuilder(TableSettings settings, Round round) {
+    super(settings);
+    this.round = round;
   }
 
   @Override
   public void open() throws Exception {
     super.open();
-    blocks = Stages.of(table).newExchange(settings.taskMemoryBudget() / 2);
+    blocks = Worker.of(table).newExchange();
   }
 
   @Override
   public void processElement(StreamRecord<Tuple2<Integer, byte[]>> record) {
     Tuple2<Integer, byte[]> block = record.getValue();
     partitions.add(block.f0);
-    blocks.put(new Block(block.f0, block.f1));
+    blocks.put(block.f1);
   }
 
   @Override
   public void endInput() {
     for (int partition : partitions) {
-      BatchJob.report(getRuntimeContext(), blocks.build(plan, partition));
+      report(partition, blocks.run(round, partition));
     }
   }
 

@@ -29,10 +29,12 @@ final class SortedBuilder extends PartitionBuilder<Tuple1<String>> {
   private static final int BATCH_CHARS = 1 << 20;
   private static final long FAILURE_CHECK_MILLIS = 50;
 
+  private final Plan plan;
   private transient @Nullable Build build;
 
   SortedBuilder(TableSettings settings, Plan plan) {
-    super(settings, plan);
+    super(settings);
+    this.plan = plan;
   }
 
   @Override
@@ -49,7 +51,7 @@ final class SortedBuilder extends PartitionBuilder<Tuple1<String>> {
   @Override
   public void endInput() throws Exception {
     if (build != null) {
-      BatchJob.report(getRuntimeContext(), build.finish());
+      report(build.partition, build.finish().toBytes());
       build = null;
     }
   }

@@ -32,15 +32,16 @@ abstract class BackgroundOperator<T> extends AbstractStreamOperator<Tuple2<Integ
   final Outcomes outcomes;
   final boolean checkpointed;
   transient DistributedIndexBuilder table;
+  transient String spillFolder;
 
   private transient MailboxExecutor mailbox;
   private transient ExecutorService thread;
   private transient Semaphore unsent;
-  private transient int unfinishedJobs;
+  private transient int unfinished;
 
   /** Work for the background thread. */
   @FunctionalInterface
-  interface Job {
+  interface Work {
     void run() throws InterruptedException;
   }
 
@@ -50,7 +51,7 @@ abstract class BackgroundOperator<T> extends AbstractStreamOperator<Tuple2<Integ
     this.checkpointed = checkpointed;
   }
 
-  /** The last job of a bounded input without checkpoints. It runs after all others. */
+  /** The last work of a bounded input without checkpoints. It runs after all other work. */
   abstract void conclude() throws InterruptedException;
 
   @Override
@@ -64,19 +65,20 @@ abstract class BackgroundOperator<T> extends AbstractStreamOperator<Tuple2<Integ
     super.open();
     String[] folders =
         getContainingTask().getEnvironment().getIOManager().getSpillingDirectoriesPaths();
-    table = upkeep.table.spillFolder(folders[0]).open();
+    spillFolder = folders[0];
+    table = upkeep.table.spillFolder(spillFolder).open();
     thread = Executors.newSingleThreadExecutor(new ExecutorThreadFactory("lance-index-upkeep"));
     unsent = new Semaphore(UNSENT_MESSAGES);
   }
 
-  /** Queues a job. What it throws fails the task, so it handles the failures of indexing itself. */
-  final void inBackground(Job job) {
-    unfinishedJobs++;
+  /** Queues work. What it throws fails the task, so it handles the failures of indexing itself. */
+  final void inBackground(Work work) {
+    unfinished++;
     thread.execute(
         () -> {
           try {
-            job.run();
-            mailbox.execute(() -> unfinishedJobs--, "Index job finished");
+            work.run();
+            mailbox.execute(() -> unfinished--, "Index work finished");
           } catch (InterruptedException | RejectedExecutionException e) {
             LOG.debug("Index upkeep stops with its task", e);
           } catch (RuntimeException | Error e) {
@@ -88,7 +90,7 @@ abstract class BackgroundOperator<T> extends AbstractStreamOperator<Tuple2<Integ
   private void failTask(Throwable cause) {
     try {
       if (!isStopping()) {
-        mailbox.execute(() -> ExceptionUtils.rethrow(cause), "Index job failed");
+        mailbox.execute(() -> ExceptionUtils.rethrow(cause), "Index work failed");
       }
     } catch (RejectedExecutionException e) {
       LOG.debug("Index upkeep failed while its task stopped", cause);
@@ -100,9 +102,31 @@ abstract class BackgroundOperator<T> extends AbstractStreamOperator<Tuple2<Integ
     return thread.isShutdown();
   }
 
+  /** Runs a job's rounds on this operator's threads, up to one that is wanted or the last. */
+  final Round runUntil(Round from, Predicate<Round> wanted) {
+    Worker worker = Worker.of(table);
+    Engine pool = new ThreadPoolEngine(worker, upkeep.localThreads(), upkeep.table.taskMemoryBudget() / 2);
+    return new Driver(worker, pool, Progress.NONE).runUntil(from, wanted);
+  }
+
+  /** Shares a round out among the workers of the next step. */
+  final void assign(Message job, Round round) throws InterruptedException {
+    int workers = upkeep.table.workers();
+    for (int worker = 0; worker < workers; worker++) {
+      send(worker, job.with(new Assignment(round, worker, workers)));
+    }
+  }
+
+  /** Tells every worker of the next step that this one has nothing more for a job. */
+  final void sendOutcome(Step next, Message job, Outcome outcome) throws InterruptedException {
+    for (int worker = 0; worker < next.workers(upkeep.table); worker++) {
+      send(worker, job.with(outcome));
+    }
+  }
+
   /** Sends a message to a worker of the next step, from the background thread. */
-  final void send(int worker, UUID round, Serializable body) throws InterruptedException {
-    Tuple2<Integer, byte[]> message = Tuple2.of(worker, new Message(round, body).toBytes());
+  final void send(int worker, Message content) throws InterruptedException {
+    Tuple2<Integer, byte[]> message = Tuple2.of(worker, content.toBytes());
     unsent.acquire();
     mailbox.execute(
         () -> {
@@ -122,7 +146,7 @@ abstract class BackgroundOperator<T> extends AbstractStreamOperator<Tuple2<Integ
       return;
     }
     inBackground(this::conclude);
-    while (unfinishedJobs > 0) {
+    while (unfinished > 0) {
       mailbox.yield();
     }
   }

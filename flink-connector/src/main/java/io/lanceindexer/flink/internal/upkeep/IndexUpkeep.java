@@ -24,9 +24,10 @@ import org.slf4j.LoggerFactory;
 /**
  * The indexes of one sink, and the operators that keep them current.
  *
- * <p>A <em>round</em> takes one index through plan, split, build, merge and commit, each an
- * operator. They work on background threads and have no state, so checkpoints pass through them at
- * once. The table is the state: the next round finds whatever an earlier one left undone.
+ * <p>A planner starts a job for each index that is due, and the operators of the {@link Step}s
+ * schedule its rounds. They work on background threads and have no state, so checkpoints pass
+ * through them at once. The table is the state: the next job finds whatever an earlier one left
+ * undone.
  */
 public final class IndexUpkeep implements Serializable {
   private static final long serialVersionUID = 1L;
@@ -34,7 +35,7 @@ public final class IndexUpkeep implements Serializable {
   private static final int CATCH_UP_ATTEMPTS = 3;
   private static final long CATCH_UP_PAUSE_MILLIS = 300;
 
-  /** Its workers are the shares that a round is cut into. */
+  /** Its workers share each round's tasks. */
   final TableSettings table;
 
   @SuppressWarnings("serial") // List.copyOf gives a serializable list.
@@ -90,17 +91,21 @@ public final class IndexUpkeep implements Serializable {
    *
    * <p>A failure is only logged. The rows are committed, and a failed job invites a second run.
    */
-  public void catchUp() throws InterruptedException {
+  public void catchUp(String spillFolder) throws InterruptedException {
     if (indexes.isEmpty()) {
       return;
     }
-    int threads = Math.min(table.workers(), Runtime.getRuntime().availableProcessors());
-    TableSettings local = table.workers(threads).memoryBudget(4 * table.taskMemoryBudget());
+    TableSettings local = table.workers(localThreads()).memoryBudget(4 * table.taskMemoryBudget()).spillFolder(spillFolder);
     try (DistributedIndexBuilder builder = local.open()) {
       for (KeptIndex index : indexes) {
         catchUp(builder, index);
       }
     }
+  }
+
+  /** How many tasks one operator may run on its own machine. */
+  int localThreads() {
+    return Math.min(table.workers(), Runtime.getRuntime().availableProcessors());
   }
 
   private static void catchUp(DistributedIndexBuilder builder, KeptIndex index)
@@ -111,7 +116,7 @@ public final class IndexUpkeep implements Serializable {
     while (builds < CATCH_UP_ATTEMPTS) {
       try {
         Optional<IndexInfo> info = index.findIn(builder.list());
-        if (info.isPresent() && info.get().unindexedRows() == 0) {
+        if (info.isPresent() && info.get().state() == IndexState.CURRENT) {
           return;
         }
         builder.execute(index.request(info.isPresent()));

@@ -6,7 +6,7 @@ import org.jspecify.annotations.Nullable;
 import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
 
-/** What the planner knows of one index, and when its next round is due. Times are milliseconds. */
+/** What the planner knows of one index, and when its next job is due. Times are milliseconds. */
 final class IndexWatch {
   private static final Logger LOG = LoggerFactory.getLogger(IndexWatch.class);
   private static final long NEVER = Long.MAX_VALUE;
@@ -19,8 +19,9 @@ final class IndexWatch {
   private final long dueAge;
 
   private boolean exists;
-  private @Nullable UUID round;
-  private long roundStart;
+  private boolean damaged;
+  private @Nullable UUID job;
+  private long jobStart;
   private long pauseEnd;
 
   /** The number of rows that were too few to train on. */
@@ -50,9 +51,9 @@ final class IndexWatch {
     return exists;
   }
 
-  /** The round that is under way. */
-  @Nullable UUID round() {
-    return round;
+  /** The job that is under way. */
+  @Nullable UUID job() {
+    return job;
   }
 
   /** How long the oldest unindexed row has been known. */
@@ -61,54 +62,54 @@ final class IndexWatch {
   }
 
   /** Takes in a look at the table. A missing index has no segments. */
-  void observe(long unindexed, int segmentCount, long now) {
+  void observe(long unindexed, int segmentCount, boolean isDamaged, long now) {
+    damaged = isDamaged;
     exists = segmentCount > 0;
     segments = segmentCount;
     unindexedRows = unindexed;
     behindSince = unindexed == 0 ? NEVER : Math.min(behindSince, now);
-    if (unindexed == 0) {
+    if (unindexed == 0 && !damaged) {
       failures = 0;
     }
   }
 
   boolean isDue(long now) {
     boolean enough = unindexedRows > tooFew && (exists || unindexedRows >= index.minRows);
-    return round == null
-        && now >= pauseEnd
-        && enough
-        && (unindexedRows >= dueRows || lag(now) >= dueAge);
+    boolean behind = enough && (unindexedRows >= dueRows || lag(now) >= dueAge);
+    return job == null && now >= pauseEnd && (behind || damaged);
   }
 
   UUID start(long now) {
     UUID started = UUID.randomUUID();
-    round = started;
-    roundStart = now;
+    job = started;
+    jobStart = now;
     return started;
   }
 
   void succeed() {
-    round = null;
+    job = null;
     failures = 0;
     tooFew = 0;
     // Whatever is still unindexed came after the plan.
-    behindSince = behindSince == NEVER ? NEVER : roundStart;
+    behindSince = behindSince == NEVER ? NEVER : jobStart;
   }
 
   void waitForRows(String reason) {
     if (tooFew == 0) {
       LOG.info("Index {} waits for more rows: {}", index.name(), reason);
     }
-    round = null;
+    job = null;
+    damaged = false;
     tooFew = unindexedRows;
   }
 
-  /** Ends the round that is under way. */
+  /** Ends the job that is under way. */
   void fail(String reason, long now) {
-    round = null;
+    job = null;
     countFailure(reason, now);
   }
 
-  /** Counts a failure, and puts off the next round for twice as long as the last time. */
+  /** Counts a failure, and puts off the next job for twice as long as the last time. */
   void countFailure(String reason, long now) {
     int count = failures + 1;
     failures = count;

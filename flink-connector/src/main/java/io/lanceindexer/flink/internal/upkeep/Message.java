@@ -1,29 +1,27 @@
 package io.lanceindexer.flink.internal.upkeep;
 
-import io.lanceindexer.Plan;
-import io.lanceindexer.Remaining;
-import java.io.IOException;
-import java.io.Serializable;
-import java.io.UncheckedIOException;
-import java.util.UUID;
-import org.apache.flink.util.InstantiationUtil;
-import org.jspecify.annotations.Nullable;
-
 /**
- * What one step of a round sends to a worker of the next: the {@link Work}, a block or a result,
- * and last of all {@link Done}.
+ * What one step sends to a worker of the next: an {@link Assignment}, a block or a result, and last
+ * of all an {@link Outcome}.
  *
  * <p>Flink aligns checkpoints on the edges behind a sink's writers, so no checkpoint holds one.
  */
 final class Message implements Serializable {
   private static final long serialVersionUID = 1L;
 
-  final UUID round;
+  final UUID job;
+  final String index;
   final Serializable body;
 
-  Message(UUID round, Serializable body) {
-    this.round = round;
+  Message(UUID job, String index, Serializable body) {
+    this.job = job;
+    this.index = index;
     this.body = body;
+  }
+
+  /** Another message of the same job. */
+  Message with(Serializable otherBody) {
+    return new Message(job, index, otherBody);
   }
 
   byte[] toBytes() {
@@ -34,31 +32,11 @@ final class Message implements Serializable {
     }
   }
 
-  static Message fromBytes(byte[] bytes) throws IOException, ClassNotFoundException {
-    return InstantiationUtil.deserializeObject(bytes, Message.class.getClassLoader());
-  }
-
-  /** What the round has to do. */
-  static final class Work implements Serializable {
-    private static final long serialVersionUID = 1L;
-
-    final Plan plan;
-    final Remaining remaining;
-
-    Work(Plan plan, Remaining remaining) {
-      this.plan = plan;
-      this.remaining = remaining;
-    }
-  }
-
-  /** One sender has nothing more for the round. */
-  static final class Done implements Serializable {
-    private static final long serialVersionUID = 1L;
-
-    final @Nullable String failure;
-
-    Done(@Nullable String failure) {
-      this.failure = failure;
+  static Message fromBytes(byte[] bytes) {
+    try {
+      return InstantiationUtil.deserializeObject(bytes, Message.class.getClassLoader());
+    } catch (IOException | ClassNotFoundException e) {
+      throw new IllegalStateException("a message of index upkeep is damaged", e);
     }
   }
 }

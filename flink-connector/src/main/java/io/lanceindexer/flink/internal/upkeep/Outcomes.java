@@ -10,7 +10,7 @@ import org.apache.flink.streaming.api.operators.StreamingRuntimeContext;
 import org.jspecify.annotations.Nullable;
 
 /**
- * Tells the planner how rounds ended. A job graph has no cycles, so the news goes through the job
+ * Tells the planner how jobs ended. A job graph has no cycles, so the news goes through the job
  * manager, which keeps the last outcome of each index.
  */
 final class Outcomes implements Serializable {
@@ -18,48 +18,48 @@ final class Outcomes implements Serializable {
 
   private final String name = "lance-indexer-outcomes-" + UUID.randomUUID();
 
-  /** Records that a round ended, with a failure or without. */
-  void report(StreamingRuntimeContext context, String index, UUID round, @Nullable String failure)
-      throws IOException {
-    exchange(context, Map.of(index, round + (failure == null ? "" : failure)));
+  /** Records the message whose body is a job's last {@link Outcome}. */
+  void report(StreamingRuntimeContext context, Message last) throws IOException {
+    exchange(context, Map.of(last.index, last.toBytes()));
   }
 
-  /** The failure of a round, which is empty if it had none, or null while the round goes on. */
-  @Nullable String of(StreamingRuntimeContext context, String index, UUID round)
-      throws IOException {
-    String outcome = exchange(context, Map.of()).getOrDefault(index, "");
-    String prefix = round.toString();
-    return outcome.startsWith(prefix) ? outcome.substring(prefix.length()) : null;
+  /** How a job ended, or null while it goes on. */
+  @Nullable Outcome of(StreamingRuntimeContext context, String index, UUID job) throws IOException {
+    return Optional.ofNullable(exchange(context, Map.of()).get(index))
+        .map(Message::fromBytes)
+        .filter(last -> last.job.equals(job))
+        .map(last -> (Outcome) last.body)
+        .orElse(null);
   }
 
-  private Map<String, String> exchange(StreamingRuntimeContext context, Map<String, String> news)
+  private Map<String, byte[]> exchange(StreamingRuntimeContext context, Map<String, byte[]> news)
       throws IOException {
     return context.getGlobalAggregateManager().updateGlobalAggregate(name, news, new Latest());
   }
 
   /** Uses only the JDK's types, because RPC has no user class loader. */
   private static final class Latest
-      implements AggregateFunction<Map<String, String>, Map<String, String>, Map<String, String>> {
+      implements AggregateFunction<Map<String, byte[]>, Map<String, byte[]>, Map<String, byte[]>> {
     private static final long serialVersionUID = 1L;
 
     @Override
-    public Map<String, String> createAccumulator() {
+    public Map<String, byte[]> createAccumulator() {
       return new HashMap<>();
     }
 
     @Override
-    public Map<String, String> add(Map<String, String> news, Map<String, String> known) {
+    public Map<String, byte[]> add(Map<String, byte[]> news, Map<String, byte[]> known) {
       known.putAll(news);
       return known;
     }
 
     @Override
-    public Map<String, String> getResult(Map<String, String> known) {
+    public Map<String, byte[]> getResult(Map<String, byte[]> known) {
       return new HashMap<>(known);
     }
 
     @Override
-    public Map<String, String> merge(Map<String, String> known, Map<String, String> news) {
+    public Map<String, byte[]> merge(Map<String, byte[]> known, Map<String, byte[]> news) {
       return add(news, known);
     }
   }

@@ -12,7 +12,7 @@ import java.util.Optional;
 import java.util.UUID;
 import org.apache.flink.streaming.runtime.streamrecord.StreamRecord;
 
-/** Watches the table, and starts a round for each index that is due, one at a time for each. */
+/** Watches the table, and starts a job for each index that is due, one at a time for each. */
 @SuppressWarnings("NullAway.Init") // Flink calls open.
 final class Planner<T> extends BackgroundOperator<T> {
   private static final long serialVersionUID = 1L;
@@ -58,7 +58,9 @@ final class Planner<T> extends BackgroundOperator<T> {
 
   private void watch() throws InterruptedException {
     while (!isStopping()) {
-      watches.forEach(this::collectOutcome);
+      for (IndexWatch watch : watches) {
+        collectOutcome(watch);
+      }
       if (System.currentTimeMillis() >= nextLook) {
         look();
       }
@@ -71,27 +73,30 @@ final class Planner<T> extends BackgroundOperator<T> {
     }
   }
 
-  private void collectOutcome(IndexWatch watch) {
-    UUID round = watch.round();
-    if (round == null) {
+  private void collectOutcome(IndexWatch watch) throws InterruptedException {
+    UUID job = watch.job();
+    if (job == null) {
       return;
     }
-    String failure;
     try {
-      failure = outcomes.of(getRuntimeContext(), watch.index.name(), round);
+      Outcome outcome = outcomes.of(getRuntimeContext(), watch.index.name(), job);
+      if (outcome != null) {
+        end(watch, outcome);
+      }
     } catch (IOException e) {
       LOG.debug("The job manager did not answer, and is asked again", e);
-      return;
     }
-    if (failure == null) {
-      return;
-    }
-    if (failure.isEmpty()) {
-      watch.succeed();
-    } else {
-      watch.fail(failure, System.currentTimeMillis());
-    }
+  }
+
+  private void end(IndexWatch watch, Outcome outcome) throws InterruptedException {
     nextLook = 0;
+    if (outcome.restart != null) {
+      start(watch, outcome.restart);
+    } else if (outcome.failure != null) {
+      watch.fail(outcome.failure, System.currentTimeMillis());
+    } else {
+      watch.succeed();
+    }
   }
 
   private void look() {
@@ -102,9 +107,9 @@ final class Planner<T> extends BackgroundOperator<T> {
       for (IndexWatch watch : watches) {
         Optional<IndexInfo> info = watch.index.findIn(indexes);
         if (info.isPresent()) {
-          watch.observe(info.get().unindexedRows(), info.get().segments().size(), now);
+          watch.observe(info.get().unindexedRows(), info.get().segments().size(), info.get().state() == IndexState.DAMAGED, now);
         } else {
-          watch.observe(rowCount(), 0, now);
+          watch.observe(rowCount(), 0, /* isDamaged= */ false, now);
         }
       }
     } catch (NotFoundException e) {
@@ -123,24 +128,25 @@ final class Planner<T> extends BackgroundOperator<T> {
   }
 
   private void start(IndexWatch watch) throws InterruptedException {
-    UUID round = watch.start(System.currentTimeMillis());
-    Message.Work work;
+    String request = watch.index.request(watch.exists()).toString();
+    start(watch, FirstRound.ofBuild(request, /* engineSorts= */ false));
+  }
+
+  private void start(IndexWatch watch, Round first) throws InterruptedException {
+    Message job = new Message(watch.start(System.currentTimeMillis()), watch.index.name(), Outcome.SUCCESS);
+    Round planned;
     try {
-      Plan plan = table.plan(watch.index.request(watch.exists()));
-      work = new Message.Work(plan, table.remaining(plan));
+      planned = runUntil(first, round -> !round.isPlanning());
     } catch (TooFewRowsException e) {
       watch.waitForRows(e.toString());
       return;
     } catch (RuntimeException e) {
       if (!isStopping()) {
-        watch.fail(e.toString(), System.currentTimeMillis());
-        nextLook = 0;
+        end(watch, Outcome.of(e, first));
       }
       return;
     }
-    for (int worker = 0; worker < Step.SPLIT.workers(upkeep.table); worker++) {
-      send(worker, round, work);
-      send(worker, round, new Message.Done(null));
-    }
+    assign(job, planned);
+    sendOutcome(Step.SPLIT, job, Outcome.SUCCESS);
   }
 }

@@ -11,15 +11,15 @@ import org.apache.flink.streaming.runtime.streamrecord.StreamRecord;
 import org.jspecify.annotations.Nullable;
 
 /**
- * Runs one step of every round. A worker's share starts once each worker of the step before is
- * done. A failure travels down the steps in place of the results, so that every round ends.
+ * Runs one step of every job. A worker starts once each worker of the step before is done. A
+ * failure travels down the steps in place of the results, so that every job ends.
  */
 @SuppressWarnings("NullAway.Init") // Flink calls open.
 final class StepOperator extends BackgroundOperator<Tuple2<Integer, byte[]>> {
   private static final long serialVersionUID = 1L;
 
   private final Step step;
-  private transient Map<Tuple2<UUID, Integer>, Share> shares;
+  private transient Map<Tuple2<UUID, Integer>, Inbox> inboxes;
 
   StepOperator(IndexUpkeep upkeep, Step step, Outcomes outcomes, boolean checkpointed) {
     super(upkeep, outcomes, checkpointed);
@@ -29,57 +29,100 @@ final class StepOperator extends BackgroundOperator<Tuple2<Integer, byte[]>> {
   @Override
   public void open() throws Exception {
     super.open();
-    shares = new ConcurrentHashMap<>();
+    inboxes = new ConcurrentHashMap<>();
   }
 
   @Override
   public void processElement(StreamRecord<Tuple2<Integer, byte[]>> record) throws Exception {
     int worker = record.getValue().f0;
     Message message = Message.fromBytes(record.getValue().f1);
-    Tuple2<UUID, Integer> key = Tuple2.of(message.round, worker);
-    Share share = shares.computeIfAbsent(key, unused -> new Share(table, upkeep.table, worker));
-    share.receive(message.body);
-    if (share.sendersDone() == step.senders(upkeep.table)) {
+    Tuple2<UUID, Integer> key = Tuple2.of(message.job, worker);
+    Inbox inbox = inboxes.computeIfAbsent(key, unused -> new Inbox(Worker.of(table)));
+    inbox.receive(message.body);
+    if (inbox.sendersDone() == step.senders(upkeep.table)) {
       inBackground(
           () -> {
-            try (share) {
-              run(message.round, worker, share);
+            try (inbox) {
+              runAndTell(message, worker, inbox);
             } finally {
-              shares.remove(key);
+              inboxes.remove(key);
             }
           });
     }
   }
 
-  private void run(UUID round, int worker, Share share) throws InterruptedException {
-    String failure = share.failure();
+  private void runAndTell(Message job, int worker, Inbox inbox) throws InterruptedException {
+    Outcome outcome = inbox.outcome();
     try {
-      if (failure == null) {
-        share.run(step, (receiver, body) -> send(receiver, round, body));
+      if (!outcome.failed()) {
+        run(job, worker, inbox);
       }
     } catch (RuntimeException e) {
       if (isStopping()) {
         return;
       }
-      LOG.warn("Step {} failed for index {}", step, share.work().plan.indexName(), e);
-      failure = e.toString();
+      outcome = Outcome.of(e, inbox.assignment().round);
+      if (outcome.restart == null) {
+        LOG.warn("Step {} failed for index {}", step, job.index, e);
+      }
     }
     if (step == Step.COMMIT) {
-      report(round, share, failure);
-      return;
-    }
-    int receivers = step.receivers(upkeep.table);
-    if (worker < receivers) {
-      send(worker, round, share.work());
-    }
-    for (int receiver = 0; receiver < receivers; receiver++) {
-      send(receiver, round, new Done(failure));
+      report(job.with(outcome));
+    } else {
+      sendOutcome(step.next(), job, outcome);
     }
   }
 
-  private void report(UUID round, Share share, @Nullable String failure) {
+  private void run(Message job, int worker, Inbox inbox) throws InterruptedException {
+    Assignment assignment = inbox.assignment();
+    switch (step) {
+      case SPLIT:
+        split(job, assignment);
+        send(worker, job.with(assignment));
+        break;
+      case BUILD:
+      case MERGE:
+        runTasks(job, inbox);
+        if (worker == 0) {
+          send(0, job.with(assignment));
+        }
+        break;
+      case ADVANCE:
+        assign(job, runUntil(advance(inbox), round -> !round.shuffles()));
+        break;
+      case COMMIT:
+        Committed committed = Committed.fromJson(Worker.of(table).finish(runUntil(advance(inbox), Round::isLast)));
+        LOG.info("Indexed {} rows for {}", committed.rows(), committed.name());
+        break;
+    }
+  }
+
+  private void split(Message job, Assignment assignment) throws InterruptedException {
+    for (int split : assignment.splits) {
+      try (Blocks blocks = Worker.of(table).split(assignment.round, split)) {
+        for (NativeBlock block = blocks.next(); block != null; block = blocks.next()) {
+          send(block.task() % upkeep.table.workers(), job.with(new Block(block.task(), block.bytes())));
+        }
+      }
+    }
+  }
+
+  private void runTasks(Message job, Inbox inbox) throws InterruptedException {
+    Round round = inbox.assignment().round;
+    for (Task task : inbox.assignment().tasks) {
+      byte[] result = round.shuffles() ? inbox.blocks.run(round, task.number()) : Worker.of(table).run(round, task);
+      send(0, job.with(result));
+    }
+  }
+
+  private Round advance(Inbox inbox) {
+    Round round = inbox.assignment().round;
+    return round.isLast() ? round : Worker.of(table).advance(round, inbox.results);
+  }
+
+  private void report(Message last) {
     try {
-      outcomes.report(getRuntimeContext(), share.work().plan.indexName(), round, failure);
+      outcomes.report(getRuntimeContext(), last);
     } catch (IOException e) {
       // The job manager is lost. A restart is the only way to tell the planner.
       throw new UncheckedIOException(e);
@@ -89,7 +132,7 @@ final class StepOperator extends BackgroundOperator<Tuple2<Integer, byte[]>> {
   @Override
   void conclude() throws InterruptedException {
     if (step == Step.COMMIT) {
-      upkeep.catchUp();
+      upkeep.catchUp(spillFolder);
     }
   }
 
@@ -98,8 +141,8 @@ final class StepOperator extends BackgroundOperator<Tuple2<Integer, byte[]>> {
     try {
       super.close();
     } finally {
-      if (shares != null) {
-        shares.values().forEach(Share::close);
+      if (inboxes != null) {
+        inboxes.values().forEach(Inbox::close);
       }
     }
   }

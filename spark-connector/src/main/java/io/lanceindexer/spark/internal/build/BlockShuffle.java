@@ -38,13 +38,13 @@ final class BlockShuffle implements StageScan.Readers, StageWrite.Writers {
   private static final int BLOCK = 2;
 
   private final TableAccess access;
-  private final Plan plan;
+  private final Round round;
   private final Map<Integer, Integer> routes;
 
-  BlockShuffle(TableAccess access, Plan plan, List<Integer> partitions) {
+  BlockShuffle(TableAccess access, Round round) {
     this.access = access;
-    this.plan = plan;
-    this.routes = routes(partitions);
+    this.round = round;
+    this.routes = routes(round.taskNumbers());
   }
 
   /**
@@ -98,26 +98,22 @@ final class BlockShuffle implements StageScan.Readers, StageWrite.Writers {
   private final class SplitReader implements PartitionReader<InternalRow> {
     private final OpenTable table = OpenTable.inTask(access);
     private final InternalRow row = new GenericInternalRow(schema().size());
-    private final BlockIterator blocks;
+    private final Blocks blocks;
 
     SplitReader(int split) {
-      blocks = table.own(builder -> builder.split(plan, split));
+      blocks = table.own(builder -> Worker.of(builder).split(round, split));
     }
 
     @Override
     public boolean next() {
-      while (table.call(builder -> blocks.hasNext())) {
-        Block block = blocks.next();
-        Integer route = routes.get(block.partition());
-        // A partition without a route was built by an earlier run.
-        if (route != null) {
-          row.setInt(ROUTE, route);
-          row.setInt(PARTITION, block.partition());
-          row.update(BLOCK, block.bytes());
-          return true;
-        }
+      NativeBlock block = table.call(builder -> Optional.ofNullable(blocks.next())).orElse(null);
+      if (block == null) {
+        return false;
       }
-      return false;
+      row.setInt(ROUTE, Objects.requireNonNull(routes.get(block.task())));
+      row.setInt(PARTITION, block.task());
+      row.update(BLOCK, block.bytes());
+      return true;
     }
 
     @Override
@@ -134,22 +130,22 @@ final class BlockShuffle implements StageScan.Readers, StageWrite.Writers {
   private final class BlockWriter implements DataWriter<InternalRow> {
     private final OpenTable table = OpenTable.inTask(access);
     private final Exchange exchange =
-        table.own(builder -> Stages.of(builder).newExchange(access.taskMemoryBudget() / 2));
+        table.own(builder -> Worker.of(builder).newExchange());
     private final Set<Integer> partitions = new TreeSet<>();
 
     @Override
     public void write(InternalRow row) {
-      Block block = new Block(row.getInt(PARTITION), row.getBinary(BLOCK));
-      partitions.add(block.partition());
-      exchange.put(block);
+      partitions.add(row.getInt(PARTITION));
+      exchange.put(row.getBinary(BLOCK));
     }
 
     @Override
     public WriterCommitMessage commit() {
-      return new StageWrite.Built(
-          partitions.stream()
-              .map(p -> table.call(builder -> exchange.build(plan, p)))
-              .toArray(PartitionResult[]::new));
+      Map<Integer, byte[]> results = new HashMap<>();
+      for (int partition : partitions) {
+        results.put(partition, table.call(builder -> exchange.run(round, partition)));
+      }
+      return new StageWrite.Built(results);
     }
 
     @Override

@@ -13,15 +13,15 @@ import org.apache.spark.sql.types.DataTypes;
 import org.apache.spark.sql.types.StructType;
 
 /** Tasks that need no shuffle. Each gives one row, with its encoded result. */
-final class ResultReaders<I extends Serializable> implements StageScan.Readers {
+final class ResultReaders implements StageScan.Readers {
   private static final long serialVersionUID = 1L;
 
   private final TableAccess access;
-  private final Engine.Task<I> work;
+  private final Round round;
 
-  ResultReaders(TableAccess access, Engine.Task<I> work) {
+  ResultReaders(TableAccess access, Round round) {
     this.access = access;
-    this.work = work;
+    this.round = round;
   }
 
   @Override
@@ -31,10 +31,9 @@ final class ResultReaders<I extends Serializable> implements StageScan.Readers {
 
   @Override
   public PartitionReader<InternalRow> createReader(InputPartition task) {
-    @SuppressWarnings("unchecked")
-    I input = (I) TaskInput.of(task);
+    Task own = (Task) TaskInput.of(task);
     try (OpenTable table = OpenTable.inTask(access)) {
-      return IteratorReader.ofRow(new Object[] {table.call(builder -> work.run(builder, input))});
+      return IteratorReader.ofRow(new Object[] {table.call(builder -> Worker.of(builder).run(round, own))});
     }
   }
 }

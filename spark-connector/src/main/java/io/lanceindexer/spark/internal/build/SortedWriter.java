@@ -137,7 +137,8 @@ final class SortedWriter implements DataWriter<InternalRow> {
       flush();
     }
     handOver(Optional.empty());
-    return new StageWrite.Built(awaitResult());
+    PartitionResult built = awaitResult();
+    return new StageWrite.Built(Map.of(built.partition(), built.toBytes()));
   }
 
   @Override

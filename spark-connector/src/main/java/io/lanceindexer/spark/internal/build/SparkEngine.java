@@ -19,7 +19,7 @@ import org.apache.spark.sql.Row;
 import org.apache.spark.sql.SparkSession;
 import org.apache.spark.sql.types.StructType;
 
-/** Runs each stage as a Spark job. Spark's own UI shows the progress, so no task is counted. */
+/** Runs each round as a Spark job. Spark's own UI shows the progress, so no task is counted. */
 public final class SparkEngine implements Engine {
   private final SparkSession spark;
   private final DistributedIndexBuilder table;
@@ -38,34 +38,32 @@ public final class SparkEngine implements Engine {
   }
 
   @Override
-  public List<PartitionResult> shuffle(Plan plan, Remaining remaining, TaskCounter counter) {
-    List<PartitionResult> built = new ArrayList<>();
-    if (plan.engineSorts()) {
-      StructType keys = SparkSchemas.of(table.keySchema(plan));
-      for (int segment : remaining.segments()) {
-        if (plan.partitionsOf(segment).stream().anyMatch(remaining::needs)) {
-          KeySort sort = new KeySort(access.get(), plan, segment, keys);
-          built.addAll(shuffle("scan keys", plan.splitsOf(segment), sort));
-        }
+  public Map<Integer, byte[]> shuffle(Round round, Runnable onSplit, Runnable onTask) {
+    Plan plan = round.plan().map(Plan::fromBytes).filter(Plan::engineSorts).orElse(null);
+    if (plan == null) {
+      return shuffle("split", round.splits(), new BlockShuffle(access.get(), round));
+    }
+    StructType keys = SparkSchemas.of(table.keySchema(plan));
+    Set<Integer> needed = Set.copyOf(round.taskNumbers());
+    Map<Integer, byte[]> built = new HashMap<>();
+    for (int segment = 0; segment < plan.segmentCount(); segment++) {
+      if (plan.partitionsOf(segment).stream().anyMatch(needed::contains)) {
+        KeySort sort = new KeySort(access.get(), plan, segment, keys);
+        built.putAll(shuffle("scan keys", plan.splitsOf(segment), sort));
       }
-    } else {
-      BlockShuffle blocks = new BlockShuffle(access.get(), plan, remaining.partitions());
-      built.addAll(shuffle("split", remaining.splits(), blocks));
     }
     return built;
   }
 
   @Override
-  public <I extends Serializable> List<byte[]> run(
-      String name, List<I> inputs, Task<I> task, Runnable onFinished) {
-    StageScan scan =
-        new StageScan(jobs.name(name), inputs, new ResultReaders<>(access.get(), task));
-    return job(name, scan, Dataset::collectAsList).stream()
+  public List<byte[]> run(Round round, List<Task> tasks, Runnable onTask) {
+    StageScan scan = new StageScan(jobs.name(round.name()), tasks, new ResultReaders(access.get(), round));
+    return job(round.name(), scan, Dataset::collectAsList).stream()
         .map(row -> row.<byte[]>getAs(0))
         .collect(Collectors.toList());
   }
 
-  private <S extends StageScan.Readers & StageWrite.Writers> List<PartitionResult> shuffle(
+  private <S extends StageScan.Readers & StageWrite.Writers> Map<Integer, byte[]> shuffle(
       String stage, List<Integer> splits, S path) {
     StageScan scan = new StageScan(jobs.name(stage), splits, path);
     StageWrite write = new StageWrite(jobs.name("build"), path.schema(), path);

@@ -37,17 +37,17 @@ final class StageWrite
   static final class Built implements WriterCommitMessage {
     private static final long serialVersionUID = 1L;
 
-    private final PartitionResult[] partitions;
+    private final HashMap<Integer, byte[]> partitions;
 
-    Built(PartitionResult... partitions) {
-      this.partitions = partitions;
+    Built(Map<Integer, byte[]> partitions) {
+      this.partitions = new HashMap<>(partitions);
     }
   }
 
   private final String name;
   private final StructType schema;
   private final Writers writers;
-  private final List<PartitionResult> results = new ArrayList<>();
+  private final Map<Integer, byte[]> results = new HashMap<>();
 
   StageWrite(String name, StructType schema, Writers writers) {
     this.name = name;
@@ -56,7 +56,7 @@ final class StageWrite
   }
 
   /** The results of the one attempt of each task that Spark counted. */
-  List<PartitionResult> results() {
+  Map<Integer, byte[]> results() {
     return results;
   }
 
@@ -134,7 +134,7 @@ final class StageWrite
   @Override
   public void commit(WriterCommitMessage[] messages) {
     for (WriterCommitMessage message : messages) {
-      results.addAll(List.of(((Built) message).partitions));
+      results.putAll(((Built) message).partitions);
     }
   }
 

@@ -54,10 +54,10 @@ public final class NeighbourJoin implements MapPartitionsFunction<Row, Row> {
   private final TableAccess access;
   private final String index;
   private final int batchVectors;
-  private final SearchPlan plan;
+  private final byte[] plan;
   private final RowCopier copier;
 
-  private NeighbourJoin(TableAccess access, Search search, SearchPlan plan, StructType neighbour) {
+  private NeighbourJoin(TableAccess access, Search search, byte[] plan, StructType neighbour) {
     this.access = access;
     this.index = search.index();
     this.batchVectors =
@@ -79,7 +79,7 @@ public final class NeighbourJoin implements MapPartitionsFunction<Row, Row> {
           "the join adds the column " + NEIGHBOUR + ", so rename the one that the queries have");
     }
     try (OpenTable table = OpenTable.forQuery(access)) {
-      SearchPlan plan = table.call(builder -> Queries.of(builder).planSearch(search));
+      byte[] plan = table.call(builder -> Queries.of(builder).planJoin(search));
       BufferAllocator allocator = table.newAllocator();
       ArrowReader none =
           table.own(

@@ -33,15 +33,10 @@ import org.apache.spark.sql.catalyst.InternalRow;
 import org.apache.spark.sql.types.StructType;
 
 /**
- * One search: a job that gathers statistics if the plan needs them, a job that searches, and the
- * fetch of the winners on the driver. The jobs are plain RDDs, which start sooner than queries.
+ * One search, whose winners the driver fetches. Its rounds are plain RDDs, which start sooner than
+ * queries.
  */
-public final class SearchRounds {
-  @FunctionalInterface
-  private interface Work extends Serializable {
-    byte[] run(DistributedIndexBuilder table, int task);
-  }
-
+public final class SearchRounds implements Engine {
   private final SparkSession spark;
   private final TableAccess access;
   private final Search search;
@@ -54,57 +49,44 @@ public final class SearchRounds {
 
   public Dataset<Row> run() {
     try (OpenTable table = OpenTable.forQuery(access)) {
-      SearchPlan plan = table.call(builder -> Queries.of(builder).planSearch(search));
-      List<byte[]> statistics =
-          round(
-              "gather statistics",
-              plan.needsStatistics() ? plan.taskCount() : 0,
-              (builder, task) -> Queries.of(builder).gatherStatistics(plan, task));
-      List<byte[]> hits =
-          round(
-              "search",
-              plan.taskCount(),
-              (builder, task) -> Queries.of(builder).searchTask(plan, task, statistics));
+      Round first = FirstRound.ofSearch(search.toString());
       BufferAllocator allocator = table.newAllocator();
       ArrowReader found =
-          table.own(builder -> Queries.of(builder).fetchHits(plan, hits, allocator));
+          table.own(
+              builder -> {
+                Worker worker = Worker.of(builder);
+                return new Driver(worker, this, Progress.NONE).run(first, last -> worker.finishQuery(last, allocator));
+              });
       return table.call(builder -> copy(found));
     }
   }
 
   /** Results travel as bytes, which every serializer that Spark may be set to can carry. */
-  private List<byte[]> round(String name, int tasks, Work work) {
-    if (tasks == 0) {
-      return List.of();
-    }
+  @Override
+  public List<byte[]> run(Round round, List<Task> tasks, Runnable onTask) {
     JavaSparkContext context = JavaSparkContext.fromSparkContext(spark.sparkContext());
     return new Jobs(context.sc(), search.index())
-        .run(name, () -> await(start(context, access, tasks, work)));
+        .run(round.name(), () -> onExecutors(context, access, round, tasks));
   }
 
-  private static Future<List<byte[]>> start(
-      JavaSparkContext context, TableAccess access, int tasks, Work work) {
+  @Override
+  public Map<Integer, byte[]> shuffle(Round round, Runnable onSplit, Runnable onTask) {
+    throw new UnsupportedOperationException("a search moves no blocks");
+  }
+
+  /** The tasks go inside the function, because the session's serializer may not take their class. */
+  private static List<byte[]> onExecutors(
+      JavaSparkContext context, TableAccess access, Round round, List<Task> tasks) {
+    Task[] shipped = tasks.toArray(Task[]::new);
     return context
-        .parallelize(IntStream.range(0, tasks).boxed().collect(Collectors.toList()), tasks)
+        .parallelize(IntStream.range(0, shipped.length).boxed().collect(Collectors.toList()), shipped.length)
         .map(
-            task -> {
+            at -> {
               try (OpenTable table = OpenTable.forQuery(access)) {
-                return table.call(builder -> work.run(builder, task));
+                return table.call(builder -> Worker.of(builder).run(round, shipped[at]));
               }
             })
-        .collectAsync();
-  }
-
-  private static <T> T await(Future<T> job) {
-    try {
-      return job.get();
-    } catch (InterruptedException e) {
-      Thread.currentThread().interrupt();
-      throw new CancelledException("the thread was interrupted");
-    } catch (ExecutionException e) {
-      LanceIndexerException own = ExceptionUtils.throwableOfType(e, LanceIndexerException.class);
-      throw own != null ? own : new LanceIndexerException("the search failed: " + e.getCause(), e);
-    }
+        .collect();
   }
 
   private Dataset<Row> copy(ArrowReader found) throws IOException {

@@ -1,0 +1,55 @@
+package io.lanceindexer.flink.internal.upkeep;
+
+/** What one worker of a step has received for one job. */
+final class Inbox implements AutoCloseable {
+  final Exchange blocks;
+  final List<byte[]> results = new ArrayList<>();
+  private @Nullable Assignment assignment;
+  private Outcome outcome = Outcome.SUCCESS;
+  private int sendersDone;
+
+  Inbox(Worker worker) {
+    blocks = worker.newExchange();
+  }
+
+  void receive(Serializable body) {
+    if (body instanceof Assignment) {
+      assignment = (Assignment) body;
+    } else if (body instanceof Block) {
+      keep((Block) body);
+    } else if (body instanceof byte[]) {
+      results.add((byte[]) body);
+    } else {
+      sendersDone++;
+      outcome = outcome.failed() ? outcome : (Outcome) body;
+    }
+  }
+
+  private void keep(Block block) {
+    try {
+      if (!outcome.failed()) {
+        blocks.put(block.bytes());
+      }
+    } catch (LanceIndexerException e) {
+      outcome = Outcome.of(e);
+    }
+  }
+
+  int sendersDone() {
+    return sendersDone;
+  }
+
+  /** The first failure so far, of this worker or one before it. */
+  Outcome outcome() {
+    return outcome;
+  }
+
+  Assignment assignment() {
+    return Objects.requireNonNull(assignment, "a sender that succeeds passes an assignment on");
+  }
+
+  @Override
+  public void close() {
+    blocks.close();
+  }
+}

@@ -1,0 +1,40 @@
+package io.lanceindexer.internal.append;
+
+/** New fragments of an {@link AppendTable}. Closing it before {@link #finish} abandons them. */
+public final class FragmentWriter implements AutoCloseable {
+  private final NativeHandle handle;
+
+  FragmentWriter(NativeHandle handle) {
+    this.handle = handle;
+  }
+
+  /**
+   * Queues the Arrow IPC stream in the first {@code length} bytes, and waits while the queue is
+   * full. The bytes are copied, because Lance keeps batches and drops them on threads of its own.
+   */
+  public void write(byte[] stream, int length) {
+    writeStream(handle.id(), stream, length);
+  }
+
+  /** Waits until the rows are in storage, and returns a part for {@link AppendTable#commit}. */
+  public byte[] finish() {
+    return finishPart(handle.id());
+  }
+
+  /** The size of the data files of a part. */
+  public static long sizeBytes(byte[] part) {
+    NativeLibrary.load(LanceIndexerException::new);
+    return measure(part);
+  }
+
+  @Override
+  public void close() {
+    handle.close();
+  }
+
+  private static native void writeStream(long writer, byte[] stream, int length);
+
+  private static native byte[] finishPart(long writer);
+
+  private static native long measure(byte[] part);
+}

@@ -1,0 +1,2 @@
+/** Appends rows exactly once, for a streaming sink. Not public API. */
+package io.lanceindexer.internal.append;

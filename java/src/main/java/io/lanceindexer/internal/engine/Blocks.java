@@ -1,0 +1,21 @@
+package io.lanceindexer.internal.engine;
+
+/** The blocks of one split. One thread reads them, and any thread may close this. */
+public final class Blocks implements AutoCloseable {
+  private final NativeHandle handle;
+
+  Blocks(NativeHandle handle) {
+    this.handle = handle;
+  }
+
+  /** The next block, or null after the last. */
+  public @Nullable NativeBlock next() {
+    return Native.nextBlock(handle.id());
+  }
+
+  /** Stops the split and frees its memory. Closing again does nothing. */
+  @Override
+  public void close() {
+    handle.close();
+  }
+}

@@ -1,0 +1,76 @@
+package io.lanceindexer.internal.engine;
+
+import java.util.concurrent.Callable;
+
+/** Takes any job through its rounds on any {@link Engine}. It runs one job at a time. */
+public final class Driver {
+  private static final Logger LOG = LoggerFactory.getLogger(Driver.class);
+
+  private final Worker worker;
+  private final Engine engine;
+  private final StageProgress progress;
+
+  /** A driver that advances and finishes on {@code worker}, and leaves tasks to {@code engine}. */
+  public Driver(Worker worker, Engine engine, Progress listener) {
+    this.worker = worker;
+    this.engine = engine;
+    this.progress = new StageProgress(listener);
+  }
+
+  /** Runs a job that reports JSON. */
+  public String run(Round first) {
+    return run(first, worker::finish);
+  }
+
+  /** Runs a job, starts it again where the native library says so, and has it finished. */
+  public <T> T run(Round first, Function<Round, T> finish) {
+    T outcome;
+    try {
+      outcome = finish.apply(runUntil(first, Round::isLast));
+    } catch (RuntimeException e) {
+      progress.reset();
+      return run(first.recover(e).orElseThrow(() -> e), finish);
+    }
+    try {
+      progress.complete();
+    } catch (RuntimeException e) {
+      LOG.warn("The progress listener failed after the job had finished", e);
+    }
+    return outcome;
+  }
+
+  /** Runs rounds up to the first that is {@code wanted}, or the last, and gives that one. */
+  public Round runUntil(Round from, Predicate<Round> wanted) {
+    Round round = from;
+    progress.begin(round);
+    while (!round.isLast() && !wanted.test(round)) {
+      round = worker.advance(round, runTasks(round));
+      progress.begin(round);
+    }
+    return round;
+  }
+
+  private List<byte[]> runTasks(Round round) {
+    List<byte[]> results = new ArrayList<>();
+    List<Task> rest = new ArrayList<>(round.tasks());
+    if (round.shuffles()) {
+      Map<Integer, byte[]> shuffled =
+          onEngine(() -> engine.shuffle(round, progress::splitFinished, progress::taskFinished));
+      progress.completeSplits();
+      results.addAll(shuffled.values());
+      rest.removeIf(task -> shuffled.containsKey(task.number()));
+    }
+    if (!rest.isEmpty()) {
+      results.addAll(onEngine(() -> engine.run(round, rest, progress::taskFinished)));
+    }
+    return results;
+  }
+
+  private <T> T onEngine(Callable<T> call) {
+    try {
+      return call.call();
+    } catch (Exception e) {
+      throw worker.unwrap(e);
+    }
+  }
+}

@@ -1,0 +1,38 @@
+package io.lanceindexer.internal.engine;
+
+/** Starts the jobs of {@code jobs.rs}. The first round has no tasks, and reads nothing. */
+public final class FirstRound {
+  private FirstRound() {}
+
+  /**
+   * A build with its commit, which it reports.
+   *
+   * @param engineSorts whether the plan may leave the sorting to the engine
+   */
+  public static Round ofBuild(String request, boolean engineSorts) {
+    return of("build", planRequest(request, engineSorts));
+  }
+
+  /** A build that stops before the commit, and reports the saved build. */
+  public static Round ofPrepare(String request) {
+    return of("prepare", planRequest(request, /* engineSorts= */ false));
+  }
+
+  /** A verification, which reports its verdict. */
+  public static Round ofVerify(String index) {
+    return of("verify", JsonWriter.string(index));
+  }
+
+  /** A search, which gives rows. */
+  public static Round ofSearch(String search) {
+    return of("search", "{\"search\":" + search + "}");
+  }
+
+  private static String planRequest(String request, boolean engineSorts) {
+    return "{\"request\":" + request + ",\"engine_can_sort\":" + engineSorts + "}";
+  }
+
+  private static Round of(String job, String request) {
+    return new Round(Native.startJob(job, request));
+  }
+}

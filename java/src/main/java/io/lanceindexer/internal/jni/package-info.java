@@ -1,0 +1,2 @@
+/** The boundary to the native library. Not public API. */
+package io.lanceindexer.internal.jni;

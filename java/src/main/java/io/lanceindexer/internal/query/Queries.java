@@ -1,0 +1,77 @@
+package io.lanceindexer.internal.query;
+
+/**
+ * A builder's table as an SQL engine reads it. Rows come in the few Arrow types that every engine
+ * has: see {@code read/portable.rs}. A filter is the JSON of a {@code Predicate} in {@code
+ * read/predicate.rs}.
+ */
+public final class Queries {
+  private final NativeTable table;
+
+  private Queries(NativeTable table) {
+    this.table = table;
+  }
+
+  /** A view that shares the builder's caches, and closes with it. */
+  public static Queries of(DistributedIndexBuilder builder) {
+    return new Queries(Worker.of(builder).table());
+  }
+
+  /** Checks a search for neighbours, and pins the latest version. The plan holds no credentials. */
+  public byte[] planJoin(Search search) {
+    return table.call("plan_join", search.toString());
+  }
+
+  /** As {@link DistributedIndexBuilder#joinNeighbours}, with one plan for many batches. */
+  public ArrowReader joinNeighbours(byte[] plan, double[][] vectors, BufferAllocator allocator) {
+    return table.joinNeighbours(plan, vectors, /* portable= */ true, allocator);
+  }
+
+  /** Names the latest version, for every part of a query to read. It holds no credentials. */
+  public byte[] pin() {
+    return table.call("pin", null);
+  }
+
+  /** The schema of some top-level columns in that order, or of all for null. */
+  public Schema readSchema(byte[] version, @Nullable List<String> columns) {
+    String names = columns == null ? null : JsonWriter.string(columns);
+    return ArrowStreams.readSchema(table.call("read_schema", names, version));
+  }
+
+  /** For each filter, whether Lance selects exactly the rows that SQL does. */
+  public List<Boolean> canPush(byte[] version, List<String> filters) {
+    JsonObject answers = table.report("can_push", JsonWriter.string(filters), version);
+    return Json.list(answers, "pushed", Boolean.class::cast);
+  }
+
+  /**
+   * Plans tasks for the fragments that can have rows which pass every filter.
+   *
+   * @param columns top-level names; with none, the rows can only be counted
+   * @param limit where each task stops; the engine cuts the rest
+   */
+  public ReadPlan planRead(
+      byte[] version, List<String> columns, List<String> filters, OptionalLong limit) {
+    String read =
+        String.format(
+            "{\"columns\":%s,\"filters\":[%s],\"limit\":%s}",
+            JsonWriter.string(columns),
+            String.join(",", filters),
+            limit.isPresent() ? Long.toString(limit.getAsLong()) : "null");
+    JsonObject outline = table.report("plan_read", JsonWriter.string(read), version);
+    return new ReadPlan(version, columns, outline.getString("plan").getBytes(UTF_8), outline);
+  }
+
+  /** One task's rows. */
+  public ArrowReader readRows(ReadPlan plan, int task, BufferAllocator allocator) {
+    String columns = JsonWriter.string(plan.columns());
+    return ArrowStreams.read(
+        allocator,
+        stream -> Native.readRows(table.id(), plan.version(), columns, plan.bytes(), task, stream));
+  }
+
+  /** The number of one task's rows, up to the limit. */
+  public long countRows(ReadPlan plan, int task) {
+    return table.report("count_rows", Integer.toString(task), plan.bytes()).getLong("rows");
+  }
+}

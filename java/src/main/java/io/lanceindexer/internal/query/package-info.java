@@ -1,0 +1,2 @@
+/** Reads and joins, for the connectors of SQL engines. Not public API. */
+package io.lanceindexer.internal.query;

@@ -1,0 +1,237 @@
+//! A build as a job: rounds of planning, one of splits and partitions, one of merges, and the commit.
+
+use async_trait::async_trait;
+use futures::stream::BoxStream;
+use futures::{StreamExt, TryStreamExt, future};
+use serde::{Deserialize, Serialize};
+
+use super::commit::{Committed, commit_index};
+use super::plan::Plan;
+use super::planning::{Draft, PlanRequest};
+use super::results::{PartitionResult, SavedBuild, SegmentResult};
+use super::resume::remaining;
+use super::tasks::{self, Input};
+use crate::base::document;
+use crate::base::error::Result;
+use crate::job::results::decode_all;
+use crate::job::{Context, Job, Schedule, Stage, Task, out_of_turn};
+use crate::shuffle::exchange::{Block, Exchange};
+
+/// The document that a merge task gets.
+const MERGE_INPUT: &str = "list of partitions";
+
+/// Builds an index up to its commit.
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Prepare {
+    Planning(Draft),
+    Building {
+        plan: Plan,
+        /// What is left to build and to merge, ascending.
+        partitions: Vec<usize>,
+        segments: Vec<usize>,
+        /// What an earlier run finished.
+        built: Vec<PartitionResult>,
+        merged: Vec<SegmentResult>,
+    },
+    /// With the segments that an earlier run finished.
+    Merging(SavedBuild),
+    Merged(SavedBuild),
+}
+
+impl Prepare {
+    /// The round with every split and partition of a plan, for callers who run the stages.
+    pub fn of_whole(plan: Plan) -> Self {
+        Self::Building {
+            partitions: (0..plan.partition_count()).collect(),
+            segments: (0..plan.segment_count()).collect(),
+            built: Vec::new(),
+            merged: Vec::new(),
+            plan,
+        }
+    }
+
+    async fn after_planning(
+        context: &Context,
+        (draft, schedule): (Draft, Schedule),
+    ) -> Result<(Self, Schedule)> {
+        if !schedule.is_last {
+            return Ok((Self::Planning(draft), schedule));
+        }
+        let plan = draft.finish(context).await?;
+        let left = remaining(context, &plan).await?;
+        let schedule = Schedule {
+            resumed_splits: plan.split_count() - left.splits.len(),
+            resumed_tasks: plan.partition_count() - left.partitions.len(),
+            splits: left.splits,
+            ..Schedule::of(Stage::Build, "build", left.partitions.clone())
+        };
+        let building = Self::Building {
+            plan,
+            partitions: left.partitions,
+            segments: left.segments,
+            built: left.built,
+            merged: left.merged,
+        };
+        Ok((building, schedule))
+    }
+}
+
+/// Each merge gets its own partitions, so that no task carries those of the others.
+fn merges(plan: &Plan, segments: &[usize], mut built: Vec<PartitionResult>) -> Result<Schedule> {
+    built.sort_by_key(PartitionResult::partition);
+    let before = |number| built.partition_point(|result| result.partition() < number);
+    let mut schedule = Schedule::of(Stage::Merge, "merge", segments.iter().copied());
+    schedule.resumed_tasks = plan.segment_count() - segments.len();
+    for task in &mut schedule.tasks {
+        let own = plan.partitions_of(task.number);
+        task.input = document::encode(MERGE_INPUT, &&built[before(own.start)..before(own.end)])?;
+    }
+    Ok(schedule)
+}
+
+#[async_trait]
+impl Job for Prepare {
+    type Request = PlanRequest;
+    type Outcome = SavedBuild;
+
+    async fn start(context: &Context, request: PlanRequest) -> Result<(Self, Schedule)> {
+        Self::after_planning(context, Draft::start(context, request).await?).await
+    }
+
+    async fn split(
+        &self,
+        context: &Context,
+        split: usize,
+    ) -> Result<BoxStream<'static, Result<Block>>> {
+        let Self::Building {
+            plan, partitions, ..
+        } = self
+        else {
+            return Err(out_of_turn());
+        };
+        let (blocks, left) = (
+            tasks::split(context, plan, split).await?,
+            partitions.clone(),
+        );
+        let is_needed = move |block: &Block| left.binary_search(&block.partition()).is_ok();
+        Ok((blocks.try_filter(move |block| future::ready(is_needed(block)))).boxed())
+    }
+
+    async fn run(
+        &self,
+        context: &Context,
+        task: Task,
+        blocks: Option<&Exchange>,
+    ) -> Result<Vec<u8>> {
+        match self {
+            Self::Planning(draft) => draft.run(context, task, blocks).await,
+            Self::Building { plan, .. } => {
+                let input = blocks.map_or(Input::Fragments, Input::Runs);
+                let built =
+                    tasks::build_distributed_index(context, plan, task.number, input).await?;
+                if let Some(blocks) = blocks {
+                    blocks.release(&built);
+                }
+                built.encode()
+            }
+            Self::Merging(SavedBuild { plan, .. }) => {
+                let partitions: Vec<PartitionResult> = document::decode(MERGE_INPUT, &task.input)?;
+                let merged = tasks::merge_metadata(context, plan, task.number, &partitions);
+                merged.await?.encode()
+            }
+            Self::Merged(_) => Err(out_of_turn()),
+        }
+    }
+
+    async fn advance(&self, context: &Context, results: Vec<Vec<u8>>) -> Result<(Self, Schedule)> {
+        match self {
+            Self::Planning(draft) => {
+                Self::after_planning(context, draft.advance(context, results).await?).await
+            }
+            Self::Building {
+                plan,
+                segments,
+                built,
+                merged,
+                ..
+            } => {
+                let mut partitions = decode_all(results, PartitionResult::decode)?;
+                partitions.extend_from_slice(built);
+                let merging = Self::Merging(SavedBuild {
+                    plan: plan.clone(),
+                    segments: merged.clone(),
+                });
+                Ok((merging, merges(plan, segments, partitions)?))
+            }
+            Self::Merging(resumed) => {
+                let mut build = resumed.clone();
+                (build.segments).extend(decode_all(results, SegmentResult::decode)?);
+                Ok((Self::Merged(build), Schedule::last(Stage::Merge)))
+            }
+            Self::Merged(_) => Err(out_of_turn()),
+        }
+    }
+
+    async fn finish(&self, _: &Context) -> Result<SavedBuild> {
+        match self {
+            Self::Merged(build) => Ok(build.clone()),
+            _ => Err(out_of_turn()),
+        }
+    }
+
+    fn plan(&self) -> Result<Option<Vec<u8>>> {
+        match self {
+            Self::Building { plan, .. } => plan.encode().map(Some),
+            _ => Ok(None),
+        }
+    }
+}
+
+/// Builds an index, and commits it.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Build(Prepare);
+
+#[async_trait]
+impl Job for Build {
+    type Request = PlanRequest;
+    type Outcome = Committed;
+
+    async fn start(context: &Context, request: PlanRequest) -> Result<(Self, Schedule)> {
+        let (first, schedule) = Prepare::start(context, request).await?;
+        Ok((Self(first), schedule))
+    }
+
+    async fn split(
+        &self,
+        context: &Context,
+        split: usize,
+    ) -> Result<BoxStream<'static, Result<Block>>> {
+        self.0.split(context, split).await
+    }
+
+    async fn run(
+        &self,
+        context: &Context,
+        task: Task,
+        blocks: Option<&Exchange>,
+    ) -> Result<Vec<u8>> {
+        self.0.run(context, task, blocks).await
+    }
+
+    async fn advance(&self, context: &Context, results: Vec<Vec<u8>>) -> Result<(Self, Schedule)> {
+        Ok(match self.0.advance(context, results).await? {
+            (next, schedule) if schedule.is_last => (Self(next), Schedule::last(Stage::Commit)),
+            (next, schedule) => (Self(next), schedule),
+        })
+    }
+
+    async fn finish(&self, context: &Context) -> Result<Committed> {
+        let build = self.0.finish(context).await?;
+        commit_index(context, &build.plan, &build.segments).await
+    }
+
+    fn plan(&self) -> Result<Option<Vec<u8>>> {
+        self.0.plan()
+    }
+}
