@@ -11,6 +11,7 @@ use arrow::datatypes::SchemaRef;
 use futures::FutureExt;
 use futures::future::{self, OptionFuture};
 use futures::stream::BoxStream;
+use lance_io::object_store::ObjectStoreRegistry;
 
 use crate::base::error::Result;
 use crate::build::clean::{self, Cleaned};
@@ -106,6 +107,12 @@ impl DistributedIndexBuilder {
     pub async fn schema(&self) -> Result<SchemaRef> {
         let latest = self.0.table.reporting(self.0.table.latest()).await?;
         Ok(Arc::new(latest.schema().into()))
+    }
+
+    /// The stores that it can open, for a test to add its own.
+    #[doc(hidden)]
+    pub fn object_stores(&self) -> &ObjectStoreRegistry {
+        &self.0.table.stores
     }
 
     /// For the connectors' own calls, which are functions of it.

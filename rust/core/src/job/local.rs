@@ -78,13 +78,13 @@ where
     if inputs.len() == 1 {
         return Ok(vec![task(context.clone(), inputs.remove(0)).await?]);
     }
-    let tasks = inputs
-        .into_iter()
-        .map(|input| context.offload(|context| task(context, input)));
-    let tasks: Vec<_> = tasks.collect();
-    let running = stream::iter(tasks).map(|task| AbortOnDropHandle::new(tokio::spawn(task)));
-    let joined = running.buffer_unordered(at_once).map(|joined| joined?);
-    joined.try_collect().await
+    let mut waiting = Vec::new();
+    for input in inputs {
+        let task = context.offload(|context| task(context, input));
+        waiting.push(async move { AbortOnDropHandle::new(tokio::spawn(task)).await? });
+    }
+    let results = stream::iter(waiting).buffer_unordered(at_once).boxed();
+    results.try_collect().await
 }
 
 impl Exchange {

@@ -155,6 +155,6 @@ pub(crate) fn representative<'a>(
     dataset: &Dataset,
     segments: &'a [IndexMetadata],
 ) -> &'a IndexMetadata {
-    let covered = |s: &&IndexMetadata| fragments::coverage(dataset, [*s]).len();
+    let covered = |s: &&IndexMetadata| coverage(dataset, [*s]).len();
     segments.iter().max_by_key(covered).unwrap_or(&segments[0])
 }
