@@ -1,6 +1,7 @@
 package io.lanceindexer;
 
-import io.lanceindexer.internal.NativeHandle;
+import io.lanceindexer.internal.engine.Blocks;
+import io.lanceindexer.internal.jni.NativeBlock;
 import java.util.Iterator;
 import java.util.NoSuchElementException;
 import org.jspecify.annotations.Nullable;

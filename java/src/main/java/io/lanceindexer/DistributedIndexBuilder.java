@@ -1,16 +1,29 @@
 package io.lanceindexer;
 
+import static java.nio.charset.StandardCharsets.UTF_8;
+
 import com.grack.nanojson.JsonWriter;
-import io.lanceindexer.internal.Driver;
-import io.lanceindexer.internal.Exchange;
-import io.lanceindexer.internal.NativeHandle;
-import io.lanceindexer.internal.Stages;
+import io.lanceindexer.internal.engine.Driver;
+import io.lanceindexer.internal.engine.Engine;
+import io.lanceindexer.internal.engine.Exchange;
+import io.lanceindexer.internal.engine.FirstRound;
+import io.lanceindexer.internal.engine.Round;
+import io.lanceindexer.internal.engine.ThreadPoolEngine;
+import io.lanceindexer.internal.engine.Worker;
+import io.lanceindexer.internal.engine.WorkerOwner;
+import io.lanceindexer.internal.jni.ArrowStreams;
+import io.lanceindexer.internal.jni.Json;
+import io.lanceindexer.internal.jni.Native;
+import io.lanceindexer.internal.jni.NativeHandle;
+import io.lanceindexer.internal.jni.NativeLibrary;
+import io.lanceindexer.internal.jni.NativeTable;
 import java.time.Duration;
 import java.util.ArrayList;
 import java.util.Collection;
 import java.util.Iterator;
 import java.util.List;
 import java.util.Map;
+import java.util.Objects;
 import java.util.Set;
 import java.util.stream.Collectors;
 import org.apache.arrow.memory.BufferAllocator;
@@ -81,7 +94,7 @@ public final class DistributedIndexBuilder extends WorkerOwner implements AutoCl
   /** As {@link #execute(Request)}, reporting progress. */
   public Committed execute(Request request, ProgressListener listener) {
     Round first = FirstRound.ofBuild(request.toJson(), /* engineSorts= */ false);
- return Committed.fromJson(onThreadPool(first, listener));
+    return Committed.fromJson(onThreadPool(first, listener));
   }
 
   /** As {@link #execute(Request)}, but stops before the commit. */
@@ -91,7 +104,8 @@ public final class DistributedIndexBuilder extends WorkerOwner implements AutoCl
 
   /** As {@link #prepare(Request)}, reporting progress. */
   public SavedBuild prepare(Request request, ProgressListener listener) {
-    return SavedBuild.fromBytes(Encoded.utf8(onThreadPool(FirstRound.ofPrepare(request.toJson()), listener)));
+    return SavedBuild.fromBytes(
+        Encoded.utf8(onThreadPool(FirstRound.ofPrepare(request.toJson()), listener)));
   }
 
   /** Compares an index, whoever built it, with the table, on a thread pool. */
@@ -101,7 +115,8 @@ public final class DistributedIndexBuilder extends WorkerOwner implements AutoCl
 
   /** As {@link #verify(String)}, reporting progress. */
   public Verdict verify(String name, ProgressListener listener) {
-    return Verdict.fromJson(onThreadPool(FirstRound.ofVerify(Objects.requireNonNull(name, "name")), listener));
+    return Verdict.fromJson(
+        onThreadPool(FirstRound.ofVerify(Objects.requireNonNull(name, "name")), listener));
   }
 
   private String onThreadPool(Round first, ProgressListener listener) {
@@ -126,7 +141,7 @@ public final class DistributedIndexBuilder extends WorkerOwner implements AutoCl
    */
   public Cleaned clean(Duration olderThan, boolean dryRun) {
     Map<String, ?> argument = Map.of("older_than_millis", olderThan.toMillis(), "dry_run", dryRun);
- return new Cleaned(table.report("clean", JsonWriter.string(argument)));
+    return new Cleaned(table.report("clean", JsonWriter.string(argument)));
   }
 
   /** The schema of the table's latest version. */
@@ -157,7 +172,8 @@ public final class DistributedIndexBuilder extends WorkerOwner implements AutoCl
    * _rowaddr}. A key is a signed int64 or unsigned bytes, and sorts as Lance sorts its value.
    */
   public ArrowReader scanKeys(Plan plan, int split, BufferAllocator allocator) {
-    return ArrowStreams.read(allocator, stream -> Native.scanKeys(table.id(), plan.bytes, split, stream));
+    return ArrowStreams.read(
+        allocator, stream -> Native.scanKeys(table.id(), plan.bytes, split, stream));
   }
 
   /** The schema of {@link #scanKeys}. */
@@ -167,8 +183,7 @@ public final class DistributedIndexBuilder extends WorkerOwner implements AutoCl
 
   /** Builds a partition of a plan that has no splits, from its own fragments. */
   public PartitionResult buildDistributedIndex(Plan plan, int partition) {
-    return new PartitionResult(
-        Worker.of(this).run(plan.bytes, partition), partition);
+    return new PartitionResult(Worker.of(this).run(plan.bytes, partition), partition);
   }
 
   /** Builds a partition from the blocks that the splits cut for it, in any order. */
@@ -224,7 +239,8 @@ public final class DistributedIndexBuilder extends WorkerOwner implements AutoCl
    * _distance}. Equal ones come in the order of their row ids.
    */
   public ArrowReader search(Search search, BufferAllocator allocator) {
-    return ArrowStreams.read(allocator, stream -> Native.search(table.id(), search.toJson(), stream));
+    return ArrowStreams.read(
+        allocator, stream -> Native.search(table.id(), search.toJson(), stream));
   }
 
   /** As {@link #search}, giving each row as a JSON object on one line. */

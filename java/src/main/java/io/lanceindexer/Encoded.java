@@ -1,5 +1,12 @@
 package io.lanceindexer;
 
+import static java.nio.charset.StandardCharsets.UTF_8;
+
+import com.grack.nanojson.JsonObject;
+import com.grack.nanojson.JsonWriter;
+import io.lanceindexer.internal.jni.Json;
+import io.lanceindexer.internal.jni.Native;
+import io.lanceindexer.internal.jni.NativeLibrary;
 import java.io.Serializable;
 import java.util.Arrays;
 import java.util.Collection;

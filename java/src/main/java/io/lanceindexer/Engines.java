@@ -1,5 +1,8 @@
 package io.lanceindexer;
 
+import io.lanceindexer.internal.engine.Progress;
+import java.util.Locale;
+
 /** Puts what the driver and its engine tell into the public types. */
 final class Engines {
   private static final int MAX_CAUSE_DEPTH = 32;

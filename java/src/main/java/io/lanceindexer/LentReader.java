@@ -1,5 +1,6 @@
 package io.lanceindexer;
 
+import io.lanceindexer.internal.jni.ForwardingReader;
 import java.io.IOException;
 import java.io.UncheckedIOException;
 import java.util.ArrayList;

@@ -1,7 +1,5 @@
 package io.lanceindexer;
 
-import io.lanceindexer.internal.NativeLibrary;
-
 /** A built partition. It counts only once it is handed to a merge. */
 public final class PartitionResult extends Encoded {
   private static final long serialVersionUID = 1L;

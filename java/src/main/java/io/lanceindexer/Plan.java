@@ -1,7 +1,7 @@
 package io.lanceindexer;
 
 import com.grack.nanojson.JsonObject;
-import io.lanceindexer.internal.NativeLibrary;
+import io.lanceindexer.internal.jni.Json;
 import java.util.List;
 import java.util.stream.Collectors;
 import java.util.stream.IntStream;

@@ -1,8 +1,7 @@
 package io.lanceindexer;
 
-import static java.nio.charset.StandardCharsets.UTF_8;
-
 import com.grack.nanojson.JsonObject;
+import io.lanceindexer.internal.jni.Json;
 import java.io.Serializable;
 import java.util.Collections;
 import java.util.List;

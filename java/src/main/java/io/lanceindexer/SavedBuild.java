@@ -1,11 +1,12 @@
 package io.lanceindexer;
 
-import io.lanceindexer.internal.NativeLibrary;
+import com.grack.nanojson.JsonObject;
+import io.lanceindexer.internal.jni.Json;
+import io.lanceindexer.internal.jni.Native;
+import io.lanceindexer.internal.jni.NativeLibrary;
 import java.io.Serializable;
-import java.util.Arrays;
 import java.util.Collection;
 import java.util.List;
-import java.util.stream.Collectors;
 
 /** A build that lacks only its commit. */
 public final class SavedBuild implements Serializable {

@@ -1,7 +1,5 @@
 package io.lanceindexer;
 
-import io.lanceindexer.internal.NativeLibrary;
-
 /** A merged segment. It counts only once it is handed to a commit. */
 public final class SegmentResult extends Encoded {
   private static final long serialVersionUID = 1L;

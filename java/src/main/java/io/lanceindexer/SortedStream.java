@@ -1,6 +1,15 @@
 package io.lanceindexer;
 
+import io.lanceindexer.internal.jni.ArrowStreams;
+import io.lanceindexer.internal.jni.Native;
+import io.lanceindexer.internal.jni.NativeTable;
+import java.io.IOException;
+import java.io.UncheckedIOException;
+import org.apache.arrow.c.ArrowArrayStream;
 import org.apache.arrow.c.Data;
+import org.apache.arrow.memory.BufferAllocator;
+import org.apache.arrow.vector.VectorSchemaRoot;
+import org.apache.arrow.vector.ipc.ArrowReader;
 
 /** Lends the rows that an engine sorted to a build, as an Arrow C stream. */
 final class SortedStream {

@@ -1,6 +1,7 @@
 package io.lanceindexer;
 
 import com.grack.nanojson.JsonObject;
+import io.lanceindexer.internal.jni.Json;
 import java.util.List;
 
 /** Whether an index answers as its table does. */

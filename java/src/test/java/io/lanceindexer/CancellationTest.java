@@ -5,7 +5,7 @@ import static java.nio.charset.StandardCharsets.UTF_8;
 import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
-import io.lanceindexer.internal.CallWatch;
+import io.lanceindexer.internal.jni.CallWatch;
 import io.lanceindexer.testing.LanceExtension;
 import java.io.BufferedReader;
 import java.io.IOException;

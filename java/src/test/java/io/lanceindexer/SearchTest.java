@@ -3,9 +3,15 @@ package io.lanceindexer;
 import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
-import io.lanceindexer.internal.Queries;
-import io.lanceindexer.internal.ReadPlan;
-import io.lanceindexer.internal.SearchPlan;
+import io.lanceindexer.internal.engine.Driver;
+import io.lanceindexer.internal.engine.FirstRound;
+import io.lanceindexer.internal.engine.Progress;
+import io.lanceindexer.internal.engine.Round;
+import io.lanceindexer.internal.engine.Task;
+import io.lanceindexer.internal.engine.ThreadPoolEngine;
+import io.lanceindexer.internal.engine.Worker;
+import io.lanceindexer.internal.query.Queries;
+import io.lanceindexer.internal.query.ReadPlan;
 import io.lanceindexer.testing.LanceExtension;
 import io.lanceindexer.testing.Pylance;
 import java.io.ByteArrayInputStream;
@@ -129,7 +135,8 @@ class SearchTest {
     assertThat(rows(driver.finishQuery(round, allocator), 3))
         .isEqualTo(rows(table.search(FOXES, allocator), 3));
     Round hitsOf = searching;
-    assertThatThrownBy(() -> driver.finishQuery(driver.advance(hitsOf, results.subList(1, 4)), allocator))
+    assertThatThrownBy(
+            () -> driver.finishQuery(driver.advance(hitsOf, results.subList(1, 4)), allocator))
         .isInstanceOf(InvalidInputException.class);
     assertThatThrownBy(() -> driver.advance(hitsOf, List.of(Queries.of(table).pin())))
         .hasMessageContaining("table version");
@@ -162,7 +169,10 @@ class SearchTest {
     Worker worker = Worker.of(table);
     Driver driver = new Driver(worker, new ThreadPoolEngine(worker, 2, 0), Progress.NONE);
     try (ArrowReader own = table.search(FOXES, allocator);
-        ArrowReader portable = driver.run(FirstRound.ofSearch(FOXES.toString()), last -> worker.finishQuery(last, allocator))) {
+        ArrowReader portable =
+            driver.run(
+                FirstRound.ofSearch(FOXES.toString()),
+                last -> worker.finishQuery(last, allocator))) {
       assertThat(own.getVectorSchemaRoot().getSchema().findField("id").getType())
           .isEqualTo(new ArrowType.Int(16, false));
       assertThat(portable.getVectorSchemaRoot().getSchema().findField("id").getType())

@@ -1,6 +1,6 @@
 package io.lanceindexer;
 
-import io.lanceindexer.internal.NativeHandle;
+import io.lanceindexer.internal.jni.NativeHandle;
 import io.lanceindexer.testing.Pylance;
 import java.io.File;
 import java.io.IOException;

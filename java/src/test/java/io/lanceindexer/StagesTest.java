@@ -4,8 +4,8 @@ import static io.lanceindexer.Tables.BY_ID;
 import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
-import io.lanceindexer.internal.Exchange;
-import io.lanceindexer.internal.Stages;
+import io.lanceindexer.internal.engine.Exchange;
+import io.lanceindexer.internal.engine.Worker;
 import io.lanceindexer.testing.LanceExtension;
 import java.io.ByteArrayInputStream;
 import java.io.ByteArrayOutputStream;
@@ -193,7 +193,8 @@ class StagesTest {
     }
     assertThatThrownBy(cut::hasNext).isInstanceOf(IllegalStateException.class);
     assertThatThrownBy(() -> exchange.put(block.bytes())).isInstanceOf(IllegalStateException.class);
-    assertThatThrownBy(() -> exchange.run(plan.toBytes(), 0)).isInstanceOf(IllegalStateException.class);
+    assertThatThrownBy(() -> exchange.run(plan.toBytes(), 0))
+        .isInstanceOf(IllegalStateException.class);
 
     try (BlockIterator orphan = table.split(plan, 0)) {
       table.close();

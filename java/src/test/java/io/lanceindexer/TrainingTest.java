@@ -2,14 +2,20 @@ package io.lanceindexer;
 
 import static org.assertj.core.api.Assertions.assertThat;
 
-import io.lanceindexer.internal.Driver;
-import io.lanceindexer.internal.Engine;
+import io.lanceindexer.internal.engine.Driver;
+import io.lanceindexer.internal.engine.Engine;
+import io.lanceindexer.internal.engine.FirstRound;
+import io.lanceindexer.internal.engine.Progress;
+import io.lanceindexer.internal.engine.Round;
+import io.lanceindexer.internal.engine.Task;
+import io.lanceindexer.internal.engine.ThreadPoolEngine;
+import io.lanceindexer.internal.engine.Worker;
 import io.lanceindexer.testing.LanceExtension;
 import io.lanceindexer.testing.TrainedInRounds;
-import java.io.Serializable;
 import java.nio.file.Path;
 import java.util.ArrayList;
 import java.util.List;
+import java.util.Map;
 import org.junit.jupiter.api.BeforeEach;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.extension.ExtendWith;
@@ -37,7 +43,8 @@ class TrainingTest {
       Engine watched =
           new Engine() {
             @Override
-            public List<byte[]> run(Round round, List<Task> tasks, Runnable onTask) throws Exception {
+            public List<byte[]> run(Round round, List<Task> tasks, Runnable onTask)
+                throws Exception {
               if (round.name().equals("train")) {
                 rounds.add(tasks.size());
               }
@@ -45,11 +52,13 @@ class TrainingTest {
             }
 
             @Override
-            public Map<Integer, byte[]> shuffle(Round round, Runnable onSplit, Runnable onTask) throws Exception {
+            public Map<Integer, byte[]> shuffle(Round round, Runnable onSplit, Runnable onTask)
+                throws Exception {
               return pool.shuffle(round, onSplit, onTask);
             }
           };
-      new Driver(worker, watched, Progress.NONE).run(FirstRound.ofBuild(TrainedInRounds.CONFIG.toString(), false));
+      new Driver(worker, watched, Progress.NONE)
+          .run(FirstRound.ofBuild(TrainedInRounds.CONFIG.toString(), false));
     }
 
     assertThat(rounds).hasSize(2).allMatch(tasks -> tasks > 1);

@@ -2,13 +2,16 @@ package io.lanceindexer.flink;
 
 import io.lanceindexer.Committed;
 import io.lanceindexer.DistributedIndexBuilder;
-import io.lanceindexer.ProgressListener;
 import io.lanceindexer.Request;
 import io.lanceindexer.TableSettings;
 import io.lanceindexer.Verdict;
 import io.lanceindexer.flink.internal.batch.FlinkEngine;
-import io.lanceindexer.internal.Driver;
-import java.util.function.Function;
+import io.lanceindexer.internal.engine.Driver;
+import io.lanceindexer.internal.engine.FirstRound;
+import io.lanceindexer.internal.engine.Progress;
+import io.lanceindexer.internal.engine.Round;
+import io.lanceindexer.internal.engine.Worker;
+import java.util.function.Supplier;
 import org.apache.flink.configuration.Configuration;
 
 /**
@@ -46,7 +49,9 @@ public final class FlinkIndexBuilder {
    * the segments that other writers change meanwhile. An interrupt cancels the running job.
    */
   public Committed execute(Request request) {
-    return Committed.fromJson(drive(request.name(), () -> FirstRound.ofBuild(request.toString(), /* engineSorts= */ true)));
+    return Committed.fromJson(
+        drive(
+            request.name(), () -> FirstRound.ofBuild(request.toString(), /* engineSorts= */ true)));
   }
 
   /** Compares an index, whoever built it, with the table. */

@@ -5,14 +5,17 @@ import io.lanceindexer.Committed;
 import io.lanceindexer.DistributedIndexBuilder;
 import io.lanceindexer.IndexConfig;
 import io.lanceindexer.IndexInfo;
-import io.lanceindexer.ProgressListener;
 import io.lanceindexer.Request;
 import io.lanceindexer.Search;
 import io.lanceindexer.StorageException;
 import io.lanceindexer.TableSettings;
 import io.lanceindexer.Upkeep;
 import io.lanceindexer.Verdict;
-import io.lanceindexer.internal.Driver;
+import io.lanceindexer.internal.engine.Driver;
+import io.lanceindexer.internal.engine.FirstRound;
+import io.lanceindexer.internal.engine.Progress;
+import io.lanceindexer.internal.engine.Round;
+import io.lanceindexer.internal.engine.Worker;
 import io.lanceindexer.spark.internal.arrow.SparkSchemas;
 import io.lanceindexer.spark.internal.build.SparkEngine;
 import io.lanceindexer.spark.internal.read.PinnedTable;
@@ -24,7 +27,7 @@ import java.time.Duration;
 import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
-import java.util.function.Function;
+import java.util.function.Supplier;
 import java.util.function.UnaryOperator;
 import org.apache.spark.sql.Dataset;
 import org.apache.spark.sql.Row;
@@ -169,7 +172,11 @@ public final class IndexActions {
 
   Committed execute(Request request) {
     table.access().checkWritable();
-    Committed committed = Committed.fromJson(onCluster(request.name(), () -> FirstRound.ofBuild(request.toString(), /* engineSorts= */ true)));
+    Committed committed =
+        Committed.fromJson(
+            onCluster(
+                request.name(),
+                () -> FirstRound.ofBuild(request.toString(), /* engineSorts= */ true)));
     LOG.info("Finished {}", committed);
     return committed;
   }

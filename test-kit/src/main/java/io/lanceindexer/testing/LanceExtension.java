@@ -2,7 +2,7 @@ package io.lanceindexer.testing;
 
 import static org.junit.jupiter.api.Assertions.assertEquals;
 
-import io.lanceindexer.internal.NativeHandle;
+import io.lanceindexer.internal.jni.NativeHandle;
 import org.junit.jupiter.api.extension.AfterEachCallback;
 import org.junit.jupiter.api.extension.BeforeEachCallback;
 import org.junit.jupiter.api.extension.ExtensionContext;

@@ -2,8 +2,8 @@ package io.lanceindexer.testing;
 
 import io.lanceindexer.InvalidInputException;
 import io.lanceindexer.TableSettings;
-import io.lanceindexer.internal.AppendTable;
-import io.lanceindexer.internal.FragmentWriter;
+import io.lanceindexer.internal.append.AppendTable;
+import io.lanceindexer.internal.append.FragmentWriter;
 import java.io.ByteArrayOutputStream;
 import java.io.IOException;
 import java.io.UncheckedIOException;

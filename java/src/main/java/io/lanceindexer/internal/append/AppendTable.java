@@ -2,7 +2,10 @@ package io.lanceindexer.internal.append;
 
 import com.grack.nanojson.JsonWriter;
 import io.lanceindexer.IndexConfig;
+import io.lanceindexer.LanceIndexerException;
 import io.lanceindexer.TableSettings;
+import io.lanceindexer.internal.jni.NativeHandle;
+import io.lanceindexer.internal.jni.NativeLibrary;
 import java.util.List;
 import java.util.UUID;
 import java.util.stream.Collectors;

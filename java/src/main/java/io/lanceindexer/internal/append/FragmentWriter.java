@@ -1,5 +1,9 @@
 package io.lanceindexer.internal.append;
 
+import io.lanceindexer.LanceIndexerException;
+import io.lanceindexer.internal.jni.NativeHandle;
+import io.lanceindexer.internal.jni.NativeLibrary;
+
 /** New fragments of an {@link AppendTable}. Closing it before {@link #finish} abandons them. */
 public final class FragmentWriter implements AutoCloseable {
   private final NativeHandle handle;

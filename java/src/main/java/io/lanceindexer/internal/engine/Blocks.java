@@ -1,5 +1,10 @@
 package io.lanceindexer.internal.engine;
 
+import io.lanceindexer.internal.jni.Native;
+import io.lanceindexer.internal.jni.NativeBlock;
+import io.lanceindexer.internal.jni.NativeHandle;
+import org.jspecify.annotations.Nullable;
+
 /** The blocks of one split. One thread reads them, and any thread may close this. */
 public final class Blocks implements AutoCloseable {
   private final NativeHandle handle;

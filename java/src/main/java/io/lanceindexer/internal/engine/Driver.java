@@ -1,6 +1,13 @@
 package io.lanceindexer.internal.engine;
 
+import java.util.ArrayList;
+import java.util.List;
+import java.util.Map;
 import java.util.concurrent.Callable;
+import java.util.function.Function;
+import java.util.function.Predicate;
+import org.slf4j.Logger;
+import org.slf4j.LoggerFactory;
 
 /** Takes any job through its rounds on any {@link Engine}. It runs one job at a time. */
 public final class Driver {

@@ -1,5 +1,8 @@
 package io.lanceindexer.internal.engine;
 
+import java.util.List;
+import java.util.Map;
+
 /**
  * Schedules tasks for a {@link Driver}, which calls a method only when it has some.
  *
@@ -11,8 +14,8 @@ public interface Engine {
   List<byte[]> run(Round round, List<Task> tasks, Runnable onTask) throws Exception;
 
   /**
-   * Runs the round's splits, moves their blocks, and runs the tasks on them. It gives the results by
-   * task, and may leave out the tasks that get no block.
+   * Runs the round's splits, moves their blocks, and runs the tasks on them. It gives the results
+   * by task, and may leave out the tasks that get no block.
    */
   Map<Integer, byte[]> shuffle(Round round, Runnable onSplit, Runnable onTask) throws Exception;
 }

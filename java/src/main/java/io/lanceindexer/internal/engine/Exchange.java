@@ -1,5 +1,9 @@
 package io.lanceindexer.internal.engine;
 
+import io.lanceindexer.internal.jni.Native;
+import io.lanceindexer.internal.jni.NativeHandle;
+import io.lanceindexer.internal.jni.NativeTable;
+
 /**
  * Holds blocks for their tasks: in native memory up to a budget, and on disk past it. Threads may
  * share one.

@@ -1,5 +1,8 @@
 package io.lanceindexer.internal.engine;
 
+import com.grack.nanojson.JsonWriter;
+import io.lanceindexer.internal.jni.Native;
+
 /** Starts the jobs of {@code jobs.rs}. The first round has no tasks, and reads nothing. */
 public final class FirstRound {
   private FirstRound() {}

@@ -1,5 +1,19 @@
 package io.lanceindexer.internal.engine;
 
+import static java.nio.charset.StandardCharsets.UTF_8;
+
+import com.grack.nanojson.JsonObject;
+import io.lanceindexer.internal.jni.Json;
+import io.lanceindexer.internal.jni.Native;
+import java.io.IOException;
+import java.io.ObjectInputStream;
+import java.io.Serializable;
+import java.util.ArrayList;
+import java.util.Collections;
+import java.util.List;
+import java.util.Optional;
+import java.util.stream.Collectors;
+
 /**
  * One round of a job: the state that its tasks share, which only the native library reads, and
  * their schedule. It holds no credentials.

@@ -1,5 +1,7 @@
 package io.lanceindexer.internal.engine;
 
+import java.io.Serializable;
+
 /** One task of a {@link Round}. */
 public final class Task implements Serializable {
   private static final long serialVersionUID = 1L;

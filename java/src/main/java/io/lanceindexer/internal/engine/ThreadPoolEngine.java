@@ -1,11 +1,8 @@
 package io.lanceindexer.internal.engine;
 
-import io.lanceindexer.internal.Engine;
-import io.lanceindexer.internal.Exchange;
-import io.lanceindexer.internal.Stages;
-import java.io.Serializable;
 import java.util.ArrayList;
 import java.util.List;
+import java.util.Map;
 import java.util.Objects;
 import java.util.concurrent.CompletionService;
 import java.util.concurrent.ExecutionException;
@@ -14,6 +11,7 @@ import java.util.concurrent.ExecutorService;
 import java.util.concurrent.Executors;
 import java.util.concurrent.TimeUnit;
 import java.util.function.Function;
+import java.util.stream.Collectors;
 
 /** Runs each round on threads of this process, which end with the round. */
 public final class ThreadPoolEngine implements Engine {
@@ -29,7 +27,8 @@ public final class ThreadPoolEngine implements Engine {
   }
 
   @Override
-  public List<byte[]> run(Round round, List<Task> tasks, Runnable onTask) throws InterruptedException {
+  public List<byte[]> run(Round round, List<Task> tasks, Runnable onTask)
+      throws InterruptedException {
     return onThreads(tasks, task -> worker.run(round, task), onTask);
   }
 
@@ -44,7 +43,8 @@ public final class ThreadPoolEngine implements Engine {
             return split;
           },
           onSplit);
-      return onThreads(round.taskNumbers(), task -> Map.entry(task, exchange.run(round, task)), onTask)
+      return onThreads(
+              round.taskNumbers(), task -> Map.entry(task, exchange.run(round, task)), onTask)
           .stream()
           .collect(Collectors.toMap(Map.Entry::getKey, Map.Entry::getValue));
     }
@@ -55,8 +55,7 @@ public final class ThreadPoolEngine implements Engine {
   private <I, T> List<T> onThreads(List<I> inputs, Function<I, T> task, Runnable onFinished)
       throws InterruptedException {
     ExecutorService pool =
-        Executors.newFixedThreadPool(
-            threads, work -> new Thread(work, "lance-indexer-worker"));
+        Executors.newFixedThreadPool(threads, work -> new Thread(work, "lance-indexer-worker"));
     try {
       CompletionService<T> finished = new ExecutorCompletionService<>(pool);
       inputs.forEach(input -> finished.submit(() -> task.apply(input)));

@@ -1,6 +1,19 @@
 package io.lanceindexer.internal.engine;
 
-/** Takes the steps of any job on one open table. Threads may share it, and any task may run twice. */
+import static java.nio.charset.StandardCharsets.UTF_8;
+
+import io.lanceindexer.internal.jni.ArrowStreams;
+import io.lanceindexer.internal.jni.Native;
+import io.lanceindexer.internal.jni.NativeHandle;
+import io.lanceindexer.internal.jni.NativeTable;
+import java.util.List;
+import java.util.function.Function;
+import org.apache.arrow.memory.BufferAllocator;
+import org.apache.arrow.vector.ipc.ArrowReader;
+
+/**
+ * Takes the steps of any job on one open table. Threads may share it, and any task may run twice.
+ */
 public final class Worker {
   static final byte[] NO_INPUT = {};
 
@@ -15,7 +28,10 @@ public final class Worker {
    * @param unwrap gives the public exception for what an engine threw
    */
   public Worker(
-      NativeTable table, long blockMemory, String spillFolder, Function<Exception, RuntimeException> unwrap) {
+      NativeTable table,
+      long blockMemory,
+      String spillFolder,
+      Function<Exception, RuntimeException> unwrap) {
     this.table = table;
     this.blockMemory = blockMemory;
     this.spillFolder = spillFolder;
@@ -79,7 +95,8 @@ public final class Worker {
 
   /** Concludes a job that gives rows. They come in the Arrow types that every engine has. */
   public ArrowReader finishQuery(Round last, BufferAllocator allocator) {
-    return ArrowStreams.read(allocator, stream -> Native.finishQuery(table.id(), last.state, stream));
+    return ArrowStreams.read(
+        allocator, stream -> Native.finishQuery(table.id(), last.state, stream));
   }
 
   RuntimeException unwrap(Exception failure) {

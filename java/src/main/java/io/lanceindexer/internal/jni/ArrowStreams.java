@@ -1,6 +1,5 @@
 package io.lanceindexer.internal.jni;
 
-import io.lanceindexer.internal.NativeHandle;
 import java.io.ByteArrayInputStream;
 import java.io.IOException;
 import java.io.UncheckedIOException;
@@ -9,15 +8,12 @@ import java.util.function.LongUnaryOperator;
 import org.apache.arrow.c.ArrowArrayStream;
 import org.apache.arrow.c.Data;
 import org.apache.arrow.memory.BufferAllocator;
-import org.apache.arrow.vector.VectorSchemaRoot;
 import org.apache.arrow.vector.ipc.ArrowReader;
 import org.apache.arrow.vector.ipc.ReadChannel;
 import org.apache.arrow.vector.ipc.message.MessageSerializer;
 import org.apache.arrow.vector.types.pojo.Schema;
 
-/**
- * Takes Arrow data from Rust. It stands apart, so that the other stages load no Arrow class.
- */
+/** Takes Arrow data from Rust. It stands apart, so that the other stages load no Arrow class. */
 public final class ArrowStreams {
   private ArrowStreams() {}
 

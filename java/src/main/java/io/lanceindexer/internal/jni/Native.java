@@ -1,5 +1,7 @@
 package io.lanceindexer.internal.jni;
 
+import org.jspecify.annotations.Nullable;
+
 /**
  * The entry points of {@code rust/jni}, which describes them. Requests and reports cross as JSON. A
  * caller that holds no handle loads the library first: a static initializer would forget why
@@ -11,7 +13,12 @@ public final class Native {
   // table.rs and calls.rs
 
   public static native long open(
-      String uri, String storageOptions, int workers, long taskMemory, long indexCache, String spillFolder);
+      String uri,
+      String storageOptions,
+      int workers,
+      long taskMemory,
+      long indexCache,
+      String spillFolder);
 
   public static native void updateStorageOptions(long table, String storageOptions);
 
@@ -21,11 +28,13 @@ public final class Native {
 
   public static native byte[][] startJob(String job, String request);
 
-  public static native byte[] runTask(long table, byte[] round, int number, byte[] input, long exchange);
+  public static native byte[] runTask(
+      long table, byte[] round, int number, byte[] input, long exchange);
 
   public static native byte[][] advanceJob(long table, byte[] round, byte[][] results);
 
-  public static native byte @Nullable [][] recoverJob(byte[] round, String exception, String message);
+  public static native byte @Nullable [][] recoverJob(
+      byte[] round, String exception, String message);
 
   public static native byte[] finishJob(long table, byte[] round);
 
@@ -47,13 +56,19 @@ public final class Native {
 
   public static native long scanKeys(long table, byte[] plan, int split, long streamAddress);
 
-  public static native byte[] buildFromStream(long table, byte[] plan, int partition, long streamAddress);
+  public static native byte[] buildFromStream(
+      long table, byte[] plan, int partition, long streamAddress);
 
   public static native long search(long table, String search, long streamAddress);
 
   /** The vectors lie end to end in {@code values}. */
   static native long joinNeighbours(
-      long table, byte[] plan, double[] values, int[] lengths, boolean portable, long streamAddress);
+      long table,
+      byte[] plan,
+      double[] values,
+      int[] lengths,
+      boolean portable,
+      long streamAddress);
 
   public static native long readRows(
       long table, byte[] version, String columns, byte[] plan, int task, long streamAddress);

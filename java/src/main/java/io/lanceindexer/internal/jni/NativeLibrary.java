@@ -1,12 +1,12 @@
 package io.lanceindexer.internal.jni;
 
-import io.lanceindexer.IllegalStateException;
 import java.io.File;
 import java.io.IOException;
 import java.io.InputStream;
 import java.nio.file.Files;
 import java.nio.file.Path;
 import java.util.Locale;
+import java.util.function.Function;
 import org.jspecify.annotations.Nullable;
 
 /**
@@ -20,7 +20,8 @@ public final class NativeLibrary {
 
   private static volatile boolean loaded;
   private static @Nullable String failure;
-  private static volatile Function<String, RuntimeException> exceptions = IllegalStateException::new;
+  private static volatile Function<String, RuntimeException> exceptions =
+      IllegalStateException::new;
   private static volatile int cores = Runtime.getRuntime().availableProcessors();
 
   private NativeLibrary() {}

@@ -1,6 +1,5 @@
 package io.lanceindexer.internal.jni;
 
-import io.lanceindexer.internal.NativeHandle;
 import java.io.IOException;
 import org.apache.arrow.memory.BufferAllocator;
 import org.apache.arrow.vector.VectorSchemaRoot;

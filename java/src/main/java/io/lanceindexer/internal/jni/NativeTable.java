@@ -1,6 +1,13 @@
 package io.lanceindexer.internal.jni;
 
+import static java.nio.charset.StandardCharsets.UTF_8;
+
+import com.grack.nanojson.JsonObject;
 import java.nio.DoubleBuffer;
+import java.util.Arrays;
+import org.apache.arrow.memory.BufferAllocator;
+import org.apache.arrow.vector.ipc.ArrowReader;
+import org.jspecify.annotations.Nullable;
 
 /** An open table, with the calls of {@code calls.rs}. */
 public final class NativeTable implements AutoCloseable {
@@ -26,7 +33,9 @@ public final class NativeTable implements AutoCloseable {
     return Json.parse(new String(call(name, argument, documents), UTF_8));
   }
 
-  /** Finds the neighbours of vectors, in the table's own types or in those that every engine has. */
+  /**
+   * Finds the neighbours of vectors, in the table's own types or in those that every engine has.
+   */
   public ArrowReader joinNeighbours(
       byte[] plan, double[][] vectors, boolean portable, BufferAllocator allocator) {
     int[] lengths = Arrays.stream(vectors).mapToInt(vector -> vector.length).toArray();

@@ -1,5 +1,23 @@
 package io.lanceindexer.internal.query;
 
+import static java.nio.charset.StandardCharsets.UTF_8;
+
+import com.grack.nanojson.JsonObject;
+import com.grack.nanojson.JsonWriter;
+import io.lanceindexer.DistributedIndexBuilder;
+import io.lanceindexer.Search;
+import io.lanceindexer.internal.engine.Worker;
+import io.lanceindexer.internal.jni.ArrowStreams;
+import io.lanceindexer.internal.jni.Json;
+import io.lanceindexer.internal.jni.Native;
+import io.lanceindexer.internal.jni.NativeTable;
+import java.util.List;
+import java.util.OptionalLong;
+import org.apache.arrow.memory.BufferAllocator;
+import org.apache.arrow.vector.ipc.ArrowReader;
+import org.apache.arrow.vector.types.pojo.Schema;
+import org.jspecify.annotations.Nullable;
+
 /**
  * A builder's table as an SQL engine reads it. Rows come in the few Arrow types that every engine
  * has: see {@code read/portable.rs}. A filter is the JSON of a {@code Predicate} in {@code

@@ -1,15 +1,16 @@
 package io.lanceindexer.flink.internal.batch;
 
-import io.lanceindexer.Block;
-import io.lanceindexer.BlockIterator;
 import io.lanceindexer.DistributedIndexBuilder;
-import io.lanceindexer.PartitionResult;
 import io.lanceindexer.Plan;
-import io.lanceindexer.Remaining;
 import io.lanceindexer.TableSettings;
-import io.lanceindexer.internal.Engine;
-import java.io.Serializable;
+import io.lanceindexer.internal.engine.Blocks;
+import io.lanceindexer.internal.engine.Engine;
+import io.lanceindexer.internal.engine.Round;
+import io.lanceindexer.internal.engine.Task;
+import io.lanceindexer.internal.engine.Worker;
+import io.lanceindexer.internal.jni.NativeBlock;
 import java.util.List;
+import java.util.Map;
 import java.util.stream.Collectors;
 import java.util.stream.IntStream;
 import org.apache.flink.api.common.operators.Order;
@@ -39,13 +40,16 @@ public final class FlinkEngine implements Engine {
   public List<byte[]> run(Round round, List<Task> tasks, Runnable onTask) throws Exception {
     List<Task> shipped = List.copyOf(tasks);
     List<Integer> positions = IntStream.range(0, tasks.size()).boxed().collect(Collectors.toList());
-    return newJob(round.name()).runEach(positions, (table, at) -> Worker.of(table).run(round, shipped.get(at)));
+    return newJob(round.name())
+        .runEach(positions, (table, at) -> Worker.of(table).run(round, shipped.get(at)));
   }
 
   @Override
-  public Map<Integer, byte[]> shuffle(Round round, Runnable onSplit, Runnable onTask) throws Exception {
+  public Map<Integer, byte[]> shuffle(Round round, Runnable onSplit, Runnable onTask)
+      throws Exception {
     Plan plan = round.plan().map(Plan::fromBytes).filter(Plan::engineSorts).orElse(null);
-    List<Tuple2<Integer, byte[]>> results = plan == null ? moveBlocks(round) : sortKeys(round, plan);
+    List<Tuple2<Integer, byte[]>> results =
+        plan == null ? moveBlocks(round) : sortKeys(round, plan);
     return results.stream().collect(Collectors.toMap(result -> result.f0, result -> result.f1));
   }
 
@@ -58,10 +62,7 @@ public final class FlinkEngine implements Engine {
     TypeInformation<Tuple2<Integer, byte[]>> blocks =
         Types.TUPLE(Types.INT, Types.PRIMITIVE_ARRAY(Types.BYTE));
     job.produce(
-            "Split",
-            round.splits(),
-            blocks,
-            (table, split, out) -> cut(table, round, split, out))
+            "Split", round.splits(), blocks, (table, split, out) -> cut(table, round, split, out))
         .partitionCustom(
             (Integer partition, int subtasks) -> partition % subtasks, block -> block.f0)
         .transform("Build", Types.VOID, new RunsBuilder(settings, round))
@@ -71,7 +72,9 @@ public final class FlinkEngine implements Engine {
 
   private static void cut(
       DistributedIndexBuilder table,
-      Round round, int split, Collector<Tuple2<Integer, byte[]>> out) {
+      Round round,
+      int split,
+      Collector<Tuple2<Integer, byte[]>> out) {
     try (Blocks blocks = Worker.of(table).split(round, split)) {
       for (NativeBlock block = blocks.next(); block != null; block = blocks.next()) {
         out.collect(Tuple2.of(block.task(), block.bytes()));

@@ -1,8 +1,8 @@
 package io.lanceindexer.flink.internal.batch;
 
 import io.lanceindexer.DistributedIndexBuilder;
-import io.lanceindexer.Plan;
 import io.lanceindexer.TableSettings;
+import org.apache.flink.api.java.tuple.Tuple2;
 import org.apache.flink.streaming.api.operators.AbstractStreamOperator;
 import org.apache.flink.streaming.api.operators.BoundedOneInput;
 import org.apache.flink.streaming.api.operators.OneInputStreamOperator;

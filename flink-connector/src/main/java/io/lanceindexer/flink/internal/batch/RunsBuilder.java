@@ -1,10 +1,9 @@
 package io.lanceindexer.flink.internal.batch;
 
-import io.lanceindexer.Block;
-import io.lanceindexer.Plan;
 import io.lanceindexer.TableSettings;
-import io.lanceindexer.internal.Exchange;
-import io.lanceindexer.internal.Stages;
+import io.lanceindexer.internal.engine.Exchange;
+import io.lanceindexer.internal.engine.Round;
+import io.lanceindexer.internal.engine.Worker;
 import java.util.TreeSet;
 import org.apache.flink.api.java.tuple.Tuple2;
 import org.apache.flink.streaming.runtime.streamrecord.StreamRecord;

@@ -1,6 +1,6 @@
 package io.lanceindexer.flink.internal.rows;
 
-import io.lanceindexer.internal.FragmentWriter;
+import io.lanceindexer.internal.append.FragmentWriter;
 import java.io.IOException;
 import java.nio.ByteBuffer;
 import java.nio.channels.WritableByteChannel;

@@ -2,7 +2,7 @@ package io.lanceindexer.flink.internal.sink;
 
 import io.lanceindexer.TableSettings;
 import io.lanceindexer.flink.internal.upkeep.IndexUpkeep;
-import io.lanceindexer.internal.AppendTable;
+import io.lanceindexer.internal.append.AppendTable;
 import java.util.Collection;
 import java.util.concurrent.TimeUnit;
 import org.apache.flink.api.connector.sink2.Committer;

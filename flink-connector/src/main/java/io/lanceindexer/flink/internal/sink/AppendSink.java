@@ -3,7 +3,7 @@ package io.lanceindexer.flink.internal.sink;
 import io.lanceindexer.TableSettings;
 import io.lanceindexer.flink.internal.rows.ArrowSchemas;
 import io.lanceindexer.flink.internal.upkeep.IndexUpkeep;
-import io.lanceindexer.internal.AppendTable;
+import io.lanceindexer.internal.append.AppendTable;
 import java.util.Map;
 import org.apache.flink.api.connector.sink2.Committer;
 import org.apache.flink.api.connector.sink2.CommitterInitContext;

@@ -1,5 +1,9 @@
 package io.lanceindexer.flink.internal.upkeep;
 
+import io.lanceindexer.internal.engine.Round;
+import io.lanceindexer.internal.engine.Task;
+import java.io.Serializable;
+
 /** One worker's part of a round. Split or task {@code n} belongs to worker {@code n % workers}. */
 final class Assignment implements Serializable {
   private static final long serialVersionUID = 1L;

@@ -1,13 +1,18 @@
 package io.lanceindexer.flink.internal.upkeep;
 
 import io.lanceindexer.DistributedIndexBuilder;
-import java.io.Serializable;
-import java.util.UUID;
+import io.lanceindexer.internal.engine.Driver;
+import io.lanceindexer.internal.engine.Engine;
+import io.lanceindexer.internal.engine.Progress;
+import io.lanceindexer.internal.engine.Round;
+import io.lanceindexer.internal.engine.ThreadPoolEngine;
+import io.lanceindexer.internal.engine.Worker;
 import java.util.concurrent.ExecutorService;
 import java.util.concurrent.Executors;
 import java.util.concurrent.RejectedExecutionException;
 import java.util.concurrent.Semaphore;
 import java.util.concurrent.TimeUnit;
+import java.util.function.Predicate;
 import org.apache.flink.api.common.operators.MailboxExecutor;
 import org.apache.flink.api.java.tuple.Tuple2;
 import org.apache.flink.streaming.api.operators.AbstractStreamOperator;
@@ -105,7 +110,8 @@ abstract class BackgroundOperator<T> extends AbstractStreamOperator<Tuple2<Integ
   /** Runs a job's rounds on this operator's threads, up to one that is wanted or the last. */
   final Round runUntil(Round from, Predicate<Round> wanted) {
     Worker worker = Worker.of(table);
-    Engine pool = new ThreadPoolEngine(worker, upkeep.localThreads(), upkeep.table.taskMemoryBudget() / 2);
+    Engine pool =
+        new ThreadPoolEngine(worker, upkeep.localThreads(), upkeep.table.taskMemoryBudget() / 2);
     return new Driver(worker, pool, Progress.NONE).runUntil(from, wanted);
   }
 

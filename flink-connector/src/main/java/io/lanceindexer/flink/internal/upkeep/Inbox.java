@@ -1,5 +1,15 @@
 package io.lanceindexer.flink.internal.upkeep;
 
+import io.lanceindexer.Block;
+import io.lanceindexer.LanceIndexerException;
+import io.lanceindexer.internal.engine.Exchange;
+import io.lanceindexer.internal.engine.Worker;
+import java.io.Serializable;
+import java.util.ArrayList;
+import java.util.List;
+import java.util.Objects;
+import org.jspecify.annotations.Nullable;
+
 /** What one worker of a step has received for one job. */
 final class Inbox implements AutoCloseable {
   final Exchange blocks;

@@ -4,6 +4,7 @@ import io.lanceindexer.CancelledException;
 import io.lanceindexer.DistributedIndexBuilder;
 import io.lanceindexer.IndexConfig;
 import io.lanceindexer.IndexInfo;
+import io.lanceindexer.IndexState;
 import io.lanceindexer.LanceIndexerException;
 import io.lanceindexer.TableSettings;
 import io.lanceindexer.TooFewRowsException;
@@ -67,6 +68,9 @@ public final class IndexUpkeep implements Serializable {
     Outcomes outcomes = new Outcomes();
     SingleOutputStreamOperator<Tuple2<Integer, byte[]>> messages =
         commits
+            .filter(new SpillFolder<>())
+            .name("Spill folder")
+            .uid("spill-folder")
             .global()
             .transform("Index plan", type, new Planner<T>(this, outcomes, checkpointed))
             .uid("index-plan")
@@ -91,11 +95,19 @@ public final class IndexUpkeep implements Serializable {
    *
    * <p>A failure is only logged. The rows are committed, and a failed job invites a second run.
    */
-  public void catchUp(String spillFolder) throws InterruptedException {
+  public void catchUp() throws InterruptedException {
+    catchUp(SpillFolder.ofThisProcess());
+  }
+
+  void catchUp(String spillFolder) throws InterruptedException {
     if (indexes.isEmpty()) {
       return;
     }
-    TableSettings local = table.workers(localThreads()).memoryBudget(4 * table.taskMemoryBudget()).spillFolder(spillFolder);
+    TableSettings local =
+        table
+            .workers(localThreads())
+            .memoryBudget(4 * table.taskMemoryBudget())
+            .spillFolder(spillFolder);
     try (DistributedIndexBuilder builder = local.open()) {
       for (KeptIndex index : indexes) {
         catchUp(builder, index);

@@ -1,5 +1,11 @@
 package io.lanceindexer.flink.internal.upkeep;
 
+import java.io.IOException;
+import java.io.Serializable;
+import java.io.UncheckedIOException;
+import java.util.UUID;
+import org.apache.flink.util.InstantiationUtil;
+
 /**
  * What one step sends to a worker of the next: an {@link Assignment}, a block or a result, and last
  * of all an {@link Outcome}.

@@ -1,5 +1,9 @@
 package io.lanceindexer.flink.internal.upkeep;
 
+import io.lanceindexer.internal.engine.Round;
+import java.io.Serializable;
+import org.jspecify.annotations.Nullable;
+
 /** How a job has gone so far. It says that its sender has nothing more for the job. */
 final class Outcome implements Serializable {
   private static final long serialVersionUID = 1L;

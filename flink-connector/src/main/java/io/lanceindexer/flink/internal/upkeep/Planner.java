@@ -1,10 +1,12 @@
 package io.lanceindexer.flink.internal.upkeep;
 
 import io.lanceindexer.IndexInfo;
+import io.lanceindexer.IndexState;
 import io.lanceindexer.NotFoundException;
-import io.lanceindexer.Plan;
 import io.lanceindexer.TooFewRowsException;
-import io.lanceindexer.internal.AppendTable;
+import io.lanceindexer.internal.append.AppendTable;
+import io.lanceindexer.internal.engine.FirstRound;
+import io.lanceindexer.internal.engine.Round;
 import java.io.IOException;
 import java.util.ArrayList;
 import java.util.List;
@@ -107,7 +109,11 @@ final class Planner<T> extends BackgroundOperator<T> {
       for (IndexWatch watch : watches) {
         Optional<IndexInfo> info = watch.index.findIn(indexes);
         if (info.isPresent()) {
-          watch.observe(info.get().unindexedRows(), info.get().segments().size(), info.get().state() == IndexState.DAMAGED, now);
+          watch.observe(
+              info.get().unindexedRows(),
+              info.get().segments().size(),
+              info.get().state() == IndexState.DAMAGED,
+              now);
         } else {
           watch.observe(rowCount(), 0, /* isDamaged= */ false, now);
         }
@@ -133,7 +139,8 @@ final class Planner<T> extends BackgroundOperator<T> {
   }
 
   private void start(IndexWatch watch, Round first) throws InterruptedException {
-    Message job = new Message(watch.start(System.currentTimeMillis()), watch.index.name(), Outcome.SUCCESS);
+    Message job =
+        new Message(watch.start(System.currentTimeMillis()), watch.index.name(), Outcome.SUCCESS);
     Round planned;
     try {
       planned = runUntil(first, round -> !round.isPlanning());

@@ -1,5 +1,7 @@
 package io.lanceindexer.flink.internal.upkeep;
 
+import io.lanceindexer.TableSettings;
+
 /**
  * The operators after the planner, in order. A job graph has no cycles, so they take a job through
  * two rounds. The steps with one worker run any further ones on their own threads.

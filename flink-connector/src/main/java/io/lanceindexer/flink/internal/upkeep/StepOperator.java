@@ -1,6 +1,12 @@
 package io.lanceindexer.flink.internal.upkeep;
 
-import io.lanceindexer.flink.internal.upkeep.Message.Done;
+import io.lanceindexer.Block;
+import io.lanceindexer.Committed;
+import io.lanceindexer.internal.engine.Blocks;
+import io.lanceindexer.internal.engine.Round;
+import io.lanceindexer.internal.engine.Task;
+import io.lanceindexer.internal.engine.Worker;
+import io.lanceindexer.internal.jni.NativeBlock;
 import java.io.IOException;
 import java.io.UncheckedIOException;
 import java.util.Map;
@@ -8,7 +14,6 @@ import java.util.UUID;
 import java.util.concurrent.ConcurrentHashMap;
 import org.apache.flink.api.java.tuple.Tuple2;
 import org.apache.flink.streaming.runtime.streamrecord.StreamRecord;
-import org.jspecify.annotations.Nullable;
 
 /**
  * Runs one step of every job. A worker starts once each worker of the step before is done. A
@@ -91,7 +96,8 @@ final class StepOperator extends BackgroundOperator<Tuple2<Integer, byte[]>> {
         assign(job, runUntil(advance(inbox), round -> !round.shuffles()));
         break;
       case COMMIT:
-        Committed committed = Committed.fromJson(Worker.of(table).finish(runUntil(advance(inbox), Round::isLast)));
+        Committed committed =
+            Committed.fromJson(Worker.of(table).finish(runUntil(advance(inbox), Round::isLast)));
         LOG.info("Indexed {} rows for {}", committed.rows(), committed.name());
         break;
     }
@@ -101,7 +107,9 @@ final class StepOperator extends BackgroundOperator<Tuple2<Integer, byte[]>> {
     for (int split : assignment.splits) {
       try (Blocks blocks = Worker.of(table).split(assignment.round, split)) {
         for (NativeBlock block = blocks.next(); block != null; block = blocks.next()) {
-          send(block.task() % upkeep.table.workers(), job.with(new Block(block.task(), block.bytes())));
+          send(
+              block.task() % upkeep.table.workers(),
+              job.with(new Block(block.task(), block.bytes())));
         }
       }
     }
@@ -110,7 +118,10 @@ final class StepOperator extends BackgroundOperator<Tuple2<Integer, byte[]>> {
   private void runTasks(Message job, Inbox inbox) throws InterruptedException {
     Round round = inbox.assignment().round;
     for (Task task : inbox.assignment().tasks) {
-      byte[] result = round.shuffles() ? inbox.blocks.run(round, task.number()) : Worker.of(table).run(round, task);
+      byte[] result =
+          round.shuffles()
+              ? inbox.blocks.run(round, task.number())
+              : Worker.of(table).run(round, task);
       send(0, job.with(result));
     }
   }

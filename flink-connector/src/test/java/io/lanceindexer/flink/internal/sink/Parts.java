@@ -3,7 +3,7 @@ package io.lanceindexer.flink.internal.sink;
 import io.lanceindexer.TableSettings;
 import io.lanceindexer.flink.Events;
 import io.lanceindexer.flink.internal.rows.ArrowSchemas;
-import io.lanceindexer.internal.AppendTable;
+import io.lanceindexer.internal.append.AppendTable;
 import java.nio.file.Path;
 import java.util.List;
 import java.util.Map;

@@ -1,17 +1,18 @@
 package io.lanceindexer.spark.internal.build;
 
-import io.lanceindexer.Block;
-import io.lanceindexer.BlockIterator;
-import io.lanceindexer.PartitionResult;
-import io.lanceindexer.Plan;
-import io.lanceindexer.internal.Exchange;
-import io.lanceindexer.internal.Stages;
+import io.lanceindexer.internal.engine.Blocks;
+import io.lanceindexer.internal.engine.Exchange;
+import io.lanceindexer.internal.engine.Round;
+import io.lanceindexer.internal.engine.Worker;
+import io.lanceindexer.internal.jni.NativeBlock;
 import io.lanceindexer.spark.internal.table.OpenTable;
 import io.lanceindexer.spark.internal.table.TableAccess;
 import io.lanceindexer.spark.internal.task.TaskInput;
 import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
+import java.util.Objects;
+import java.util.Optional;
 import java.util.Set;
 import java.util.TreeSet;
 import org.apache.spark.sql.catalyst.InternalRow;
@@ -129,8 +130,7 @@ final class BlockShuffle implements StageScan.Readers, StageWrite.Writers {
 
   private final class BlockWriter implements DataWriter<InternalRow> {
     private final OpenTable table = OpenTable.inTask(access);
-    private final Exchange exchange =
-        table.own(builder -> Worker.of(builder).newExchange());
+    private final Exchange exchange = table.own(builder -> Worker.of(builder).newExchange());
     private final Set<Integer> partitions = new TreeSet<>();
 
     @Override

@@ -1,11 +1,12 @@
 package io.lanceindexer.spark.internal.build;
 
-import io.lanceindexer.internal.Engine;
+import io.lanceindexer.internal.engine.Round;
+import io.lanceindexer.internal.engine.Task;
+import io.lanceindexer.internal.engine.Worker;
 import io.lanceindexer.spark.internal.table.OpenTable;
 import io.lanceindexer.spark.internal.table.TableAccess;
 import io.lanceindexer.spark.internal.task.IteratorReader;
 import io.lanceindexer.spark.internal.task.TaskInput;
-import java.io.Serializable;
 import org.apache.spark.sql.catalyst.InternalRow;
 import org.apache.spark.sql.connector.read.InputPartition;
 import org.apache.spark.sql.connector.read.PartitionReader;
@@ -33,7 +34,8 @@ final class ResultReaders implements StageScan.Readers {
   public PartitionReader<InternalRow> createReader(InputPartition task) {
     Task own = (Task) TaskInput.of(task);
     try (OpenTable table = OpenTable.inTask(access)) {
-      return IteratorReader.ofRow(new Object[] {table.call(builder -> Worker.of(builder).run(round, own))});
+      return IteratorReader.ofRow(
+          new Object[] {table.call(builder -> Worker.of(builder).run(round, own))});
     }
   }
 }

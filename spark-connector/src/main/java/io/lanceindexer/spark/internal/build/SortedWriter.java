@@ -8,6 +8,7 @@ import io.lanceindexer.spark.internal.table.OpenTable;
 import io.lanceindexer.spark.internal.table.TableAccess;
 import java.io.IOException;
 import java.io.InterruptedIOException;
+import java.util.Map;
 import java.util.Objects;
 import java.util.Optional;
 import java.util.concurrent.BlockingQueue;

@@ -1,16 +1,17 @@
 package io.lanceindexer.spark.internal.build;
 
 import io.lanceindexer.DistributedIndexBuilder;
-import io.lanceindexer.PartitionResult;
 import io.lanceindexer.Plan;
-import io.lanceindexer.Remaining;
-import io.lanceindexer.internal.Engine;
+import io.lanceindexer.internal.engine.Engine;
+import io.lanceindexer.internal.engine.Round;
+import io.lanceindexer.internal.engine.Task;
 import io.lanceindexer.spark.internal.arrow.SparkSchemas;
 import io.lanceindexer.spark.internal.table.TableAccess;
 import io.lanceindexer.spark.internal.task.Jobs;
-import java.io.Serializable;
-import java.util.ArrayList;
+import java.util.HashMap;
 import java.util.List;
+import java.util.Map;
+import java.util.Set;
 import java.util.function.Function;
 import java.util.function.Supplier;
 import java.util.stream.Collectors;
@@ -57,7 +58,8 @@ public final class SparkEngine implements Engine {
 
   @Override
   public List<byte[]> run(Round round, List<Task> tasks, Runnable onTask) {
-    StageScan scan = new StageScan(jobs.name(round.name()), tasks, new ResultReaders(access.get(), round));
+    StageScan scan =
+        new StageScan(jobs.name(round.name()), tasks, new ResultReaders(access.get(), round));
     return job(round.name(), scan, Dataset::collectAsList).stream()
         .map(row -> row.<byte[]>getAs(0))
         .collect(Collectors.toList());

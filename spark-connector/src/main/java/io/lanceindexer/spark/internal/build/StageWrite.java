@@ -1,8 +1,7 @@
 package io.lanceindexer.spark.internal.build;
 
-import io.lanceindexer.PartitionResult;
-import java.util.ArrayList;
-import java.util.List;
+import java.util.HashMap;
+import java.util.Map;
 import java.util.Set;
 import org.apache.spark.sql.connector.catalog.SupportsWrite;
 import org.apache.spark.sql.connector.catalog.TableCapability;

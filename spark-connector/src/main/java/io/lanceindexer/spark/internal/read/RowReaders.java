@@ -1,7 +1,7 @@
 package io.lanceindexer.spark.internal.read;
 
-import io.lanceindexer.internal.Queries;
-import io.lanceindexer.internal.ReadPlan;
+import io.lanceindexer.internal.query.Queries;
+import io.lanceindexer.internal.query.ReadPlan;
 import io.lanceindexer.spark.internal.arrow.BatchReader;
 import io.lanceindexer.spark.internal.table.OpenTable;
 import io.lanceindexer.spark.internal.table.TableAccess;

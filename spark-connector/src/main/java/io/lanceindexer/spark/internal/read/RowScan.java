@@ -1,6 +1,6 @@
 package io.lanceindexer.spark.internal.read;
 
-import io.lanceindexer.internal.ReadPlan;
+import io.lanceindexer.internal.query.ReadPlan;
 import io.lanceindexer.spark.internal.task.TaskInput;
 import java.util.Arrays;
 import java.util.OptionalLong;

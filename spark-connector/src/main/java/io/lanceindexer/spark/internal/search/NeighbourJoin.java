@@ -2,8 +2,7 @@ package io.lanceindexer.spark.internal.search;
 
 import io.lanceindexer.InvalidInputException;
 import io.lanceindexer.Search;
-import io.lanceindexer.internal.Queries;
-import io.lanceindexer.internal.SearchPlan;
+import io.lanceindexer.internal.query.Queries;
 import io.lanceindexer.spark.internal.arrow.BorrowedBatch;
 import io.lanceindexer.spark.internal.arrow.RowCopier;
 import io.lanceindexer.spark.internal.arrow.SparkSchemas;

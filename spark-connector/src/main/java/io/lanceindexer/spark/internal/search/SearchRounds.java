@@ -1,11 +1,13 @@
 package io.lanceindexer.spark.internal.search;
 
-import io.lanceindexer.CancelledException;
-import io.lanceindexer.DistributedIndexBuilder;
-import io.lanceindexer.LanceIndexerException;
 import io.lanceindexer.Search;
-import io.lanceindexer.internal.Queries;
-import io.lanceindexer.internal.SearchPlan;
+import io.lanceindexer.internal.engine.Driver;
+import io.lanceindexer.internal.engine.Engine;
+import io.lanceindexer.internal.engine.FirstRound;
+import io.lanceindexer.internal.engine.Progress;
+import io.lanceindexer.internal.engine.Round;
+import io.lanceindexer.internal.engine.Task;
+import io.lanceindexer.internal.engine.Worker;
 import io.lanceindexer.spark.internal.arrow.BorrowedBatch;
 import io.lanceindexer.spark.internal.arrow.RowCopier;
 import io.lanceindexer.spark.internal.arrow.SparkSchemas;
@@ -13,18 +15,15 @@ import io.lanceindexer.spark.internal.table.OpenTable;
 import io.lanceindexer.spark.internal.table.TableAccess;
 import io.lanceindexer.spark.internal.task.Jobs;
 import java.io.IOException;
-import java.io.Serializable;
 import java.util.ArrayList;
 import java.util.List;
-import java.util.concurrent.ExecutionException;
-import java.util.concurrent.Future;
+import java.util.Map;
 import java.util.function.Function;
 import java.util.stream.Collectors;
 import java.util.stream.IntStream;
 import org.apache.arrow.memory.BufferAllocator;
 import org.apache.arrow.vector.VectorSchemaRoot;
 import org.apache.arrow.vector.ipc.ArrowReader;
-import org.apache.commons.lang3.exception.ExceptionUtils;
 import org.apache.spark.api.java.JavaSparkContext;
 import org.apache.spark.sql.Dataset;
 import org.apache.spark.sql.Row;
@@ -55,7 +54,8 @@ public final class SearchRounds implements Engine {
           table.own(
               builder -> {
                 Worker worker = Worker.of(builder);
-                return new Driver(worker, this, Progress.NONE).run(first, last -> worker.finishQuery(last, allocator));
+                return new Driver(worker, this, Progress.NONE)
+                    .run(first, last -> worker.finishQuery(last, allocator));
               });
       return table.call(builder -> copy(found));
     }
@@ -74,12 +74,15 @@ public final class SearchRounds implements Engine {
     throw new UnsupportedOperationException("a search moves no blocks");
   }
 
-  /** The tasks go inside the function, because the session's serializer may not take their class. */
+  /**
+   * The tasks go inside the function, because the session's serializer may not take their class.
+   */
   private static List<byte[]> onExecutors(
       JavaSparkContext context, TableAccess access, Round round, List<Task> tasks) {
     Task[] shipped = tasks.toArray(Task[]::new);
     return context
-        .parallelize(IntStream.range(0, shipped.length).boxed().collect(Collectors.toList()), shipped.length)
+        .parallelize(
+            IntStream.range(0, shipped.length).boxed().collect(Collectors.toList()), shipped.length)
         .map(
             at -> {
               try (OpenTable table = OpenTable.forQuery(access)) {

@@ -2,7 +2,7 @@ package io.lanceindexer.spark.internal.table;
 
 import io.lanceindexer.DistributedIndexBuilder;
 import io.lanceindexer.TableSettings;
-import io.lanceindexer.internal.NativeHandle;
+import io.lanceindexer.internal.jni.NativeHandle;
 import java.util.IdentityHashMap;
 import java.util.LinkedHashMap;
 import java.util.List;
