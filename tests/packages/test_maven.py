@@ -21,7 +21,8 @@ def test_a_project_passes_a_test_with_the_kit_and_builds_an_index_on_java_11(eve
     assert "Tests run: 1, Failures: 0, Errors: 0, Skipped: 0" in maven.mvn(project, "test")
 
     jars = maven.class_path(project)
-    assert [jar.parts[-3] for jar in jars] == ["lance-indexer", "nanojson", "slf4j-api"]
+    assert {"lance-indexer", "nanojson", "slf4j-api", "arrow-vector"} <= {jar.parts[-3] for jar in jars}
+    assert "arrow-c-data" not in {jar.parts[-3] for jar in jars}
     class_path = os.pathsep.join(map(str, [project / "target" / "classes", *jars]))
     run(oldest_jdk() / "bin" / "java", "-cp", class_path, "com.example.IndexIds", events, cwd=project)
     assert_equals_scan(lance.dataset(events), "by_id", "id")

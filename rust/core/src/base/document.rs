@@ -71,12 +71,12 @@ macro_rules! document {
     ($type:ty, $name:literal) => {
         impl $type {
             /// Its bytes, to store or to send to another process. They hold no credentials.
-            pub fn encode(&self) -> $crate::Result<Vec<u8>> {
+            pub fn encode(&self) -> $crate::base::error::Result<Vec<u8>> {
                 $crate::base::document::encode($name, self)
             }
 
             /// Reads what `encode` wrote. Refuses what is truncated, edited or of a newer version.
-            pub fn decode(bytes: &[u8]) -> $crate::Result<Self> {
+            pub fn decode(bytes: &[u8]) -> $crate::base::error::Result<Self> {
                 $crate::base::document::decode($name, bytes)
             }
         }

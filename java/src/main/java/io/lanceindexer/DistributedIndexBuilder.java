@@ -44,8 +44,7 @@ import org.apache.arrow.vector.types.pojo.Schema;
  * twice.
  *
  * <p>Threads may share a builder. An interrupt or {@link #close} stops a running call with a {@link
- * CancelledException}, but a commit or a drop that has begun runs to its end. Only the methods that
- * name Arrow's types need Arrow on the class path.
+ * CancelledException}, but a commit or a drop that has begun runs to its end.
  */
 public final class DistributedIndexBuilder extends WorkerOwner implements AutoCloseable {
   private final TableSettings settings;
