@@ -96,7 +96,9 @@ def test_a_killed_build_leaves_the_table_whole_and_resumes(s3, proxy, cli_throug
     assert_right(s3.open(uri), kind)
     folders = {path.split("/")[0] for path in s3.files(f"{uri}/_indices")}
     assert folders == segment_ids(s3.open(uri), "idx"), "the killed attempt's files were left"
-    assert s3.files(f"{uri}/_index_builds") == {}
+    # For a day, nobody can tell the killed task from a slow one, whose later files must be found.
+    left = sorted(path.split("/")[-1].split("-")[0] for path in s3.files(f"{uri}/_index_builds"))
+    assert left == (["attempt", "decision", "running"] if stage in ("build", "merge") else [])
 
 
 def test_a_build_killed_just_after_its_commit_is_done(s3, proxy, cli_through_proxy, uri):

@@ -25,7 +25,7 @@ fn runner() -> TestRunner {
 }
 
 /// A document of format version 1.
-fn sealed(name: &str, body: &Value) -> Vec<u8> {
+pub fn sealed(name: &str, body: &Value) -> Vec<u8> {
     let checksum = xxhash_rust::xxh3::xxh3_64(body.to_string().as_bytes());
     let (format, checksum) = (format!("lance-indexer {name}"), format!("{checksum:016x}"));
     let envelope = json!({"format": format, "version": 1, "checksum": checksum, "body": body});

@@ -4,9 +4,9 @@ use lance_indexer::ErrorKind::{Conflict, Stale};
 use lance_indexer::{IndexConfig, Request, Upkeep};
 
 use crate::events::Change::{self, *};
-use crate::events::{self, SHIFT, assert_answers, assert_covered, indexes};
+use crate::events::{SHIFT, assert_answers, assert_covered, indexes};
 use crate::stages::{self, commit, prepare};
-use crate::table::{Table, assert_refused};
+use crate::table::{Store, Table, assert_refused};
 
 pub fn refresh(index: &str) -> Request {
     Request::Refresh(Upkeep::new(index))
@@ -23,10 +23,23 @@ async fn apply(table: &Table, changes: &[Change]) {
 }
 
 /// Version 2, in which each build starts, has deleted rows.
-async fn table(stable_row_ids: bool) -> Table {
-    let table = events::table(stable_row_ids).await;
+async fn table_on(store: Store, stable_row_ids: bool) -> Table {
+    let table = Table::of_events(store, stable_row_ids).await;
     Delete(55, 58).apply(&table).await;
     table
+}
+
+async fn table(stable_row_ids: bool) -> Table {
+    table_on(Store::Disk, stable_row_ids).await
+}
+
+/// Each case on both stores, once with stable row ids and once without.
+fn on_both_stores<C: Copy>(cases: impl IntoIterator<Item = C>) -> Vec<(C, Store, bool)> {
+    let both = |(n, case)| {
+        let odd = n % 2 == 1;
+        [(case, Store::Disk, odd), (case, Store::Memory, !odd)]
+    };
+    cases.into_iter().enumerate().flat_map(both).collect()
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -42,9 +55,9 @@ async fn everyday_changes_never_fail_a_commit() {
         &[AddColumn, RenameColumns],
         &[Append(200, 210), Restore(2)],
     ];
-    for (changes, stable) in cases.into_iter().flat_map(|c| [(c, false), (c, true)]) {
-        println!("{changes:?}, stable row ids {stable}");
-        let table = table(stable).await;
+    for (changes, store, stable) in on_both_stores(cases) {
+        println!("{changes:?}, {store:?}, stable row ids {stable}");
+        let table = table_on(store, stable).await;
         let mut builds = Vec::new();
         for (column, config) in indexes() {
             builds.push((column, prepare(&table.builder(), config).await));
@@ -86,9 +99,9 @@ async fn a_segment_that_no_longer_holds_is_refused_with_the_cause() {
             "page_data.lance is missing",
         ),
     ];
-    for ((changes, cause), stable) in cases.into_iter().flat_map(|c| [(c, false), (c, true)]) {
-        println!("{changes:?}, stable row ids {stable}");
-        let table = table(stable).await;
+    for ((changes, cause), store, stable) in on_both_stores(cases) {
+        println!("{changes:?}, {store:?}, stable row ids {stable}");
+        let table = table_on(store, stable).await;
         let build = prepare(&table.builder(), btree()).await;
         apply(&table, changes).await;
         let version = table.open().await.version_id();

@@ -2,9 +2,11 @@
 
 #![recursion_limit = "512"]
 
+mod actor;
 mod append;
 mod bad_input;
 mod btree;
+mod commit;
 mod corpus;
 mod documents;
 mod embeddings;
@@ -21,9 +23,11 @@ mod postings;
 mod read;
 mod resume;
 mod scalar;
+mod schedules;
 mod search;
 mod shared_file;
 mod stages;
+mod stores;
 mod table;
 mod training;
 mod upkeep;

@@ -6,10 +6,11 @@ use std::time::{Duration, SystemTime};
 
 use lance_indexer::{ErrorKind, IndexConfig};
 
+use crate::documents::sealed;
 use crate::events::Change::*;
 use crate::events::{self, SHIFT, assert_answers, assert_covered, indexes};
 use crate::stages::{self, commit, prepare};
-use crate::table::{Table, assert_refused};
+use crate::table::{Store, Table, assert_refused};
 
 const DAY: Duration = Duration::from_secs(24 * 3600);
 
@@ -18,8 +19,8 @@ fn config(family: usize) -> IndexConfig {
 }
 
 /// A run that dies after its first two partitions.
-async fn half_built(family: usize) -> Table {
-    let table = events::table(false).await;
+async fn half_built(store: Store, family: usize) -> Table {
+    let table = Table::of_events(store, false).await;
     let plan = table.builder().plan(config(family)).await.unwrap();
     stages::build(&table.builder(), &plan, 0..2).await;
     table
@@ -48,19 +49,22 @@ fn age(table: &Table, by: Duration) {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn finished_partitions_are_not_built_again() {
-    for (family, (column, _)) in indexes().into_iter().enumerate() {
-        let table = half_built(family).await;
-        assert_eq!(partitions_left(&table, family).await, [2, 3]);
-        table.builder().execute(config(family)).await.unwrap();
-        assert_answers(&table, column).await;
-        table.assert_verified(column).await;
-        assert_eq!(table.list("_indices").len(), 1);
+    for store in Store::BOTH {
+        for (family, (column, _)) in indexes().into_iter().enumerate() {
+            let table = half_built(store, family).await;
+            assert_eq!(partitions_left(&table, family).await, [2, 3]);
+            table.builder().execute(config(family)).await.unwrap();
+            assert_answers(&table, column).await;
+            table.assert_verified(column).await;
+            assert_eq!(table.list("_indices").len(), 1);
+            assert_eq!(table.list("_index_builds"), [""; 0]);
+        }
     }
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn rows_appended_since_are_indexed_too() {
-    let table = half_built(0).await;
+    let table = half_built(Store::Memory, 0).await;
     Append(200, 210).apply(&table).await;
     assert_eq!(partitions_left(&table, 0).await[..2], [2, 3]);
     table.builder().execute(config(0)).await.unwrap();
@@ -70,23 +74,20 @@ async fn rows_appended_since_are_indexed_too() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn work_that_no_longer_holds_is_done_again() {
-    let table = half_built(0).await;
-    RewriteInPlace(0, 5, SHIFT).apply(&table).await;
-    assert_eq!(partitions_left(&table, 0).await, [0, 1, 2, 3]);
+    for store in Store::BOTH {
+        let table = half_built(store, 0).await;
+        RewriteInPlace(0, 5, SHIFT).apply(&table).await;
+        assert_eq!(partitions_left(&table, 0).await, [0, 1, 2, 3]);
 
-    let table = half_built(0).await;
-    each_file(&table.path("_indices"), &mut |file| {
-        let size = file.metadata().unwrap().len() as usize;
-        std::fs::write(file, vec![0; size]).unwrap();
-    });
-    assert_eq!(partitions_left(&table, 0).await, [0, 1, 2, 3]);
+        let table = half_built(store, 0).await;
+        table.overwrite_files("_indices", |size| vec![0; size]).await;
+        assert_eq!(partitions_left(&table, 0).await, [0, 1, 2, 3]);
 
-    let table = half_built(0).await;
-    each_file(&table.path("_index_builds"), &mut |file| {
-        std::fs::write(file, "{").unwrap()
-    });
-    table.builder().execute(config(0)).await.unwrap();
-    table.assert_verified("x").await;
+        let table = half_built(store, 0).await;
+        table.overwrite_files("_index_builds", |_| b"{".to_vec()).await;
+        table.builder().execute(config(0)).await.unwrap();
+        table.assert_verified("x").await;
+    }
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -106,7 +107,7 @@ async fn partitions_that_an_engine_sorted_are_not_mixed_across_runs() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn clean_removes_abandoned_builds_and_nothing_else() {
-    let table = half_built(0).await;
+    let table = half_built(Store::Disk, 0).await;
     let committed = table.builder().execute(config(1)).await.unwrap().segments;
     let clean =
         async |older_than, dry_run| table.builder().clean(older_than, dry_run).await.unwrap();
@@ -141,8 +142,27 @@ async fn a_saved_build_that_was_cleaned_is_refused() {
     table.builder().clean(DAY, false).await.unwrap();
     assert_refused(
         commit(&build).await,
-        ErrorKind::Conflict,
-        &["a clean removed it"],
+        ErrorKind::Stale,
+        &["is missing", "a clean"],
     );
     assert_eq!(table.list("_indices"), [""; 0]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn clean_spares_a_segment_that_release_0_1_0_committed_without_closing_its_journal() {
+    let table = events::table(false).await;
+    let build = prepare(&table.builder(), config(0)).await;
+    let journal = table.path("_index_builds").join(&table.list("_index_builds")[0]);
+    let segments = commit(&build).await.unwrap().segments;
+    table.builder().drop_index("x").await.unwrap();
+    std::fs::create_dir(&journal).unwrap();
+    std::fs::write(journal.join(format!("attempt-{}", segments[0])), "").unwrap();
+    let marker = sealed("journal entry", &serde_json::json!(segments));
+    std::fs::write(journal.join(format!("commit-2-{}.json", segments[0])), marker).unwrap();
+
+    age(&table, 2 * DAY);
+    table.builder().clean(DAY, false).await.unwrap();
+    assert_eq!(table.list("_index_builds"), [""; 0]);
+    Restore(2).apply(&table).await;
+    table.assert_verified("x").await;
 }

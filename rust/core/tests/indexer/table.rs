@@ -1,4 +1,4 @@
-//! A Lance table in a temporary folder, written and read by stock Lance.
+//! A Lance table in a temporary folder or in memory, written and read by stock Lance.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -6,6 +6,8 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, AsArray, RecordBatch, RecordBatchIterator};
 use arrow::datatypes::UInt64Type;
 use datafusion::logical_expr::Expr;
+use futures::TryStreamExt;
+use futures::executor::block_on;
 use lance::Dataset;
 use lance::dataset::index::LanceIndexStoreExt;
 use lance::dataset::{WriteMode, WriteParams};
@@ -14,10 +16,27 @@ use lance_index::scalar::lance_format::LanceIndexStore;
 use lance_index::scalar::{IndexReader, IndexStore};
 use lance_indexer::{DistributedIndexBuilder, Error, ErrorKind, Result};
 use lance_table::format::IndexMetadata;
+use object_store::{ObjectMeta, ObjectStore, ObjectStoreExt};
 use tempfile::TempDir;
+use uuid::Uuid;
+
+use crate::events;
+
+/// Where a table lives.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Store {
+    Disk,
+    /// An object store, which Lance treats as it does S3.
+    Memory,
+}
+
+impl Store {
+    pub const BOTH: [Self; 2] = [Self::Disk, Self::Memory];
+}
 
 pub struct Table {
-    _folder: TempDir,
+    /// There is none in memory.
+    folder: Option<TempDir>,
     pub uri: String,
     params: WriteParams,
 }
@@ -42,12 +61,26 @@ impl Table {
     }
 
     pub async fn with_params(rows: RecordBatch, params: WriteParams) -> Self {
-        let folder = TempDir::new().unwrap();
-        let table = Self {
-            uri: folder.path().join("t.lance").to_str().unwrap().to_string(),
-            _folder: folder,
-            params,
+        Self::on(Store::Disk, rows, params).await
+    }
+
+    /// As [`events::table`], on either store.
+    pub async fn of_events(store: Store, stable_row_ids: bool) -> Self {
+        let params = WriteParams {
+            max_rows_per_file: events::FRAGMENT_ROWS as usize,
+            enable_stable_row_ids: stable_row_ids,
+            ..WriteParams::default()
         };
+        Self::on(store, events::rows(0..events::ROWS, 0), params).await
+    }
+
+    pub async fn on(store: Store, rows: RecordBatch, params: WriteParams) -> Self {
+        let folder = (store == Store::Disk).then(|| TempDir::new().unwrap());
+        let uri = match &folder {
+            Some(folder) => folder.path().join("t.lance").to_str().unwrap().to_string(),
+            None => format!("shared-memory://{}/t.lance", Uuid::new_v4()),
+        };
+        let table = Self { folder, uri, params };
         table.write(rows, WriteMode::Create).await;
         table
     }
@@ -66,7 +99,7 @@ impl Table {
             .status();
         assert!(copied.unwrap().success());
         Self {
-            _folder: folder,
+            folder: Some(folder),
             uri,
             params: WriteParams::default(),
         }
@@ -111,15 +144,53 @@ impl Table {
         store.unwrap().open_index_file(name).await.unwrap()
     }
 
+    /// The table's store, and a path within the table.
+    fn locate(&self, within: &str) -> (Arc<dyn ObjectStore>, object_store::path::Path) {
+        let (store, base) = block_on(lance_io::object_store::ObjectStore::from_uri(&self.uri)).unwrap();
+        (store.inner.clone(), format!("{base}/{within}").into())
+    }
+
+    pub fn objects(&self) -> Arc<dyn ObjectStore> {
+        self.locate("").0
+    }
+
+    /// The files below one of the table's folders.
+    pub async fn files(&self, within: &str) -> Vec<ObjectMeta> {
+        let (objects, folder) = self.locate(within);
+        objects.list(Some(&folder)).try_collect().await.unwrap()
+    }
+
+    /// Gives each file below a folder the contents that `of_size` makes from its size.
+    pub async fn overwrite_files(&self, within: &str, of_size: impl Fn(usize) -> Vec<u8>) {
+        for file in self.files(within).await {
+            let contents = of_size(file.size as usize);
+            if self.folder.is_some() {
+                // In place, as a fault would. The store's put replaces the file.
+                std::fs::write(format!("/{}", file.location), contents).unwrap();
+            } else {
+                self.objects().put(&file.location, contents.into()).await.unwrap();
+            }
+        }
+    }
+
     pub fn path(&self, within: &str) -> PathBuf {
+        assert!(self.folder.is_some(), "a table in memory has no paths");
         Path::new(&self.uri).join(within)
     }
 
     /// The names in one of the table's folders, sorted.
     pub fn list(&self, within: &str) -> Vec<String> {
-        let entries = std::fs::read_dir(self.path(within)).into_iter().flatten();
-        let names = entries.map(|entry| entry.unwrap().file_name().into_string().unwrap());
-        let mut names: Vec<_> = names.collect();
+        let mut names: Vec<String> = if self.folder.is_some() {
+            let entries = std::fs::read_dir(self.path(within)).into_iter().flatten();
+            let names = entries.map(|entry| entry.unwrap().file_name().into_string().unwrap());
+            names.collect()
+        } else {
+            let (objects, folder) = self.locate(within);
+            let found = block_on(objects.list_with_delimiter(Some(&folder))).unwrap();
+            let files = found.objects.into_iter().map(|file| file.location);
+            let paths = files.chain(found.common_prefixes);
+            paths.map(|path| path.filename().unwrap().into()).collect()
+        };
         names.sort();
         names
     }
