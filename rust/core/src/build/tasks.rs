@@ -21,7 +21,7 @@ use crate::format::output::Output;
 use crate::job::Context;
 use crate::kinds::Kind;
 use crate::shuffle::exchange::{Block, Exchange};
-use crate::table::Target;
+use crate::table::{Target, data_files};
 
 /// Where a partition's rows come from.
 #[non_exhaustive]
@@ -65,6 +65,11 @@ impl Opened<'_> {
         }
     }
 
+    async fn explain<T>(&self, context: &Context, outcome: Result<T>) -> Result<T> {
+        let version = self.planned.version;
+        explain(context, &self.target, &self.fragments, version, outcome).await
+    }
+
     /// Runs one attempt at a task that reads the folders of `inputs`, with the journal knowing
     /// every folder that it writes.
     async fn attempt<F>(&self, inputs: &[Output], write: impl FnOnce(Uuid) -> F) -> Result<Receipt>
@@ -100,7 +105,8 @@ pub(crate) async fn split(
     let start = async {
         let (segment, within) = plan.locate_split(split)?;
         let opened = open(context, plan, segment).await?;
-        let blocks = opened.family.split(opened.task(), within).await?;
+        let blocks = opened.family.split(opened.task(), within).await;
+        let blocks = opened.explain(context, blocks).await?;
         Ok(streamed(context, opened, blocks))
     };
     context.table().reporting(start).await
@@ -115,7 +121,8 @@ pub(crate) async fn scan_keys(
     let start = async {
         let (segment, within) = plan.locate_split(split)?;
         let opened = open(context, plan, segment).await?;
-        let batches = opened.family.scan_keys(opened.task(), within).await?;
+        let batches = opened.family.scan_keys(opened.task(), within).await;
+        let batches = opened.explain(context, batches).await?;
         Ok(streamed(context, opened, batches))
     };
     context.table().reporting(start).await
@@ -141,10 +148,7 @@ pub(crate) async fn build_distributed_index(
         let (segment, within) = plan.locate_partition(partition)?;
         let opened = open(context, plan, segment).await?;
         let built = build(&opened, partition, within, input).await;
-        let output = context
-            .table()
-            .stale_if_gone(opened.planned.version, built)
-            .await;
+        let output = opened.explain(context, built).await;
         Ok(PartitionResult {
             segment_id: opened.planned.id,
             partition,
@@ -166,10 +170,7 @@ pub(crate) async fn merge_metadata(
         let parts = results::partitions_of(plan, segment, partitions)?;
         let opened = open(context, plan, segment).await?;
         let merged = merge(&opened, parts).await;
-        let receipt = context
-            .table()
-            .stale_if_gone(opened.planned.version, merged)
-            .await?;
+        let receipt = opened.explain(context, merged).await?;
         Ok(receipt.into_segment_result(opened.planned, segment))
     };
     context.table().reporting(merge).await
@@ -217,17 +218,32 @@ fn streamed<T: Send + 'static>(
     opened: Opened<'_>,
     items: BoxStream<'static, Result<T>>,
 ) -> BoxStream<'static, Result<T>> {
-    let (context, version) = (context.clone(), opened.planned.version);
+    let shared = Arc::new((context.clone(), opened.target, opened.fragments));
+    let version = opened.planned.version;
     let reported = move |item: Result<T>| {
-        let context = context.clone();
+        let shared = shared.clone();
         async move {
-            context
-                .table()
-                .reporting(context.table().stale_if_gone(version, item))
-                .await
+            let (context, target, fragments) = &*shared;
+            let item = explain(context, target, fragments, version, item).await;
+            item.map_err(|error| context.table().report(error))
         }
     };
     opened.journal.beating(items).then(reported).boxed()
+}
+
+/// Names the cause of a task's failure, if that is a damaged data file or a cleanup.
+async fn explain<T>(
+    context: &Context,
+    target: &Target,
+    fragments: &[u32],
+    version: u64,
+    outcome: Result<T>,
+) -> Result<T> {
+    if outcome.is_ok() {
+        return outcome;
+    }
+    let outcome = Box::pin(data_files::explain(target, fragments, outcome)).await;
+    context.table().stale_if_gone(version, outcome).await
 }
 
 fn version_gone(version: u64) -> Error {

@@ -5,8 +5,8 @@ use std::error::Error;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use lance::dataset::transaction::{Operation, Transaction};
 use lance::dataset::CommitBuilder;
+use lance::dataset::transaction::{Operation, Transaction};
 use lance_indexer::ErrorKind::{CommitUnknown, Conflict, InvalidInput, Stale, Storage};
 use lance_indexer::{
     Committed, DistributedIndexBuilder, IndexConfig, Request, Result, SavedBuild, Upkeep,
@@ -53,13 +53,20 @@ fn building(table: &Table, config: IndexConfig) -> Actor<Result<Committed>> {
 
 fn committing(table: &Table, build: &SavedBuild) -> Actor<Result<Committed>> {
     let SavedBuild { plan, segments } = build.clone();
-    actor(table, |it| async move { it.commit_index(&plan, &segments).await })
+    actor(table, |it| async move {
+        it.commit_index(&plan, &segments).await
+    })
 }
 
 /// A clean that runs so much later.
 async fn clean_after(table: &Table, time: Duration) {
     let run = |it: DistributedIndexBuilder| async move { it.clean(Duration::ZERO, false).await };
-    let clean = Actor::start(table.builder(), table.objects(), Arc::new(move |_: &str| time), run);
+    let clean = Actor::start(
+        table.builder(),
+        table.objects(),
+        Arc::new(move |_: &str| time),
+        run,
+    );
     clean.finish().await.unwrap();
 }
 
@@ -75,7 +82,11 @@ async fn the_tidying_after_one_replacement_spares_another_that_commits_meanwhile
     let mut second = building(&table, config.clone());
     let receipt = second.run_until(|it| it.is(Verb::Put, "/segment-")).await;
     let mut first = building(&table, config);
-    first.run_until(|it| it.is_commit()).await.answer(Reply::Pass).await;
+    first
+        .run_until(|it| it.is_commit())
+        .await
+        .answer(Reply::Pass)
+        .await;
     let tidying = first.run_until(|it| it.is(Verb::Create, "decision-")).await;
 
     receipt.answer(Reply::Pass).await;
@@ -92,7 +103,10 @@ async fn the_tidying_after_one_replacement_spares_another_that_commits_meanwhile
 async fn a_driver_whose_partitions_another_has_tidied_away_builds_again() {
     let (table, config) = (table().await, btree().replace(true));
     let mut slow = building(&table, config.clone());
-    slow.run_until(|it| it.is(Verb::Put, "/partition-")).await.answer(Reply::Pass).await;
+    slow.run_until(|it| it.is(Verb::Put, "/partition-"))
+        .await
+        .answer(Reply::Pass)
+        .await;
     let merging = slow.run_until(|it| it.is(Verb::Put, "/running-")).await;
     table.builder().execute(config).await.unwrap();
 
@@ -146,7 +160,9 @@ async fn a_commit_that_died_is_made_again_even_after_its_version_was_cleaned_up(
         for later in [&[][..], &[Append(200, 201), Append(201, 202), CleanUp]] {
             let table = table().await;
             let build = prepare(&table.builder(), config.clone()).await;
-            committing(&table, &build).run_until(|it| it.is_commit()).await;
+            committing(&table, &build)
+                .run_until(|it| it.is_commit())
+                .await;
             for change in later {
                 change.apply(&table).await;
             }
@@ -162,7 +178,11 @@ async fn clean_spares_a_segment_that_only_an_old_version_has() {
     let table = table().await;
     let build = prepare(&table.builder(), btree()).await;
     let mut dying = committing(&table, &build);
-    dying.run_until(|it| it.is_commit()).await.answer(Reply::Pass).await;
+    dying
+        .run_until(|it| it.is_commit())
+        .await
+        .answer(Reply::Pass)
+        .await;
     drop(dying);
     Append(200, 201).apply(&table).await;
     table.builder().drop_index("x").await.unwrap();
@@ -215,7 +235,10 @@ async fn a_chosen_uuid_is_copied_once_however_many_races_are_lost() {
 async fn a_chosen_uuid_goes_to_one_of_two_indexes() {
     let table = table().await;
     let [x, t, _] = indexes().map(|(_, config)| config.index_uuid(CHOSEN));
-    let (x, t) = (prepare(&table.builder(), x).await, prepare(&table.builder(), t).await);
+    let (x, t) = (
+        prepare(&table.builder(), x).await,
+        prepare(&table.builder(), t).await,
+    );
     let mut first = committing(&table, &x);
     let copying = first.run_until(|it| it.verb == Verb::Copy).await;
     assert_refused(commit(&t).await, Conflict, &["is being committed"]);
@@ -239,9 +262,19 @@ async fn a_chosen_uuid_is_free_again_after_a_stale_commit() {
 
 /// The commit lands, its reply is lost, and the store is then down for some time.
 async fn through_an_outage<T: Send + 'static>(mut actor: Actor<T>, outage: Duration) -> T {
-    actor.run_until(|it| it.is_commit()).await.answer(Reply::Lose).await;
+    actor
+        .run_until(|it| it.is_commit())
+        .await
+        .answer(Reply::Lose)
+        .await;
     let start = Instant::now();
-    let rule = |_: &_| if start.elapsed() < outage { DOWN } else { Reply::Pass };
+    let rule = |_: &_| {
+        if start.elapsed() < outage {
+            DOWN
+        } else {
+            Reply::Pass
+        }
+    };
     actor.finish_with(rule).await
 }
 
@@ -297,8 +330,14 @@ async fn a_saved_build_whose_file_was_changed_is_refused_and_built_again() {
     for store in Store::BOTH {
         let table = Table::of_events(store, false).await;
         let build = prepare(&table.builder(), btree()).await;
-        table.overwrite_files("_indices", |size| vec![0; size]).await;
-        assert_refused(commit(&build).await, Stale, &["was changed after the merge"]);
+        table
+            .overwrite_files("_indices", |size| vec![0; size])
+            .await;
+        assert_refused(
+            commit(&build).await,
+            Stale,
+            &["was changed after the merge"],
+        );
         table.builder().execute(btree()).await.unwrap();
         table.assert_verified("x").await;
     }
@@ -312,16 +351,23 @@ async fn an_error_keeps_its_sources_without_their_credentials() {
     let builder = table.builder().storage_options(options);
     let ages = Arc::new(|_: &str| Duration::ZERO);
     let run = |it: DistributedIndexBuilder| async move { it.execute(btree()).await };
-    let failing = Actor::start(builder, table.objects(), ages, run).finish_with(|it| match it.verb {
-        Verb::Put => Reply::Refuse("denied to dummy-secret <Token>other-secret</Token>"),
-        _ => Reply::Pass,
-    });
+    let failing =
+        Actor::start(builder, table.objects(), ages, run).finish_with(|it| match it.verb {
+            Verb::Put => Reply::Refuse("denied to dummy-secret <Token>other-secret</Token>"),
+            _ => Reply::Pass,
+        });
     let error = failing.await.unwrap_err();
     let chain = std::iter::successors(Some(&error as &dyn Error), |error| (*error).source());
     let chain: Vec<_> = chain.collect();
-    assert_eq!(chain.last().unwrap().to_string(), "denied to *** <Token>***</Token>");
+    assert_eq!(
+        chain.last().unwrap().to_string(),
+        "denied to *** <Token>***</Token>"
+    );
     for error in chain {
-        assert!(!format!("{error} {error:?}").contains("-secret"), "{error:?}");
+        assert!(
+            !format!("{error} {error:?}").contains("-secret"),
+            "{error:?}"
+        );
     }
 }
 
@@ -352,10 +398,19 @@ impl CommitHandler for OtherRelease {
 async fn a_table_of_a_too_new_or_too_old_release_is_refused_before_any_write() {
     const MIGRATE: &str = "dataset.delete(\"false\")";
     let releases: [(OtherRelease, &str); 5] = [
-        (OtherRelease(|it| it.writer_feature_flags |= 1 << 40), "upgrade lance-indexer"),
+        (
+            OtherRelease(|it| it.writer_feature_flags |= 1 << 40),
+            "upgrade lance-indexer",
+        ),
         (OtherRelease(|it| it.writer_version = None), MIGRATE),
-        (OtherRelease(|it| it.writer_version.as_mut().unwrap().version = "0.8.14".into()), MIGRATE),
-        (OtherRelease(|it| Arc::make_mut(&mut it.fragments)[0].physical_rows = None), MIGRATE),
+        (
+            OtherRelease(|it| it.writer_version.as_mut().unwrap().version = "0.8.14".into()),
+            MIGRATE,
+        ),
+        (
+            OtherRelease(|it| Arc::make_mut(&mut it.fragments)[0].physical_rows = None),
+            MIGRATE,
+        ),
         (
             OtherRelease(|it| {
                 let files = &mut Arc::make_mut(&mut it.fragments)[0].files;

@@ -80,11 +80,15 @@ async fn work_that_no_longer_holds_is_done_again() {
         assert_eq!(partitions_left(&table, 0).await, [0, 1, 2, 3]);
 
         let table = half_built(store, 0).await;
-        table.overwrite_files("_indices", |size| vec![0; size]).await;
+        table
+            .overwrite_files("_indices", |size| vec![0; size])
+            .await;
         assert_eq!(partitions_left(&table, 0).await, [0, 1, 2, 3]);
 
         let table = half_built(store, 0).await;
-        table.overwrite_files("_index_builds", |_| b"{".to_vec()).await;
+        table
+            .overwrite_files("_index_builds", |_| b"{".to_vec())
+            .await;
         table.builder().execute(config(0)).await.unwrap();
         table.assert_verified("x").await;
     }
@@ -152,13 +156,19 @@ async fn a_saved_build_that_was_cleaned_is_refused() {
 async fn clean_spares_a_segment_that_release_0_1_0_committed_without_closing_its_journal() {
     let table = events::table(false).await;
     let build = prepare(&table.builder(), config(0)).await;
-    let journal = table.path("_index_builds").join(&table.list("_index_builds")[0]);
+    let journal = table
+        .path("_index_builds")
+        .join(&table.list("_index_builds")[0]);
     let segments = commit(&build).await.unwrap().segments;
     table.builder().drop_index("x").await.unwrap();
     std::fs::create_dir(&journal).unwrap();
     std::fs::write(journal.join(format!("attempt-{}", segments[0])), "").unwrap();
     let marker = sealed("journal entry", &serde_json::json!(segments));
-    std::fs::write(journal.join(format!("commit-2-{}.json", segments[0])), marker).unwrap();
+    std::fs::write(
+        journal.join(format!("commit-2-{}.json", segments[0])),
+        marker,
+    )
+    .unwrap();
 
     age(&table, 2 * DAY);
     table.builder().clean(DAY, false).await.unwrap();

@@ -67,7 +67,13 @@ async fn starts() -> Vec<Start> {
     ] {
         let (from, objects) = (table.objects(), Arc::new(InMemory::new()));
         for file in files(&from).await {
-            let bytes = from.get(&file.location).await.unwrap().bytes().await.unwrap();
+            let bytes = from
+                .get(&file.location)
+                .await
+                .unwrap()
+                .bytes()
+                .await
+                .unwrap();
             objects.put(&file.location, bytes.into()).await.unwrap();
         }
         let builder = DistributedIndexBuilder::new(&table.uri).workers(1);
@@ -113,13 +119,18 @@ impl Run<'_> {
             }
         });
         let (config, saved) = (self.start.config.clone(), self.start.saved.clone());
-        let other = IndexConfig::new("other", "x", "btree").replace(true).train(false);
+        let other = IndexConfig::new("other", "x", "btree")
+            .replace(true)
+            .train(false);
         let builder = DistributedIndexBuilder::new(&self.start.uri).workers(1);
         Actor::start(builder, self.objects.clone(), ages, |it| async move {
             match role {
                 Role::Build => it.execute(config).await.map(Some),
                 Role::BuildOther => it.execute(other).await.map(Some),
-                Role::CommitSaved => it.commit_index(&saved.plan, &saved.segments).await.map(Some),
+                Role::CommitSaved => it
+                    .commit_index(&saved.plan, &saved.segments)
+                    .await
+                    .map(Some),
                 Role::Clean => it.clean(Duration::ZERO, false).await.map(|_| None),
                 Role::Drop => it.drop_index("x").await.map(|()| None),
             }
@@ -131,7 +142,17 @@ impl Run<'_> {
         use Role::*;
         let mut roles = vec![*[Build, CommitSaved].choose(random).unwrap()];
         for _ in 0..random.random_range(1..=2) {
-            let all = [Build, Build, CommitSaved, CommitSaved, Clean, Clean, Clean, Drop, BuildOther];
+            let all = [
+                Build,
+                Build,
+                CommitSaved,
+                CommitSaved,
+                Clean,
+                Clean,
+                Clean,
+                Drop,
+                BuildOther,
+            ];
             roles.push(*all.choose(random).unwrap());
         }
         let mut actors = Vec::new();
@@ -163,7 +184,9 @@ impl Run<'_> {
                 continue;
             };
             let is_critical = request.is_commit()
-                || ["decision-", "reserved-"].iter().any(|it| request.path.contains(it))
+                || ["decision-", "reserved-"]
+                    .iter()
+                    .any(|it| request.path.contains(it))
                 || (request.verb != Verb::Get && request.path.contains("_indices"));
             if !was_held && random.random_bool(if is_critical { stall } else { switch }) {
                 held.insert(id, request);
@@ -186,7 +209,8 @@ impl Run<'_> {
 
     async fn pass(&mut self, id: usize, role: Role, request: Request, reply: Reply) {
         let (verb, path) = (request.verb, request.path.clone());
-        self.trace.push(format!("{id} {role:?} {verb:?} {path} {reply:?}"));
+        self.trace
+            .push(format!("{id} {role:?} {verb:?} {path} {reply:?}"));
         if matches!(verb, Verb::Put | Verb::Create | Verb::Copy) {
             self.note_races(role, &request).await;
             self.writers.lock().unwrap().of_file.insert(path, id);
@@ -202,13 +226,34 @@ impl Run<'_> {
         let decided = after("decision-");
         let written = after("_indices/");
         let races = [
-            ("two decide on one folder", decided.is_some() && exists(&request.path)),
-            ("a lost claim opens the next turn", decided.is_some() && !request.path.ends_with("-0.json")),
-            ("a decision comes after its ticket went", decided.is_some_and(|it| !exists(&format!("attempt-{it}")))),
-            ("a task writes into a discarded folder", written.is_some_and(|it| exists(&format!("decision-{it}")))),
-            ("clean fences a claim", role == Role::Clean && request.is_commit()),
-            ("a manifest comes too late", request.is_commit() && exists(&request.path)),
-            ("two reserve one UUID", request.is(Verb::Put, "reserved-") && exists("reserved-")),
+            (
+                "two decide on one folder",
+                decided.is_some() && exists(&request.path),
+            ),
+            (
+                "a lost claim opens the next turn",
+                decided.is_some() && !request.path.ends_with("-0.json"),
+            ),
+            (
+                "a decision comes after its ticket went",
+                decided.is_some_and(|it| !exists(&format!("attempt-{it}"))),
+            ),
+            (
+                "a task writes into a discarded folder",
+                written.is_some_and(|it| exists(&format!("decision-{it}"))),
+            ),
+            (
+                "clean fences a claim",
+                role == Role::Clean && request.is_commit(),
+            ),
+            (
+                "a manifest comes too late",
+                request.is_commit() && exists(&request.path),
+            ),
+            (
+                "two reserve one UUID",
+                request.is(Verb::Put, "reserved-") && exists("reserved-"),
+            ),
         ];
         let reached = races.into_iter().filter(|(_, is_reached)| *is_reached);
         self.races.extend(reached.map(|(race, _)| race));
@@ -224,7 +269,9 @@ impl Run<'_> {
                 let versions = self.whole_versions().await?;
                 let made = &versions[&committed.version];
                 let is_there = committed.segments.iter().all(|uuid| made.contains(uuid));
-                return is_there.then_some(()).ok_or(format!("{committed:?} is not in the table"));
+                return is_there
+                    .then_some(())
+                    .ok_or(format!("{committed:?} is not in the table"));
             }
             Ok(Some(_)) => {
                 self.races.insert("another has committed the same build");
@@ -242,7 +289,9 @@ impl Run<'_> {
         };
         self.races.insert("a loser is refused");
         let is_plain = is_plain && !text.to_lowercase().contains("not found");
-        is_plain.then_some(()).ok_or(format!("{role:?} failed with {error:?}"))
+        is_plain
+            .then_some(())
+            .ok_or(format!("{role:?} failed with {error:?}"))
     }
 
     /// The segments of each version, as stock Lance reads them, if all have their files.
@@ -290,7 +339,11 @@ impl Run<'_> {
 }
 
 /// The races that the seed reached, or else what went wrong and the requests before it.
-async fn run(starts: &[Start], seed: u64, is_atomic: bool) -> Result<BTreeSet<&'static str>, String> {
+async fn run(
+    starts: &[Start],
+    seed: u64,
+    is_atomic: bool,
+) -> Result<BTreeSet<&'static str>, String> {
     let mut random = StdRng::seed_from_u64(seed);
     let start = starts.choose(&mut random).unwrap();
     let mut run = Run {

@@ -34,7 +34,10 @@ async fn every_family_builds_on_an_object_store() {
     for (column, kinds) in [
         ("x", &["btree", "bitmap", "zonemap", "bloomfilter"][..]),
         ("t", &["fts", "ngram", "fm"]),
-        ("v", &["ivf_flat", "ivf_pq", "ivf_sq", "ivf_rq", "ivf_hnsw_sq"]),
+        (
+            "v",
+            &["ivf_flat", "ivf_pq", "ivf_sq", "ivf_rq", "ivf_hnsw_sq"],
+        ),
     ] {
         for kind in kinds {
             println!("{kind}");
@@ -46,11 +49,15 @@ async fn every_family_builds_on_an_object_store() {
             if *kind == "ivf_pq" {
                 config = config.option("num_sub_vectors", 2);
             }
-            let committed = commit(&prepare(&table.builder(), config).await).await.unwrap();
+            let committed = commit(&prepare(&table.builder(), config).await)
+                .await
+                .unwrap();
             assert_eq!(committed.rows, ROWS as u64);
             table.assert_verified("idx").await;
             if column == "x" {
-                table.assert_equals_scan(&[ident("x").eq(lit(14_i64))]).await;
+                table
+                    .assert_equals_scan(&[ident("x").eq(lit(14_i64))])
+                    .await;
             }
             assert_eq!(table.list("_indices").len(), committed.segments.len());
             assert_eq!(table.list("_index_builds"), [""; 0]);

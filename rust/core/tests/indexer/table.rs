@@ -80,7 +80,11 @@ impl Table {
             Some(folder) => folder.path().join("t.lance").to_str().unwrap().to_string(),
             None => format!("shared-memory://{}/t.lance", Uuid::new_v4()),
         };
-        let table = Self { folder, uri, params };
+        let table = Self {
+            folder,
+            uri,
+            params,
+        };
         table.write(rows, WriteMode::Create).await;
         table
     }
@@ -146,7 +150,8 @@ impl Table {
 
     /// The table's store, and a path within the table.
     fn locate(&self, within: &str) -> (Arc<dyn ObjectStore>, object_store::path::Path) {
-        let (store, base) = block_on(lance_io::object_store::ObjectStore::from_uri(&self.uri)).unwrap();
+        let (store, base) =
+            block_on(lance_io::object_store::ObjectStore::from_uri(&self.uri)).unwrap();
         (store.inner.clone(), format!("{base}/{within}").into())
     }
 
@@ -168,7 +173,10 @@ impl Table {
                 // In place, as a fault would. The store's put replaces the file.
                 std::fs::write(format!("/{}", file.location), contents).unwrap();
             } else {
-                self.objects().put(&file.location, contents.into()).await.unwrap();
+                self.objects()
+                    .put(&file.location, contents.into())
+                    .await
+                    .unwrap();
             }
         }
     }
