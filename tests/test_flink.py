@@ -54,7 +54,10 @@ class Faults:
 @pytest.mark.parametrize("line", FLINK_LINES)
 def test_two_sql_jobs_in_turn_write_to_disk_and_through_faults_to_a_new_table_on_s3(line, events, s3, proxy, tmp_path):
     uri, trigger = s3.new_uri(), tmp_path / "trigger"
-    storage = {f"storage.{key}": value for key, value in proxy.s3.storage_options().items()}
+    # One line gets its keys from the table's options, and the other from Flink's configuration.
+    settings = {"s3.access-key": KEY.id, "s3.secret-key": KEY.secret} if line == "flink-2" else {}
+    given = proxy.s3.storage_options(None if settings else KEY)
+    storage = {f"storage.secret.{key}": value for key, value in given.items()}
     faults = proxy.rule = Faults()
     statements = [
         f"""CREATE TABLE numbers (id BIGINT) WITH ('connector' = 'datagen',
@@ -65,7 +68,7 @@ def test_two_sql_jobs_in_turn_write_to_disk_and_through_faults_to_a_new_table_on
         f"INSERT INTO on_s3 SELECT fail_once(id, '{trigger}'), 'new' FROM numbers",
     ]
 
-    with session_cluster(line, tmp_path) as cluster, cluster.start_sql(statements) as client:
+    with session_cluster(line, tmp_path, settings=settings) as cluster, cluster.start_sql(statements) as client:
         try:
             while not faults.holding.wait(0.1) and client.poll() is None:
                 pass

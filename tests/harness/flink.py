@@ -66,10 +66,12 @@ class Session:
 
 
 @contextmanager
-def session_cluster(line: str, folder: Path, more_jars: Sequence[Path] = ()) -> Iterator[Session]:
+def session_cluster(
+    line: str, folder: Path, more_jars: Sequence[Path] = (), settings: dict[str, str] | None = None
+) -> Iterator[Session]:
     """A job manager and a task manager on loopback. Jobs take checkpoints, and restart once.
 
-    Its lib/ has `more_jars` beside the distribution's own.
+    Its lib/ has `more_jars` beside the distribution's own, and its configuration has `settings` too.
     """
     home = distribution(line)
     conf = shutil.copytree(home / "conf", folder / "conf")
@@ -92,6 +94,7 @@ def session_cluster(line: str, folder: Path, more_jars: Sequence[Path] = ()) -> 
         "restart-strategy.fixed-delay.delay": "100ms",
         "io.tmp.dirs": folder,
         "env.java.opts.all": " ".join([*jvm_options(line), "-XX:TieredStopAtLevel=1"]),
+        **(settings or {}),
     }
     (conf / "config.yaml").write_text("".join(f"{key}: {value}\n" for key, value in options.items()))
     places = {"FLINK_HOME": home, "FLINK_CONF_DIR": conf, "FLINK_LIB_DIR": lib}

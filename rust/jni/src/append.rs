@@ -5,34 +5,83 @@ use arrow::datatypes::SchemaRef;
 use arrow::error::ArrowError;
 use arrow::ipc::reader::{StreamDecoder, StreamReader};
 use jni::objects::{JByteArray, JClass, JString};
-use jni::sys::{jboolean, jint, jlong};
+use jni::sys::{jint, jlong};
 use jni::{Env, EnvUnowned, jni_mangle};
-use lance_indexer::write::{self, FragmentWriter, Ticket, Written};
+use lance_indexer::write::{self, Append, Checkpoint, FragmentWriter, Match, Ticket, Written};
 use lance_indexer::{DistributedIndexBuilder, Error, Request};
+use serde::Deserialize;
+use serde_json::Value;
 use tokio::sync::Mutex;
 
-use crate::entry::{ByteArrays, Result, decode_all, entry, from_json, invalid, unsigned};
+use crate::entry::{ByteArrays, Result, entry, from_byte_arrays, from_json, invalid, to_json, unsigned};
+use crate::table::Table;
 use crate::{handles, runtime};
 
 fn malformed(error: ArrowError) -> Error {
     invalid(format!("malformed Arrow message: {error}"))
 }
 
-fn read_schema(env: &Env, message: &JByteArray) -> Result<SchemaRef> {
-    let bytes = env.convert_byte_array(message)?;
-    let reader = StreamReader::try_new(bytes.as_slice(), None).map_err(malformed)?;
+fn read_schema(message: &[u8]) -> lance_indexer::Result<SchemaRef> {
+    let reader = StreamReader::try_new(message, None).map_err(malformed)?;
     Ok(reader.schema())
 }
 
-/// Runs a call that an interrupt or a close of the table cancels.
-fn on_table<T: Send + 'static>(
-    env: &mut Env,
-    table: jlong,
-    call: impl AsyncFnOnce(&DistributedIndexBuilder) -> lance_indexer::Result<T> + Send + 'static,
-) -> Result<T> {
-    let table = handles::get::<DistributedIndexBuilder>(table)?;
-    let owners = [table.closed.clone()];
-    runtime::run(env, &owners, async move || call(&table).await)
+/// A method of `AppendTable`. Its binary inputs are one schema, or writers' parts.
+#[derive(Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Call {
+    Check(Vec<Request>),
+    CreateIfMissing,
+    RowCount,
+    SizeBytes,
+    Commit {
+        ticket: Ticket,
+        checkpoint: Option<Checkpoint>,
+        required: Match,
+    },
+    CheckCommittedFiles,
+    CheckRecentFiles,
+}
+
+impl Call {
+    async fn run(
+        self,
+        table: &DistributedIndexBuilder,
+        inputs: Vec<Vec<u8>>,
+    ) -> lance_indexer::Result<Value> {
+        let context = table.context();
+        let schema = || read_schema(&inputs.concat());
+        let parts = || -> lance_indexer::Result<Vec<Written>> {
+            inputs.iter().map(|part| Written::decode(part)).collect()
+        };
+        Ok(match self {
+            Self::Check(requests) => {
+                let indexes = requests.into_iter().map(|request| match request {
+                    Request::Create(config) => Ok(config),
+                    _ => Err(invalid("a sink takes the configurations of its indexes")),
+                });
+                let indexes = indexes.collect::<lance_indexer::Result<Vec<_>>>()?;
+                write::check(context, schema()?, &indexes).await?.into()
+            }
+            Self::CreateIfMissing => write::create_if_missing(context, schema()?).await?.into(),
+            Self::RowCount => write::row_count(context).await?.into(),
+            Self::SizeBytes => parts()?.iter().map(Written::size_bytes).sum::<u64>().into(),
+            Self::Commit {
+                ticket,
+                checkpoint,
+                required,
+            } => {
+                let append = Append {
+                    ticket,
+                    checkpoint,
+                    parts: parts()?,
+                };
+                serde_json::to_value(write::commit(context, &append, required).await?)?
+            }
+            Self::CheckCommittedFiles => write::check_committed_files(context, &parts()?).await?.into(),
+            Self::CheckRecentFiles => write::check_recent_files(context).await?.into(),
+        })
+    }
 }
 
 /// Runs a call that an interrupt or a close of the writer cancels.
@@ -50,63 +99,20 @@ fn on_writer<T: Send + 'static>(
 }
 
 #[jni_mangle("io.lanceindexer.internal.append.AppendTable")]
-pub fn open<'local>(
-    env: EnvUnowned<'local>,
-    _: JClass<'local>,
-    uri: JString<'local>,
-    storage_options: JString<'local>,
-) -> jlong {
-    entry(env, |env| {
-        let table = DistributedIndexBuilder::new(uri.try_to_string(env)?)
-            .storage_options(from_json(env, &storage_options)?);
-        Ok(handles::insert(table))
-    })
-}
-
-#[jni_mangle("io.lanceindexer.internal.append.AppendTable")]
-pub fn check_job<'local>(
+pub fn invoke<'local>(
     env: EnvUnowned<'local>,
     _: JClass<'local>,
     table: jlong,
-    schema: JByteArray<'local>,
-    requests: JString<'local>,
-) {
+    request: JString<'local>,
+    inputs: ByteArrays<'local>,
+) -> JString<'local> {
     entry(env, |env| {
-        let schema = read_schema(env, &schema)?;
-        let requests: Vec<Request> = from_json(env, &requests)?;
-        let indexes = requests.into_iter().map(|request| match request {
-            Request::Create(config) => Ok(config),
-            _ => Err(invalid("a sink takes the configurations of its indexes")),
-        });
-        let indexes = indexes.collect::<lance_indexer::Result<Vec<_>>>()?;
-        on_table(env, table, async move |table| {
-            write::check(table.context(), schema, &indexes).await
-        })
-    });
-}
-
-#[jni_mangle("io.lanceindexer.internal.append.AppendTable")]
-pub fn create<'local>(
-    env: EnvUnowned<'local>,
-    _: JClass<'local>,
-    table: jlong,
-    schema: JByteArray<'local>,
-) {
-    entry(env, |env| {
-        let schema = read_schema(env, &schema)?;
-        on_table(env, table, async move |table| {
-            write::create_if_missing(table.context(), schema).await
-        })
-    });
-}
-
-#[jni_mangle("io.lanceindexer.internal.append.AppendTable")]
-pub fn count_rows<'local>(env: EnvUnowned<'local>, _: JClass<'local>, table: jlong) -> jlong {
-    entry(env, |env| {
-        let rows = on_table(env, table, async |table| {
-            write::row_count(table.context()).await
-        })?;
-        Ok(rows as jlong)
+        let call: Call = from_json(env, &request)?;
+        let inputs = from_byte_arrays(env, &inputs)?;
+        let commits = matches!(call, Call::Commit { .. });
+        let table = handles::get::<Table>(table)?;
+        let answer = table.run_or_commit(env, commits, async move |table| call.run(table, inputs).await)?;
+        to_json(env, &answer)
     })
 }
 
@@ -118,34 +124,11 @@ pub fn start_writer<'local>(
     schema: JByteArray<'local>,
 ) -> jlong {
     entry(env, |env| {
-        let schema = read_schema(env, &schema)?;
-        let writer = on_table(env, table, async move |table| {
+        let schema = read_schema(&env.convert_byte_array(&schema)?)?;
+        let writer = handles::get::<Table>(table)?.run(env, async move |table| {
             FragmentWriter::start(table.context(), schema).await
         })?;
         Ok(handles::insert(Mutex::new(writer)))
-    })
-}
-
-#[jni_mangle("io.lanceindexer.internal.append.AppendTable")]
-pub fn append<'local>(
-    env: EnvUnowned<'local>,
-    _: JClass<'local>,
-    table: jlong,
-    series: JString<'local>,
-    number: jlong,
-    parts: ByteArrays<'local>,
-) -> jboolean {
-    entry(env, |env| {
-        let series = series.try_to_string(env)?.parse();
-        let ticket = Ticket {
-            series: series.map_err(|_| invalid("the series must be a UUID"))?,
-            number: unsigned(number, "the number of an append")? as u64,
-        };
-        let parts = decode_all(env, &parts, Written::decode)?;
-        let table = handles::get::<DistributedIndexBuilder>(table)?;
-        runtime::run_to_end(env, async move || {
-            write::commit(table.context(), ticket, &parts).await
-        })
     })
 }
 
@@ -183,17 +166,5 @@ pub fn finish_part<'local>(
     entry(env, |env| {
         let part = on_writer(env, writer, async |writer| writer.finish().await?.encode())?;
         Ok(env.byte_array_from_slice(&part)?)
-    })
-}
-
-#[jni_mangle("io.lanceindexer.internal.append.FragmentWriter")]
-pub fn measure<'local>(
-    env: EnvUnowned<'local>,
-    _: JClass<'local>,
-    part: JByteArray<'local>,
-) -> jlong {
-    entry(env, |env| {
-        let part = Written::decode(&env.convert_byte_array(&part)?)?;
-        Ok(part.size_bytes() as jlong)
     })
 }

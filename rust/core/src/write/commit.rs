@@ -1,70 +1,114 @@
 //! Commits written fragments, once.
 
-use std::collections::HashSet;
+use std::collections::HashMap;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
 
 use lance::Dataset;
 use lance::dataset::transaction::{Operation, Transaction};
 use lance_table::format::Manifest;
+use serde::{Deserialize, Serialize};
 
-use super::ledger::{self, Ledger, Standing, Ticket};
+use super::checkpoints::{self, Checkpoint, Checkpoints, appends_through, matching_version};
+use super::files;
+use super::ledger::{self, Ledger, Status, Ticket};
+use super::prepare::existing;
 use super::written::Written;
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::job::Context;
 use crate::table::Table;
-use crate::table::commit::until_won;
+use crate::table::commit::{until_known, until_won};
 
-/// Attempts that ended without an answer. The next one finds out from the ledger.
-const UNKNOWN_OUTCOMES: usize = 3;
+/// The transaction property that shows users which checkpoint made a version.
+const CHECKPOINT_PROPERTY: &str = "lance_indexer.checkpoint";
 
-/// Appends `parts` in one version, and returns whether this call is known to have made it.
-///
-/// Nothing happens if the table has them already, or if there are none. The future must not be
-/// dropped half way.
-pub async fn commit(context: &Context, ticket: Ticket, parts: &[Written]) -> Result<bool> {
-    if parts.is_empty() {
-        return Ok(false);
-    }
-    let table = context.table();
-    let unknown = AtomicUsize::new(0);
-    let attempt = || async {
-        let dataset = table.latest().await?;
-        let ledger = Ledger::of(&dataset.manifest)?;
-        if is_committed(&dataset, &ledger, ticket, parts)? {
-            return Ok(Some(false));
-        }
-        match Box::pin(append(table, dataset, ledger, ticket, parts)).await {
-            Err(error)
-                if error.kind() == ErrorKind::CommitUnknown
-                    && unknown.fetch_add(1, Ordering::Relaxed) < UNKNOWN_OUTCOMES =>
-            {
-                Ok(None)
-            }
-            outcome => Ok(outcome?.map(|_| true)),
-        }
-    };
-    table.reporting(until_won(attempt)).await
+/// What the writers finished for one commit.
+#[derive(Debug, Clone)]
+pub struct Append {
+    /// Its identity.
+    pub ticket: Ticket,
+    /// Its place in its job, if the job can be restored.
+    pub checkpoint: Option<Checkpoint>,
+    /// Its rows. There are none if a checkpoint had none.
+    pub parts: Vec<Written>,
 }
 
-fn is_committed(
-    dataset: &Dataset,
-    ledger: &Ledger,
-    ticket: Ticket,
-    parts: &[Written],
-) -> Result<bool> {
+/// How closely the table must match the job's state.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "SCREAMING_SNAKE_CASE")]
+pub enum Match {
+    /// Not at all.
+    Unchecked,
+    /// For a running job: no other run of the job has committed in this append's place. Someone may
+    /// have taken the table back meanwhile, or replaced its metadata.
+    NotAhead,
+    /// For the earlier appends of a restored checkpoint: the table has this append, or it is next.
+    Contiguous,
+    /// For the last append of a restored checkpoint: as `Contiguous`, and none has followed it.
+    Exact,
+}
+
+/// How a commit ended.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[serde(tag = "outcome", content = "reason", rename_all = "snake_case")]
+pub enum Outcome {
+    /// This call made a version.
+    Committed,
+    /// The table has the rows, or there are none. An attempt whose reply was lost also ends so.
+    AlreadyCommitted,
+    /// The table does not match the job's state, for this reason. Nothing was committed.
+    Mismatch(String),
+}
+
+/// Appends rows in one version, unless the table has them already.
+///
+/// The future must not be dropped half way.
+pub async fn commit(context: &Context, append: &Append, required: Match) -> Result<Outcome> {
+    let table = context.table();
+    let attempt = || try_commit(table, append, required);
+    table.reporting(until_known(|| until_won(attempt))).await
+}
+
+/// Commits onto exactly the version that was checked, or returns `None`.
+async fn try_commit(table: &Table, append: &Append, required: Match) -> Result<Option<Outcome>> {
+    let parts = append.parts.as_slice();
+    if parts.is_empty() {
+        let reason = match required {
+            Match::Exact => mismatch(table, existing(table).await?, append, true, required).await?,
+            _ => None,
+        };
+        return Ok(Some(reason.map_or(Outcome::AlreadyCommitted, Outcome::Mismatch)));
+    }
+    let dataset = table.latest_writable().await?;
+    let committed = is_committed(&dataset, append)?;
+    if let Some(reason) = mismatch(table, Some(dataset.clone()), append, committed, required).await? {
+        return Ok(Some(Outcome::Mismatch(reason)));
+    }
+    if committed {
+        files::check_committed(table, &dataset, parts).await?;
+        return Ok(Some(Outcome::AlreadyCommitted));
+    }
+    for part in parts {
+        part.check_schema(dataset.schema())?;
+    }
+    files::check_uncommitted(&dataset, parts).await?;
+    let Some(dataset) = write_version(table, dataset, append).await? else {
+        return Ok(None);
+    };
+    files::check_committed(table, &dataset, parts).await?;
+    Ok(Some(Outcome::Committed))
+}
+
+fn is_committed(dataset: &Dataset, append: &Append) -> Result<bool> {
+    let ledger = Ledger::of(&dataset.manifest)?;
     // The files answer until a compaction, even if someone has replaced the table's metadata.
-    let ours = parts.iter().flat_map(Written::files);
-    let ours: HashSet<&str> = ours.map(|file| file.path.as_str()).collect();
-    let mut theirs = dataset.manifest.fragments.iter().flat_map(|f| &f.files);
-    if theirs.any(|file| ours.contains(file.path.as_str())) {
+    if files::any_committed(dataset, &append.parts) {
         return Ok(true);
     }
-    let read_version = parts.iter().map(|part| part.read_version).max();
-    match ledger.standing(ticket, read_version.unwrap_or_default()) {
-        Standing::Committed => Ok(true),
-        Standing::Pending => Ok(false),
-        Standing::Forgotten => Err(Error::new(
+    let read_version = append.parts.iter().map(|part| part.read_version).max();
+    match ledger.status(append.ticket, read_version.unwrap_or_default()) {
+        Status::Committed => Ok(true),
+        Status::Pending => Ok(false),
+        Status::Evicted => Err(Error::new(
             ErrorKind::Conflict,
             "these rows were written so many job starts ago that the table no longer records \
              whether they were committed; start from a newer checkpoint or savepoint",
@@ -72,32 +116,77 @@ fn is_committed(
     }
 }
 
-/// Commits onto exactly the version that was checked, or returns `None`.
-async fn append(
+/// Says why the table, if there is one, does not match the job's state, and which version does.
+async fn mismatch(
     table: &Table,
-    dataset: Arc<Dataset>,
-    mut ledger: Ledger,
-    ticket: Ticket,
-    parts: &[Written],
-) -> Result<Option<Dataset>> {
-    let mut fragments = Vec::new();
-    let mut looks = Vec::new();
-    for part in parts {
-        part.check_schema(dataset.schema())?;
-        looks.push(part.check_files(&dataset));
-        fragments.extend_from_slice(&part.fragments);
-    }
-    futures::future::try_join_all(looks).await?;
-
-    let version = dataset.manifest.version;
-    ledger.record(ticket, version + 1);
-    let record = ledger.encode()?;
-    let edit = move |manifest: &mut Manifest| {
-        let metadata = manifest.table_metadata_mut();
-        metadata.insert(ledger::KEY.to_string(), record.clone());
+    dataset: Option<Arc<Dataset>>,
+    append: &Append,
+    committed: bool,
+    required: Match,
+) -> Result<Option<String>> {
+    let Some(Checkpoint { job, id, previous }) = append.checkpoint else {
+        return Ok(None);
     };
-    let transaction = Transaction::new(version, Operation::Append { fragments }, None);
-    table
-        .commit_onto_with(dataset, transaction, Arc::new(edit))
-        .await
+    let last = match &dataset {
+        Some(dataset) => Checkpoints::of(&dataset.manifest)?.last_commit(job),
+        None => None,
+    };
+    let found = last.map(|last| last.ticket);
+    let own = (!append.parts.is_empty()).then_some(append.ticket);
+    let wanted = [previous, own.or(previous)];
+    let ahead = appends_through(found) >= appends_through(previous);
+    let checked = match required {
+        Match::Unchecked => false,
+        Match::NotAhead => !committed && ahead,
+        Match::Contiguous => !committed,
+        Match::Exact => true,
+    };
+    if !checked || wanted.contains(&found) {
+        return Ok(None);
+    }
+    let cause = match last {
+        Some(last) if ahead => format!(
+            "it has rows that the job committed later or in another run, last from checkpoint {} \
+             in version {}, and they would be appended again",
+            last.checkpoint, last.version
+        ),
+        Some(last) => format!(
+            "it has the job's rows only up to checkpoint {}, and those in between would be lost",
+            last.checkpoint
+        ),
+        None => "it records none of the job's earlier commits, whose rows would be lost".into(),
+    };
+    let version = match &dataset {
+        Some(dataset) => matching_version(table, dataset, job, wanted).await?,
+        None => None,
+    };
+    let remedy = match version {
+        Some(version) => format!("version {version} matches, so restore the table to it"),
+        None => "no remaining version matches, so start from another savepoint".into(),
+    };
+    let uri = table.uri()?;
+    Ok(Some(format!(
+        "table {uri} does not match checkpoint {id}: {cause}; {remedy}"
+    )))
+}
+
+/// Adds the rows and their records in one manifest.
+async fn write_version(table: &Table, dataset: Arc<Dataset>, append: &Append) -> Result<Option<Dataset>> {
+    let version = dataset.manifest.version;
+    let fragments = append.parts.iter().flat_map(|part| &part.fragments);
+    let fragments = fragments.cloned().collect();
+    let mut transaction = Transaction::new(version, Operation::Append { fragments }, None);
+
+    let mut ledger = Ledger::of(&dataset.manifest)?;
+    ledger.record(append.ticket, version + 1);
+    let mut records = vec![(ledger::KEY.to_string(), ledger.encode()?)];
+    if let Some(checkpoint) = append.checkpoint {
+        let mut jobs = Checkpoints::of(&dataset.manifest)?;
+        jobs.record(checkpoint, append.ticket, version + 1);
+        records.push((checkpoints::KEY.to_string(), jobs.encode()?));
+        let property = (CHECKPOINT_PROPERTY.to_string(), checkpoint.id.to_string());
+        transaction.transaction_properties = Some(Arc::new(HashMap::from([property])));
+    }
+    let edit = move |manifest: &mut Manifest| manifest.table_metadata_mut().extend(records.clone());
+    table.commit_onto_with(dataset, transaction, Arc::new(edit)).await
 }

@@ -7,6 +7,7 @@
 use std::collections::BTreeMap;
 
 use lance_table::format::Manifest;
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
@@ -22,7 +23,7 @@ const SERIES_KEPT: usize = 1000;
 ///
 /// A committer draws a new series each time it starts, so a job that is rewound never uses a ticket
 /// twice. It must commit the appends of a series in the order of their numbers.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Ticket {
     /// The series.
     pub series: Uuid,
@@ -33,7 +34,7 @@ pub struct Ticket {
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub(super) struct Ledger {
     series: BTreeMap<Uuid, Last>,
-    /// Series that made no version after this one may have been dropped.
+    /// A series whose last commit is this version or older may have been evicted.
     forgotten_through: u64,
 }
 
@@ -43,32 +44,28 @@ struct Last {
     version: u64,
 }
 
-pub(super) enum Standing {
+pub(super) enum Status {
     Committed,
     Pending,
-    /// The series may have been dropped since the append.
-    Forgotten,
+    /// The series may have been evicted since the append.
+    Evicted,
 }
 
 impl Ledger {
     pub fn of(manifest: &Manifest) -> Result<Self> {
-        match manifest.table_metadata.get(KEY) {
-            Some(text) => document::decode(DOCUMENT, text.as_bytes()),
-            None => Ok(Self::default()),
-        }
+        read(manifest, KEY, DOCUMENT)
     }
 
     pub fn encode(&self) -> Result<String> {
-        let bytes = document::encode(DOCUMENT, self)?;
-        String::from_utf8(bytes).map_err(|error| Error::internal(error.to_string()))
+        to_text(DOCUMENT, self)
     }
 
     /// An append can only have made a version after `read_version`.
-    pub fn standing(&self, ticket: Ticket, read_version: u64) -> Standing {
+    pub fn status(&self, ticket: Ticket, read_version: u64) -> Status {
         match self.series.get(&ticket.series) {
-            Some(last) if last.number >= ticket.number => Standing::Committed,
-            None if read_version < self.forgotten_through => Standing::Forgotten,
-            _ => Standing::Pending,
+            Some(last) if last.number >= ticket.number => Status::Committed,
+            None if read_version < self.forgotten_through => Status::Evicted,
+            _ => Status::Pending,
         }
     }
 
@@ -82,4 +79,21 @@ impl Ledger {
             self.forgotten_through = oldest;
         }
     }
+}
+
+/// Reads the document `name` under a key of the table's metadata.
+pub(super) fn read<T: DeserializeOwned + Default>(
+    manifest: &Manifest,
+    key: &str,
+    name: &str,
+) -> Result<T> {
+    match manifest.table_metadata.get(key) {
+        Some(text) => document::decode(name, text.as_bytes()),
+        None => Ok(T::default()),
+    }
+}
+
+pub(super) fn to_text(name: &str, value: &impl Serialize) -> Result<String> {
+    let bytes = document::encode(name, value)?;
+    String::from_utf8(bytes).map_err(|error| Error::internal(error.to_string()))
 }

@@ -19,7 +19,7 @@ use crate::table::column::Column;
 pub async fn check(context: &Context, rows: SchemaRef, indexes: &[IndexConfig]) -> Result<()> {
     let table = context.table();
     let Some(dataset) = table.reporting(existing(table)).await? else {
-        return rehearse(table, rows, indexes).await;
+        return dry_run(table, rows, indexes).await;
     };
     let schema = Arc::new(Schema::from(dataset.schema()));
     let fits = async { fit::target(&rows, &schema) };
@@ -27,7 +27,7 @@ pub async fn check(context: &Context, rows: SchemaRef, indexes: &[IndexConfig]) 
     if indexes.is_empty() {
         return Ok(());
     }
-    rehearse(table, schema, indexes).await?;
+    dry_run(table, schema, indexes).await?;
 
     let present = list(context).await?;
     let same_as_present = async {
@@ -66,15 +66,16 @@ pub async fn create_if_missing(context: &Context, rows: SchemaRef) -> Result<()>
     table.reporting(work).await
 }
 
-async fn existing(table: &Table) -> Result<Option<Arc<Dataset>>> {
-    match table.latest().await {
+/// The table's latest version, which this release must be able to write, if there is a table.
+pub(super) async fn existing(table: &Table) -> Result<Option<Arc<Dataset>>> {
+    match table.latest_writable().await {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
         found => found.map(Some),
     }
 }
 
 /// Plans each index on an empty scratch table, so that the planner's own checks judge it.
-async fn rehearse(table: &Table, schema: SchemaRef, indexes: &[IndexConfig]) -> Result<()> {
+async fn dry_run(table: &Table, schema: SchemaRef, indexes: &[IndexConfig]) -> Result<()> {
     let folder = tempfile::tempdir()?;
     let scratch = Context::new(folder.path().to_string_lossy().into());
     let work = async {

@@ -40,7 +40,7 @@ impl FragmentWriter {
     pub async fn start(context: &Context, rows: SchemaRef) -> Result<Self> {
         let table = context.table();
         let work = async {
-            let dataset = table.latest().await?;
+            let dataset = table.latest_writable().await?;
             let target = fit::target(&rows, &Schema::from(dataset.schema()))?;
             let (batches, queue) = mpsc::channel(QUEUED_BATCHES);
             let stream = RecordBatchStreamAdapter::new(target.clone(), queue.map(Ok));

@@ -2,10 +2,9 @@
 
 use std::collections::HashSet;
 
-use futures::{StreamExt, TryStreamExt, stream};
 use lance::Dataset;
 use lance_core::datatypes::{Field, Schema};
-use lance_table::format::{DataFile, Fragment};
+use lance_table::format::Fragment;
 use serde::{Deserialize, Serialize};
 
 use crate::base::document::document;
@@ -42,7 +41,7 @@ impl StoredField {
         }
     }
 
-    fn is_held_by(&self, field: &Field) -> bool {
+    fn is_compatible_with(&self, field: &Field) -> bool {
         self.name == field.name
             && self.logical_type == field.logical_type.to_string()
             && (field.nullable || !self.nullable)
@@ -62,22 +61,19 @@ impl Written {
 
     /// The size of the data files.
     pub fn size_bytes(&self) -> u64 {
-        let sizes = self.files().filter_map(|file| file.file_size_bytes.get());
+        let files = self.fragments.iter().flat_map(|fragment| &fragment.files);
+        let sizes = files.filter_map(|file| file.file_size_bytes.get());
         sizes.map(u64::from).sum()
-    }
-
-    pub(super) fn files(&self) -> impl Iterator<Item = &DataFile> {
-        self.fragments.iter().flat_map(|fragment| &fragment.files)
     }
 
     /// Refuses a schema under which the files would be read as other values than were written.
     pub(super) fn check_schema(&self, schema: &Schema) -> Result<()> {
         let ids: HashSet<i32> = self.fields.iter().map(|field| field.id).collect();
-        let held = |ours: &StoredField| {
+        let compatible = |ours: &StoredField| {
             let theirs = schema.field_by_id(ours.id);
-            theirs.is_some_and(|theirs| ours.is_held_by(theirs))
+            theirs.is_some_and(|theirs| ours.is_compatible_with(theirs))
         };
-        let changed = self.fields.iter().find(|field| !held(field));
+        let changed = self.fields.iter().find(|field| !compatible(field));
         let required = |field: &&Field| !field.nullable && !ids.contains(&field.id);
         let name = changed.map(|field| &field.name);
         match name.or_else(|| schema.fields.iter().find(required).map(|field| &field.name)) {
@@ -91,28 +87,5 @@ impl Written {
                 ),
             )),
         }
-    }
-
-    /// Lance's cleanup deletes files that no version names, and its commit does not look for them.
-    pub(super) async fn check_files(&self, dataset: &Dataset) -> Result<()> {
-        let store = dataset.object_store(None).await?;
-        let names: Vec<String> = self.files().map(|file| file.path.clone()).collect();
-        let looks = stream::iter(names).map(|name| {
-            let (store, path) = (store.clone(), dataset.data_dir().join(name.as_str()));
-            async move {
-                if store.exists(&path).await? {
-                    return Ok(());
-                }
-                Err(Error::new(
-                    ErrorKind::Conflict,
-                    format!(
-                        "uncommitted data file {name} is gone, probably to a cleanup; write its \
-                         rows again from an earlier checkpoint or savepoint"
-                    ),
-                ))
-            }
-        });
-        let looks = looks.buffer_unordered(store.io_parallelism());
-        looks.try_collect().await
     }
 }

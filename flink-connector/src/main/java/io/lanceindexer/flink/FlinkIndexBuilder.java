@@ -6,6 +6,7 @@ import io.lanceindexer.Request;
 import io.lanceindexer.TableSettings;
 import io.lanceindexer.Verdict;
 import io.lanceindexer.flink.internal.batch.FlinkEngine;
+import io.lanceindexer.flink.internal.storage.FileSystemSettings;
 import io.lanceindexer.internal.engine.Driver;
 import io.lanceindexer.internal.engine.FirstRound;
 import io.lanceindexer.internal.engine.Progress;
@@ -13,6 +14,8 @@ import io.lanceindexer.internal.engine.Round;
 import io.lanceindexer.internal.engine.Worker;
 import java.util.function.Supplier;
 import org.apache.flink.configuration.Configuration;
+import org.apache.flink.configuration.ReadableConfig;
+import org.apache.flink.streaming.api.environment.StreamExecutionEnvironment;
 
 /**
  * Builds, refreshes and verifies the indexes of an existing table with Flink batch jobs.
@@ -23,7 +26,8 @@ import org.apache.flink.configuration.Configuration;
  * }</pre>
  *
  * <p>The calling program plans and commits, and waits for the jobs that run the other stages. They
- * go to the cluster that {@code StreamExecutionEnvironment.getExecutionEnvironment} names.
+ * go to the cluster that {@code StreamExecutionEnvironment.getExecutionEnvironment} names. The
+ * settings of Flink's file system for the table's store apply, unless storage options replace them.
  */
 public final class FlinkIndexBuilder {
   private final TableSettings settings;
@@ -60,8 +64,12 @@ public final class FlinkIndexBuilder {
   }
 
   private String drive(String index, Supplier<Round> first) {
-    try (DistributedIndexBuilder table = settings.open()) {
-      FlinkEngine engine = new FlinkEngine(settings, configuration, index);
+    ReadableConfig flink =
+        StreamExecutionEnvironment.getExecutionEnvironment(new Configuration(configuration))
+            .getConfiguration();
+    TableSettings completed = FileSystemSettings.apply(settings, flink);
+    try (DistributedIndexBuilder table = completed.open()) {
+      FlinkEngine engine = new FlinkEngine(completed, configuration, index);
       return new Driver(Worker.of(table), engine, Progress.NONE).run(first.get());
     }
   }

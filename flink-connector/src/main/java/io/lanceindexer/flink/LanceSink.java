@@ -4,6 +4,8 @@ import io.lanceindexer.IndexConfig;
 import io.lanceindexer.InvalidInputException;
 import io.lanceindexer.TableSettings;
 import io.lanceindexer.flink.internal.sink.AppendSink;
+import io.lanceindexer.flink.internal.sink.Submission;
+import io.lanceindexer.flink.internal.storage.FileSystemSettings;
 import io.lanceindexer.flink.internal.upkeep.IndexUpkeep;
 import io.lanceindexer.flink.internal.upkeep.KeptIndex;
 import java.time.Duration;
@@ -12,6 +14,7 @@ import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
 import java.util.Objects;
+import org.apache.flink.configuration.ReadableConfig;
 import org.apache.flink.streaming.api.datastream.DataStream;
 import org.apache.flink.streaming.api.datastream.DataStreamSink;
 import org.apache.flink.table.data.RowData;
@@ -41,6 +44,7 @@ public final class LanceSink {
   private @Nullable Integer upkeepParallelism;
   private long upkeepRows = 1_000_000;
   private Duration upkeepInterval = Duration.ofMinutes(1);
+  private boolean allowRestoreMismatch;
 
   private LanceSink(String uri, RowType rowType) {
     this.rowType = Objects.requireNonNull(rowType, "rowType");
@@ -56,7 +60,10 @@ public final class LanceSink {
     return new LanceSink(uri, rowType);
   }
 
-  /** Lance's storage options, such as {@code aws_region}. They travel in the job graph. */
+  /**
+   * Lance's storage options, such as {@code aws_region}. They replace the settings of Flink's file
+   * system for the same store, and travel in the job graph.
+   */
   public LanceSink storageOptions(Map<String, String> options) {
     table = table.storageOptions(options);
     return this;
@@ -133,16 +140,29 @@ public final class LanceSink {
   }
 
   /**
+   * Lets the job start from a savepoint that the table is ahead of or behind, although rows may
+   * then be doubled or lost. By default such a job fails, and names the table version that matches.
+   */
+  public LanceSink allowRestoreMismatch(boolean allow) {
+    allowRestoreMismatch = allow;
+    return this;
+  }
+
+  /**
    * Checks the columns and the indexes against the table, and adds the sink to the job.
    *
-   * @throws InvalidInputException if a column does not fit or an index cannot be built
+   * @throws InvalidInputException if a column does not fit, an index cannot be built, or Lance
+   *     cannot write the table or follow a setting of Flink's file system
    */
   public DataStreamSink<RowData> attach(DataStream<RowData> rows) {
     int writers = parallelism != null ? parallelism : rows.getParallelism();
     int workers = upkeepParallelism != null ? upkeepParallelism : Math.max(1, writers);
+    ReadableConfig flink = rows.getExecutionEnvironment().getConfiguration();
+    TableSettings settings = FileSystemSettings.apply(table, flink);
     IndexUpkeep upkeep =
-        new IndexUpkeep(table.workers(workers), indexes, upkeepRows, upkeepInterval);
-    AppendSink sink = new AppendSink(table, rowType, dimensions, upkeep);
+        new IndexUpkeep(settings.workers(workers), indexes, upkeepRows, upkeepInterval);
+    Submission submission = new Submission(flink, allowRestoreMismatch);
+    AppendSink sink = new AppendSink(settings, rowType, dimensions, upkeep, submission);
     sink.check();
     DataStreamSink<RowData> attached = rows.sinkTo(sink).uid(uid).name("Lance");
     // An inherited parallelism stays open to the batch scheduler, as the input's own does.

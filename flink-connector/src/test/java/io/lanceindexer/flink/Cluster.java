@@ -1,5 +1,7 @@
 package io.lanceindexer.flink;
 
+import java.nio.file.Files;
+import java.nio.file.Path;
 import java.time.Duration;
 import java.util.concurrent.Callable;
 import java.util.concurrent.ExecutionException;
@@ -7,12 +9,17 @@ import java.util.concurrent.TimeUnit;
 import org.apache.flink.api.common.JobID;
 import org.apache.flink.configuration.Configuration;
 import org.apache.flink.core.execution.JobClient;
+import org.apache.flink.metrics.Counter;
 import org.apache.flink.metrics.Metric;
 import org.apache.flink.runtime.minicluster.MiniCluster;
 import org.apache.flink.runtime.minicluster.MiniClusterConfiguration;
+import org.apache.flink.runtime.testutils.CommonTestUtils;
 import org.apache.flink.runtime.testutils.InMemoryReporter;
 import org.apache.flink.streaming.api.environment.StreamExecutionEnvironment;
 import org.apache.flink.streaming.util.TestStreamEnvironment;
+import org.apache.flink.test.util.TestUtils;
+import org.apache.flink.util.ExceptionUtils;
+import org.apache.flink.util.FileUtils;
 import org.junit.jupiter.api.extension.AfterEachCallback;
 import org.junit.jupiter.api.extension.BeforeAllCallback;
 import org.junit.jupiter.api.extension.ExtensionContext;
@@ -22,6 +29,7 @@ final class Cluster implements BeforeAllCallback, AfterEachCallback {
   private static final Duration PATIENCE = Duration.ofSeconds(60);
   private static InMemoryReporter metrics;
   private static MiniCluster cluster;
+  private static Path temporaryFolder;
 
   @Override
   public void beforeAll(ExtensionContext context) throws Exception {
@@ -32,6 +40,11 @@ final class Cluster implements BeforeAllCallback, AfterEachCallback {
     for (String key : "jobmanager.bind-host taskmanager.bind-host rest.bind-address".split(" ")) {
       configuration.setString(key, "127.0.0.1");
     }
+    temporaryFolder = Files.createTempDirectory("flink-io-tmp-dirs").toRealPath();
+    Runtime.getRuntime()
+        .addShutdownHook(
+            new Thread(() -> FileUtils.deleteDirectoryQuietly(temporaryFolder.toFile())));
+    configuration.setString("io.tmp.dirs", temporaryFolder.toString());
     configuration.setString("rest.bind-port", "0");
     configuration.setString("taskmanager.memory.network.min", "256m");
     configuration.setString("taskmanager.memory.network.max", "256m");
@@ -92,6 +105,37 @@ final class Cluster implements BeforeAllCallback, AfterEachCallback {
 
   static void finish(JobClient job) throws Exception {
     job.getJobExecutionResult().get(PATIENCE.toSeconds(), TimeUnit.SECONDS);
+  }
+
+  /** Waits until the job has failed for good, and gives the stack trace. */
+  static String failure(JobClient job) throws Exception {
+    try {
+      finish(job);
+    } catch (ExecutionException e) {
+      return ExceptionUtils.stringifyException(e);
+    }
+    throw new AssertionError("the job finished");
+  }
+
+  static void awaitRunning(JobClient job) throws Exception {
+    CommonTestUtils.waitForAllTaskRunning(cluster, job.getJobID(), false);
+  }
+
+  static long checkpointId(String savepoint) throws Exception {
+    return TestUtils.loadCheckpointMetadata(savepoint).getCheckpointId();
+  }
+
+  /** The cluster's {@code io.tmp.dirs}. */
+  static Path temporaryFolder() {
+    return temporaryFolder;
+  }
+
+  static long rowsWritten(JobClient job) {
+    long sum = 0;
+    for (Metric writer : metrics(job.getJobID(), "numRecordsSend")) {
+      sum += ((Counter) writer).getCount();
+    }
+    return sum;
   }
 
   static long jobsNamed(String name) throws Exception {

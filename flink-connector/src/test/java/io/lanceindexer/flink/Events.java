@@ -71,6 +71,17 @@ public final class Events {
         "assert len(t.get_fragments()) == 1 and len(t.versions()) == 1");
   }
 
+  /** Makes the manifests say that Lance 0.1 wrote them. */
+  public static void pretendAnOldWriter(Path table) {
+    python(
+        table,
+        "import pathlib",
+        "release = lance.__version__.encode()",
+        "for manifest in pathlib.Path(t.uri, '_versions').glob('*.manifest'):",
+        "    old = b'0.1.'.ljust(len(release), b'1')",
+        "    manifest.write_bytes(manifest.read_bytes().replace(release, old))");
+  }
+
   public static void assertIds(Path table, LongStream expected) {
     String ids = python(table, "print(*sorted(t.to_table(columns=['id'])['id'].to_pylist()))");
     assertThat(ids).isEqualTo(expected.mapToObj(Long::toString).collect(Collectors.joining(" ")));

@@ -6,6 +6,7 @@ import static io.lanceindexer.flink.Events.assertIds;
 import static java.util.stream.LongStream.concat;
 import static java.util.stream.LongStream.range;
 import static org.assertj.core.api.Assertions.assertThat;
+import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
 import io.lanceindexer.IndexConfig;
 import io.lanceindexer.testing.LanceExtension;
@@ -14,7 +15,10 @@ import java.nio.file.Path;
 import java.util.Set;
 import java.util.concurrent.ConcurrentHashMap;
 import java.util.stream.Stream;
+import org.apache.flink.api.common.eventtime.WatermarkStrategy;
 import org.apache.flink.api.common.functions.RichMapFunction;
+import org.apache.flink.api.connector.source.Boundedness;
+import org.apache.flink.api.connector.source.lib.NumberSequenceSource;
 import org.apache.flink.core.execution.JobClient;
 import org.apache.flink.core.execution.SavepointFormatType;
 import org.apache.flink.streaming.api.datastream.DataStream;
@@ -38,15 +42,15 @@ class ExactlyOnceTest {
     FAILED_AT.clear();
   }
 
-  private JobClient start(int parallelism, long offset, String... options) throws Exception {
+  private JobClient start(int parallelism, String... options) throws Exception {
     String[] all = Stream.concat(Stream.of(BY_HAND), Stream.of(options)).toArray(String[]::new);
     StreamExecutionEnvironment environment = Cluster.environment(parallelism, all);
-    Events.sink(table).attach(Events.rows(Feed.ids(environment, offset)));
+    Events.sink(table).attach(Events.rows(Feed.ids(environment, 0)));
     return environment.executeAsync();
   }
 
-  private JobClient restore(String savepoint, int parallelism, long offset) throws Exception {
-    return start(parallelism, offset, "execution.state-recovery.path=" + savepoint);
+  private JobClient restore(String savepoint, int parallelism) throws Exception {
+    return start(parallelism, "execution.state-recovery.path=" + savepoint);
   }
 
   private void commit(JobClient job, long position, long rows) throws Exception {
@@ -65,7 +69,7 @@ class ExactlyOnceTest {
 
   @Test
   void failuresBeforeDuringAndAfterACommitLeaveEachRowOnce() throws Exception {
-    JobClient job = start(2, 0);
+    JobClient job = start(2);
     commit(job, 10, 10);
     checkpoint(job);
     commit(job, 20, 20);
@@ -96,7 +100,7 @@ class ExactlyOnceTest {
 
   @Test
   void stopsRescalesAndRewindsLoseNoRowAndRepeatNoCommit() throws Exception {
-    JobClient job = start(2, 0);
+    JobClient job = start(2);
     commit(job, 10, 10);
     Feed.release(20);
     String older = job.triggerSavepoint(folder.toString(), SavepointFormatType.CANONICAL).get();
@@ -107,7 +111,7 @@ class ExactlyOnceTest {
     String stopped = stop(job, false);
     assertIds(table, range(0, 30));
 
-    job = restore(stopped, 3, 0);
+    job = restore(stopped, 3);
     commit(job, 40, 40);
     Feed.release(50);
     stop(job, true);
@@ -115,7 +119,10 @@ class ExactlyOnceTest {
 
     // The rewound job uses checkpoint numbers again, for other rows.
     Events.compactAndClean(table);
-    job = restore(older, 1, 1000);
+    StreamExecutionEnvironment rewound =
+        Cluster.environment(1, BY_HAND, "execution.state-recovery.path=" + older);
+    Events.sink(table).allowRestoreMismatch(true).attach(Events.rows(Feed.ids(rewound, 1000)));
+    job = rewound.executeAsync();
     commit(job, 25, 55);
     commit(job, 30, 60);
     assertIds(table, concat(range(0, 50), range(1020, 1030)));
@@ -123,14 +130,14 @@ class ExactlyOnceTest {
 
   @Test
   void aSavepointOfACancelledJobCommitsItsRowsWhenItIsRestored() throws Exception {
-    JobClient job = start(3, 0);
+    JobClient job = start(3);
     commit(job, 5, 5);
     Feed.release(10);
     String savepoint = job.triggerSavepoint(folder.toString(), SavepointFormatType.NATIVE).get();
     job.cancel().get();
     await("the end", () -> job.getJobStatus().get().isTerminalState());
 
-    commit(restore(savepoint, 2, 0), 15, 15);
+    commit(restore(savepoint, 2), 15, 15);
     assertIds(table, range(0, 15));
   }
 
@@ -185,6 +192,42 @@ class ExactlyOnceTest {
 
     assertThat(FAILED_AT).hasSize(1);
     assertIds(table, range(0, 100));
+  }
+
+  @Test
+  void anUnboundedJobIsRefusedUnlessItHasCheckpointsByTheTimeItIsSubmitted() {
+    StreamExecutionEnvironment environment = Cluster.environment(1);
+    DataStream<Long> ids =
+        environment.fromSource(new Unbounded(), WatermarkStrategy.noWatermarks(), "clicks");
+    Events.sink(table).attach(Events.rows(ids.union(environment.fromSequence(0, 1))));
+    assertThatThrownBy(environment::executeAsync)
+        .hasMessageContainingAll("clicks", "execution.checkpointing.interval");
+
+    StreamExecutionEnvironment later = Cluster.environment(1);
+    ids = later.fromSource(new Unbounded(), WatermarkStrategy.noWatermarks(), "clicks");
+    Events.sink(table).attach(Events.rows(ids));
+    assertThat(later.enableCheckpointing(1000).getExecutionPlan()).contains("Committer");
+  }
+
+  @Test
+  void aBoundedJobWithoutAFinalCheckpointIsRefused() {
+    String option = "execution.checkpointing.checkpoints-after-tasks-finish";
+    StreamExecutionEnvironment environment = Cluster.environment(1, BY_HAND, option + "=false");
+    Events.sink(table).attach(Events.rows(environment.fromSequence(0, 1)));
+    assertThatThrownBy(environment::executeAsync).hasMessageContaining(option);
+  }
+
+  private static final class Unbounded extends NumberSequenceSource {
+    private static final long serialVersionUID = 1L;
+
+    Unbounded() {
+      super(0, Long.MAX_VALUE / 2);
+    }
+
+    @Override
+    public Boundedness getBoundedness() {
+      return Boundedness.CONTINUOUS_UNBOUNDED;
+    }
   }
 
   private static final class FailAfterCommit extends RichMapFunction<Long, Long> {

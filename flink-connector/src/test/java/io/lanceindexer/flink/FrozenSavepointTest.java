@@ -18,9 +18,11 @@ import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.condition.EnabledIfEnvironmentVariable;
 import org.junit.jupiter.api.extension.ExtendWith;
 import org.junit.jupiter.api.io.TempDir;
+import org.junit.jupiter.params.ParameterizedTest;
+import org.junit.jupiter.params.provider.ValueSource;
 
 /**
- * {@code savepoint-v1.zip} is what {@link #freeze} wrote on Flink 1.20. It must never change: a new
+ * Each {@code savepoint-v*.zip} is what {@link #freeze} wrote on Flink 1.20. None may change: a new
  * form of the state gets a file of its own.
  */
 @ExtendWith({LanceExtension.class, Cluster.class})
@@ -49,12 +51,27 @@ class FrozenSavepointTest {
     await("the index", () -> Events.isCovered(table(), "by_id"));
   }
 
-  @Test
-  void aRestoreCommitsTheSavedRowsOnceAndIndexesThem() throws Exception {
-    Path frozen = Path.of(getClass().getResource("savepoint-v1.zip").toURI());
+  /** Gives the option that restores the savepoint. */
+  private String unpack(int version) throws Exception {
+    Path frozen = Path.of(getClass().getResource("savepoint-v" + version + ".zip").toURI());
     Pylance.run("import shutil; shutil.unpack_archive(*sys.argv[1:])", frozen, folder);
     Events.assertIds(table(), range(0, 10));
-    String restore = "execution.state-recovery.path=" + folder.resolve("savepoint");
+    return "execution.state-recovery.path=" + folder.resolve("savepoint");
+  }
+
+  @Test
+  void aSavepointOfVersionTwoIsRefusedByATableThatIsBehind() throws Exception {
+    String restore = unpack(2);
+    Events.python(table(), "t.checkout_version(1).restore()");
+
+    JobClient job = start(Cluster.environment(1, ExactlyOnceTest.BY_HAND, restore));
+    assertThat(Cluster.failure(job)).contains("would be lost", "version 3 matches");
+  }
+
+  @ParameterizedTest
+  @ValueSource(ints = {1, 2})
+  void aRestoreCommitsTheSavedRowsOnceAndIndexesThem(int version) throws Exception {
+    String restore = unpack(version);
 
     JobClient job = start(Cluster.environment(3, ExactlyOnceTest.BY_HAND, restore));
     await("the saved rows", () -> Events.count(table()) >= 20);

@@ -7,6 +7,8 @@ import static org.assertj.core.api.Assertions.catchThrowable;
 import io.lanceindexer.testing.LanceExtension;
 import io.lanceindexer.testing.Pylance;
 import java.nio.file.Path;
+import java.util.stream.LongStream;
+import org.apache.flink.table.api.ExplainDetail;
 import org.apache.flink.table.api.TableEnvironment;
 import org.apache.flink.table.api.TableResult;
 import org.apache.flink.table.api.bridge.java.StreamTableEnvironment;
@@ -17,6 +19,7 @@ import org.junit.jupiter.api.extension.ExtendWith;
 import org.junit.jupiter.api.io.TempDir;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.CsvSource;
+import org.junit.jupiter.params.provider.ValueSource;
 
 @ExtendWith({LanceExtension.class, Cluster.class})
 class SqlTest {
@@ -90,7 +93,7 @@ class SqlTest {
             + " | is for batch builds",
       })
   void aTableThatCannotWorkIsRefusedAtSubmission(String columns, String options, String reason) {
-    String secret = "'storage.azure_storage_account_key' = 'c2VjcmV0'";
+    String secret = "'storage.secret.azure_storage_account_key' = 'c2VjcmV0'";
     Path table = declare(columns, options == null ? secret : options + ", " + secret);
 
     Throwable refusal =
@@ -126,5 +129,58 @@ class SqlTest {
 
     assertThatThrownBy(() -> sql.executeSql("INSERT INTO events SELECT id FROM numbers"))
         .hasStackTraceContaining("index 'i' exists as bitmap on id");
+  }
+
+  @ParameterizedTest
+  @ValueSource(
+      strings = {
+        "azure_storage_account_key",
+        "AZURE_STORAGE_SAS_KEY",
+        "access_key",
+        "google_service_account_key",
+        "aws_sse_customer_key_base64",
+        "headers.Authorization",
+        "proxy_url"
+      })
+  void aSecretReachesNoErrorAndMustHaveANameThatFlinkMasks(String option) {
+    String value = option.equals("proxy_url") ? "http://me:c2VjcmV0@127.0.0.1:9" : "c2VjcmV0";
+    declare("id BIGINT", "'storage." + option + "' = '" + value + "'");
+    assertThat(failure("INSERT INTO events VALUES (1)"))
+        .contains("name it 'storage.secret." + option + "'")
+        .doesNotContain("c2VjcmV0");
+    assertThat(failure("SELECT * FROM events")).contains("only a sink").doesNotContain("c2VjcmV0");
+
+    declare("id BIGINT", "'storage.secret." + option + "' = '" + value + "'");
+    assertThat(sql.explainSql("INSERT INTO events VALUES (1)", ExplainDetail.JSON_EXECUTION_PLAN))
+        .doesNotContain("c2VjcmV0");
+    // Flink lists every option when it does not find the connector.
+    sql.executeSql("ALTER TABLE events SET ('connector' = 'missing')");
+    assertThat(failure("SELECT * FROM events")).contains(option).doesNotContain("c2VjcmV0");
+  }
+
+  private static String failure(String statement) {
+    return ExceptionUtils.stringifyException(catchThrowable(() -> sql.executeSql(statement)));
+  }
+
+  @Test
+  void withoutCheckpointsValuesAreCommittedAndAnEndlessSourceIsRefused() throws Exception {
+    Path table = declare("id BIGINT", null);
+    sql.executeSql("CREATE TABLE endless (id BIGINT) WITH ('connector' = 'datagen')");
+    assertThat(failure("INSERT INTO events SELECT id FROM endless"))
+        .contains("endless", "execution.checkpointing.interval");
+    assertThat(table).doesNotExist();
+
+    TableResult result = sql.executeSql("INSERT INTO events VALUES (1), (2)");
+    Cluster.finish(result.getJobClient().orElseThrow());
+    Events.assertIds(table, LongStream.of(1, 2));
+  }
+
+  @Test
+  void aTableThatACommitWouldMigrateIsRefusedAtSubmission() {
+    Path table = declare("id BIGINT", null);
+    Pylance.run("lance.write_dataset(pa.table({'id': [1]}), sys.argv[1])", table);
+    Events.pretendAnOldWriter(table);
+
+    assertThat(failure("INSERT INTO events VALUES (2)")).contains("migrates");
   }
 }

@@ -8,16 +8,27 @@ import static org.assertj.core.api.Assertions.assertThat;
 
 import io.lanceindexer.IndexConfig;
 import io.lanceindexer.testing.LanceExtension;
+import io.lanceindexer.testing.Pylance;
+import java.io.File;
+import java.io.IOException;
 import java.nio.file.Files;
 import java.nio.file.Path;
 import java.time.Duration;
+import java.util.Arrays;
+import java.util.HashSet;
 import java.util.List;
+import java.util.Set;
+import java.util.concurrent.CompletableFuture;
 import org.apache.flink.core.execution.JobClient;
 import org.apache.flink.core.execution.SavepointFormatType;
 import org.apache.flink.metrics.Counter;
 import org.apache.flink.metrics.Gauge;
 import org.apache.flink.metrics.Metric;
 import org.apache.flink.streaming.api.environment.StreamExecutionEnvironment;
+import org.apache.flink.table.data.GenericRowData;
+import org.apache.flink.table.data.RowData;
+import org.apache.flink.table.runtime.typeutils.InternalTypeInfo;
+import org.apache.flink.table.types.logical.RowType;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.Timeout;
 import org.junit.jupiter.api.extension.ExtendWith;
@@ -181,5 +192,91 @@ class UpkeepTest {
       // For each index: the work, a segment, and word from three workers that they are done.
       assertThat(Cluster.recordsIn(job.getJobID(), "Index commit")).isEqualTo(3 * 5);
     }
+  }
+
+  @Test
+  void anIndexThatOthersCompactionsEmptiedIsMendedWithoutANewRow() throws Exception {
+    Pylance.run(
+        String.join(
+            "\n",
+            "t = lance.write_dataset(pa.table({'id': range(400)}), sys.argv[1],"
+                + " max_rows_per_file=100)",
+            "t.create_scalar_index('id', 'BTREE', name='by_id')",
+            "t.optimize.compact_files(target_rows_per_fragment=200, defer_index_remap=True)",
+            "lance.dataset(t.uri).optimize.compact_files()"),
+        table);
+    String lookUp = "print(t.count_rows('id = 7'))";
+    assertThat(Events.python(table, lookUp)).isEqualTo("0");
+
+    StreamExecutionEnvironment environment = Cluster.environment(2, ExactlyOnceTest.BY_HAND);
+    RowType type = Events.rowType("id BIGINT");
+    LanceSink.to(table.toString(), type)
+        .index(BY_ID)
+        .attach(
+            Feed.ids(environment, 400)
+                .map(id -> (RowData) GenericRowData.of(id), InternalTypeInfo.of(type)));
+    environment.executeAsync();
+
+    await("the mended index", () -> Events.python(table, lookUp).equals("1"));
+    Events.assertIndexEqualsScan(table, "id >= 0", "id = 399");
+  }
+
+  @Test
+  void centroidsThatTheUserGaveSurviveRoundsThatJoinEverySegment() throws Exception {
+    float[][] centroids = new float[2][Events.DIMENSION];
+    centroids[0][0] = 9;
+    centroids[1][1] = 9;
+    IndexConfig given =
+        IndexConfig.of("by_vector", "vector", "ivf_flat")
+            .option("ivf_centroids", Arrays.deepToString(centroids));
+    JobClient job = start(Events.sink(table).index(given).upkeepRows(1));
+    for (long rows : new long[] {300, 900, 2700}) {
+      commit(job, rows);
+      await("the index", () -> isCovered(table, "by_vector"));
+    }
+
+    String stored =
+        Events.python(
+            table, "print(*(s['centroids'] for s in t.stats.index_stats('by_vector')['indices']))");
+    assertThat(stored).as("one segment").isEqualTo(Arrays.deepToString(centroids));
+  }
+
+  @Test
+  void theLastCatchUpSpillsIntoFlinksTemporaryFolder() throws Exception {
+    StreamExecutionEnvironment environment =
+        Cluster.environment(2, "execution.checkpointing.interval=200ms");
+    Events.sink(table)
+        .index(IndexConfig.of("by_text", "text", "btree").option("build_partitions", 4))
+        .upkeepInterval(Duration.ofDays(1))
+        .upkeepMemory(1 << 20)
+        .attach(Events.rows(environment.fromSequence(0, 199_999)));
+    JobClient job = environment.executeAsync();
+
+    Set<Path> folders = new HashSet<>();
+    CompletableFuture<?> end = job.getJobExecutionResult();
+    while (!end.isDone()) {
+      folders.addAll(foldersOfUnnamedFiles());
+      Thread.sleep(2);
+    }
+    Cluster.finish(job);
+
+    assertThat(isCovered(table, "by_text")).isTrue();
+    assertThat(folders).isNotEmpty().allMatch(path -> path.startsWith(Cluster.temporaryFolder()));
+  }
+
+  /** A spill file has no name, so only this process's descriptors show where it is. */
+  private static Set<Path> foldersOfUnnamedFiles() {
+    Set<Path> folders = new HashSet<>();
+    for (File descriptor : new File("/proc/self/fd").listFiles()) {
+      try {
+        Path file = Files.readSymbolicLink(descriptor.toPath());
+        if (file.toString().matches(".*/(#\\d+|\\.tmp\\w+) \\(deleted\\)")) {
+          folders.add(file.getParent());
+        }
+      } catch (IOException closedMeanwhile) {
+        continue;
+      }
+    }
+    return folders;
   }
 }

@@ -1,74 +1,126 @@
 package io.lanceindexer.internal.append;
 
+import com.grack.nanojson.JsonObject;
+import com.grack.nanojson.JsonParser;
+import com.grack.nanojson.JsonParserException;
 import com.grack.nanojson.JsonWriter;
 import io.lanceindexer.IndexConfig;
-import io.lanceindexer.LanceIndexerException;
+import io.lanceindexer.InternalException;
 import io.lanceindexer.TableSettings;
+import io.lanceindexer.DistributedIndexBuilder;
+import io.lanceindexer.internal.engine.Worker;
+import io.lanceindexer.internal.jni.Json;
 import io.lanceindexer.internal.jni.NativeHandle;
-import io.lanceindexer.internal.jni.NativeLibrary;
+import java.util.HashMap;
 import java.util.List;
+import java.util.Map;
 import java.util.UUID;
 import java.util.stream.Collectors;
+import org.jspecify.annotations.Nullable;
 
 /**
  * A table as a streaming sink sees it. {@link FragmentWriter}s write rows that no version names
  * yet, and one committer appends them exactly once. A schema is an Arrow IPC message.
  */
 public final class AppendTable implements AutoCloseable {
-  private final NativeHandle handle;
+  /** How closely the table must match the job's state. Rust's {@code write::Match} defines each. */
+  public enum Match {
+    UNCHECKED,
+    NOT_AHEAD,
+    CONTIGUOUS,
+    EXACT
+  }
+
+  /** How a commit ended. */
+  public static final class Outcome {
+    /** Whether the call is known to have made a version. */
+    public final boolean committed;
+
+    /** Why the table does not match the job's state, if it does not. */
+    public final @Nullable String mismatch;
+
+    private Outcome(JsonObject json) {
+      committed = json.getString("outcome").equals("committed");
+      mismatch = json.getString("reason");
+    }
+  }
+
+  private final DistributedIndexBuilder builder;
+  private final long table;
 
   /** Reads and writes nothing yet, so the table need not exist. */
   public AppendTable(TableSettings settings) {
-    NativeLibrary.load(LanceIndexerException::new);
-    handle =
-        new NativeHandle(() -> open(settings.uri(), JsonWriter.string(settings.storageOptions())));
+    builder = settings.open();
+    table = Worker.of(builder).table().id();
   }
 
   /** Refuses rows that do not fit the table, and indexes that cannot be kept. Changes nothing. */
   public void check(byte[] schema, List<IndexConfig> indexes) {
     String requests = indexes.stream().map(IndexConfig::toString).collect(Collectors.joining(","));
-    checkJob(handle.id(), schema, "[" + requests + "]");
+    call("{\"check\": [" + requests + "]}", List.of(schema));
   }
 
   /** Creates the table unless it exists. Callers may race, and none replaces a table. */
   public void createIfMissing(byte[] schema) {
-    create(handle.id(), schema);
+    call("\"create_if_missing\"", List.of(schema));
   }
 
   /** The number of rows in the latest version. */
   public long rowCount() {
-    return countRows(handle.id());
+    return Long.parseLong(call("\"row_count\"", List.of()));
   }
 
   /** Starts new fragments. */
   public FragmentWriter newWriter(byte[] schema) {
-    return new FragmentWriter(new NativeHandle(() -> startWriter(handle.id(), schema)));
+    return new FragmentWriter(new NativeHandle(() -> startWriter(table, schema)));
+  }
+
+  /** The size of the data files of a part that a writer finished. */
+  public long sizeBytes(byte[] part) {
+    return Long.parseLong(call("\"size_bytes\"", List.of(part)));
   }
 
   /**
-   * Appends what writers finished in one version, unless the table has it already. The appends of a
-   * series must be committed in the order of their numbers.
+   * Appends what writers finished in one version, unless the table has it already.
    *
    * @return whether this call is known to have made the version
    */
   public boolean commit(UUID series, long number, List<byte[]> parts) {
-    return append(handle.id(), series.toString(), number, parts.toArray(byte[][]::new));
+    return commit(new Ticket(series, number), null, parts, Match.UNCHECKED).committed;
+  }
+
+  /** As {@link #commit(UUID, long, List)}, for a job whose state the table must match. */
+  public Outcome commit(
+      Ticket ticket, @Nullable Checkpoint checkpoint, List<byte[]> parts, Match required) {
+    Map<String, Object> commit =
+        new HashMap<>(Map.of("ticket", ticket.toJson(), "required", required.name()));
+    if (checkpoint != null) {
+      commit.put("checkpoint", checkpoint.toJson());
+    }
+    return new Outcome(Json.parse(call(JsonWriter.string(Map.of("commit", commit)), parts)));
+  }
+
+  /** Fails if the table names a data file of {@code parts} that is gone. */
+  public void checkCommittedFiles(List<byte[]> parts) {
+    call("\"check_committed_files\"", parts);
+  }
+
+  /** Fails if a data file of the table's newest fragments is gone. */
+  public void checkRecentFiles() {
+    call("\"check_recent_files\"", List.of());
   }
 
   @Override
   public void close() {
-    handle.close();
+    builder.close();
   }
 
-  private static native long open(String uri, String storageOptions);
+  private String call(String request, List<byte[]> inputs) {
+    return invoke(table, request, inputs.toArray(byte[][]::new));
+  }
 
-  private static native void checkJob(long table, byte[] schema, String requests);
-
-  private static native void create(long table, byte[] schema);
-
-  private static native long countRows(long table);
+  /** Takes the JSON of a {@code Call} of {@code append.rs}, and answers in JSON. */
+  private static native String invoke(long table, String request, byte[][] inputs);
 
   private static native long startWriter(long table, byte[] schema);
-
-  private static native boolean append(long table, String series, long number, byte[][] parts);
 }

@@ -1,8 +1,6 @@
 package io.lanceindexer.internal.append;
 
-import io.lanceindexer.LanceIndexerException;
 import io.lanceindexer.internal.jni.NativeHandle;
-import io.lanceindexer.internal.jni.NativeLibrary;
 
 /** New fragments of an {@link AppendTable}. Closing it before {@link #finish} abandons them. */
 public final class FragmentWriter implements AutoCloseable {
@@ -25,12 +23,6 @@ public final class FragmentWriter implements AutoCloseable {
     return finishPart(handle.id());
   }
 
-  /** The size of the data files of a part. */
-  public static long sizeBytes(byte[] part) {
-    NativeLibrary.load(LanceIndexerException::new);
-    return measure(part);
-  }
-
   @Override
   public void close() {
     handle.close();
@@ -39,6 +31,4 @@ public final class FragmentWriter implements AutoCloseable {
   private static native void writeStream(long writer, byte[] stream, int length);
 
   private static native byte[] finishPart(long writer);
-
-  private static native long measure(byte[] part);
 }

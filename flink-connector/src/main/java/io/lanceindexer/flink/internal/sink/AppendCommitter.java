@@ -1,12 +1,18 @@
 package io.lanceindexer.flink.internal.sink;
 
+import io.lanceindexer.ConflictException;
 import io.lanceindexer.TableSettings;
 import io.lanceindexer.flink.internal.upkeep.IndexUpkeep;
 import io.lanceindexer.internal.append.AppendTable;
+import io.lanceindexer.internal.append.AppendTable.Match;
+import io.lanceindexer.internal.append.AppendTable.Outcome;
 import java.util.Collection;
+import java.util.List;
+import java.util.UUID;
 import java.util.concurrent.TimeUnit;
 import org.apache.flink.api.connector.sink2.Committer;
-import org.apache.flink.metrics.MetricGroup;
+import org.apache.flink.api.connector.sink2.CommitterInitContext;
+import org.apache.flink.runtime.execution.SuppressRestartsException;
 
 /**
  * Commits appends. It assumes that:
@@ -14,6 +20,7 @@ import org.apache.flink.metrics.MetricGroup;
  * <ul>
  *   <li>Flink hands over the appends of a series in order, to one subtask, and stops at a failure;
  *   <li>any append may come again, from any checkpoint or savepoint, however old;
+ *   <li>a restore hands over the append of the restored checkpoint before any newer one;
  *   <li>others write, compact and clean the table meanwhile;
  *   <li>the files of a failed commit may be in the table, so it never deletes any.
  * </ul>
@@ -21,29 +28,81 @@ import org.apache.flink.metrics.MetricGroup;
 final class AppendCommitter implements Committer<Append> {
   private final AppendTable table;
   private final IndexUpkeep upkeep;
+  private final Submission submission;
+  private final UUID submissionId;
+  private final long restoredCheckpointId;
+
+  /** The last commit's parts. A cleanup that raced with it may delete their files a while later. */
+  private List<byte[]> toCheckAgain = List.of();
+
   private volatile long commitMillis;
 
-  AppendCommitter(TableSettings settings, IndexUpkeep upkeep, MetricGroup metrics) {
+  AppendCommitter(
+      TableSettings settings,
+      IndexUpkeep upkeep,
+      Submission submission,
+      CommitterInitContext context) {
     this.table = new AppendTable(settings);
     this.upkeep = upkeep;
-    metrics.gauge("lastCommitMillis", () -> commitMillis);
+    this.submission = submission;
+    submissionId = submission.id(context.getJobInfo());
+    restoredCheckpointId = context.getRestoredCheckpointId().orElse(-1);
+    context.metricGroup().gauge("lastCommitMillis", () -> commitMillis);
+    if (restoredCheckpointId >= 0 && context.getTaskInfo().getIndexOfThisSubtask() == 0) {
+      try {
+        table.checkRecentFiles();
+      } catch (RuntimeException e) {
+        close();
+        throw e;
+      }
+    }
   }
 
   @Override
   public void commit(Collection<CommitRequest<Append>> requests) throws InterruptedException {
     for (CommitRequest<Append> request : requests) {
+      if (!toCheckAgain.isEmpty()) {
+        table.checkCommittedFiles(toCheckAgain);
+      }
       Append append = request.getCommittable();
+      Match required = requiredMatch(append);
       long start = System.nanoTime();
-      if (table.commit(append.series, append.number, append.parts)) {
+      Outcome outcome = table.commit(append.ticket, append.checkpoint, append.parts, required);
+      if (outcome.mismatch != null) {
+        throw refusal(outcome.mismatch, required);
+      } else if (outcome.committed) {
         commitMillis = TimeUnit.NANOSECONDS.toMillis(System.nanoTime() - start);
       } else if (!append.parts.isEmpty()) {
         request.signalAlreadyCommitted();
       }
+      toCheckAgain = append.parts;
       if (append.last) {
         // This commit follows the final checkpoint, and Flink drops what is sent downstream now.
         upkeep.catchUp();
       }
     }
+  }
+
+  private Match requiredMatch(Append append) {
+    if (submission.allowsMismatch || append.checkpoint == null) {
+      return Match.UNCHECKED;
+    }
+    if (append.submission.equals(submissionId)) {
+      return Match.NOT_AHEAD;
+    }
+    boolean newest = append.last || append.checkpoint.id == restoredCheckpointId;
+    return newest ? Match.EXACT : Match.CONTIGUOUS;
+  }
+
+  private RuntimeException refusal(String mismatch, Match required) {
+    ConflictException refusal =
+        new ConflictException(
+            mismatch
+                + ". To go on as the table is, set 'sink.restore.allow-mismatch' = 'true', or call"
+                + " LanceSink.allowRestoreMismatch(true)");
+    // A job that fails for good loses its own checkpoints, and a savepoint that it has claimed.
+    boolean losesState = required == Match.NOT_AHEAD || submission.claimsSavepoint;
+    return losesState ? refusal : new SuppressRestartsException(refusal);
   }
 
   @Override

@@ -1,5 +1,7 @@
 package io.lanceindexer.flink.internal.sink;
 
+import io.lanceindexer.internal.append.Checkpoint;
+import io.lanceindexer.internal.append.Ticket;
 import java.io.IOException;
 import java.util.ArrayList;
 import java.util.List;
@@ -9,9 +11,13 @@ import org.apache.flink.core.io.SimpleVersionedSerializer;
 import org.apache.flink.core.memory.DataInputDeserializer;
 import org.apache.flink.core.memory.DataOutputSerializer;
 
-/** Savepoints hold this form, so every version of it must stay readable. */
+/**
+ * Savepoints hold this form, so every version of it must stay readable. Version 1 ends after the
+ * parts.
+ */
 final class AppendSerializer implements SimpleVersionedSerializer<Append> {
-  private static final int VERSION = 1;
+  private static final int VERSION = 2;
+  private static final UUID UNKNOWN_SUBMISSION = new UUID(0, 0);
 
   @Override
   public int getVersion() {
@@ -21,31 +27,34 @@ final class AppendSerializer implements SimpleVersionedSerializer<Append> {
   @Override
   public byte[] serialize(Append append) throws IOException {
     DataOutputSerializer out = new DataOutputSerializer(1024);
-    out.writeLong(append.series.getMostSignificantBits());
-    out.writeLong(append.series.getLeastSignificantBits());
-    out.writeLong(append.number);
+    CheckpointSerializer.write(append.ticket, out);
     out.writeBoolean(append.last);
     out.writeInt(append.parts.size());
     for (byte[] part : append.parts) {
       BytePrimitiveArraySerializer.INSTANCE.serialize(part, out);
     }
+    out.writeBoolean(append.checkpoint != null);
+    if (append.checkpoint != null) {
+      CheckpointSerializer.write(append.checkpoint, out);
+    }
+    CheckpointSerializer.write(append.submission, out);
     return out.getCopyOfBuffer();
   }
 
   @Override
   public Append deserialize(int version, byte[] bytes) throws IOException {
-    if (version != VERSION) {
-      throw new IOException(
-          "the state of the Lance sink has version " + version + "; use a newer lance-indexer");
-    }
+    CheckpointSerializer.requireKnown(version, VERSION);
     DataInputDeserializer in = new DataInputDeserializer(bytes);
-    UUID series = new UUID(in.readLong(), in.readLong());
-    long number = in.readLong();
+    Ticket ticket = CheckpointSerializer.readTicket(in);
     boolean last = in.readBoolean();
     List<byte[]> parts = new ArrayList<>();
     for (int left = in.readInt(); left > 0; left--) {
       parts.add(BytePrimitiveArraySerializer.INSTANCE.deserialize(in));
     }
-    return new Append(series, number, parts, last);
+    if (version == 1) {
+      return new Append(ticket, parts, last, null, UNKNOWN_SUBMISSION);
+    }
+    Checkpoint checkpoint = in.readBoolean() ? CheckpointSerializer.read(in) : null;
+    return new Append(ticket, parts, last, checkpoint, CheckpointSerializer.readUuid(in));
   }
 }

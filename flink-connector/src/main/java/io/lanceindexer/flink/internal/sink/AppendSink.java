@@ -1,5 +1,7 @@
 package io.lanceindexer.flink.internal.sink;
 
+import static io.lanceindexer.flink.internal.sink.CommitTriggers.isCheckpointed;
+
 import io.lanceindexer.TableSettings;
 import io.lanceindexer.flink.internal.rows.ArrowSchemas;
 import io.lanceindexer.flink.internal.upkeep.IndexUpkeep;
@@ -13,6 +15,7 @@ import org.apache.flink.core.io.SimpleVersionedSerializer;
 import org.apache.flink.metrics.groups.SinkWriterMetricGroup;
 import org.apache.flink.streaming.api.connector.sink2.CommittableMessage;
 import org.apache.flink.streaming.api.connector.sink2.CommittableMessageTypeInfo;
+import org.apache.flink.streaming.api.connector.sink2.CommittableWithLineage;
 import org.apache.flink.streaming.api.connector.sink2.SupportsPostCommitTopology;
 import org.apache.flink.streaming.api.connector.sink2.SupportsPreCommitTopology;
 import org.apache.flink.streaming.api.datastream.DataStream;
@@ -20,10 +23,10 @@ import org.apache.flink.table.data.RowData;
 import org.apache.flink.table.types.logical.RowType;
 
 /**
- * The Sink V2: parallel writers, one gatherer, one working committer, and then index upkeep.
+ * The Sink V2: parallel writers, one aggregator, one active committer, and then index upkeep.
  *
- * <p>Only the committer has state: the appends that checkpoints hold and the table may not have
- * yet.
+ * <p>The committer's state is the appends that the table may not have yet. The aggregator's is the
+ * job's last append.
  */
 public final class AppendSink extends SinkOfLine
     implements SupportsPreCommitTopology<byte[], Append>,
@@ -38,14 +41,20 @@ public final class AppendSink extends SinkOfLine
   private final Map<String, Integer> dimensions;
 
   private final IndexUpkeep upkeep;
+  private final Submission submission;
 
   /** A sink for rows of {@code rowType}, where {@code dimensions} declares the vectors. */
   public AppendSink(
-      TableSettings table, RowType rowType, Map<String, Integer> dimensions, IndexUpkeep upkeep) {
+      TableSettings table,
+      RowType rowType,
+      Map<String, Integer> dimensions,
+      IndexUpkeep upkeep,
+      Submission submission) {
     this.table = table;
     this.rowType = rowType;
     this.dimensions = Map.copyOf(dimensions);
     this.upkeep = upkeep;
+    this.submission = submission;
   }
 
   /** Refuses rows or indexes that do not fit the table. Changes nothing. */
@@ -64,12 +73,14 @@ public final class AppendSink extends SinkOfLine
   @Override
   public DataStream<CommittableMessage<Append>> addPreCommitTopology(
       DataStream<CommittableMessage<byte[]>> parts) {
+    CommitTriggers.require(parts);
     return parts
         .global()
         .transform(
-            "Gather",
+            "Aggregate",
             CommittableMessageTypeInfo.of(this::getCommittableSerializer),
-            new Gatherer(isCheckpointed(parts)))
+            new PartAggregator(table, submission, isCheckpointed(parts)))
+        // Savepoints know the operator by this name.
         .uid("gather")
         .forceNonParallel()
         // Flink gives the committer the writers' parallelism, so all but one subtask stay idle.
@@ -78,12 +89,18 @@ public final class AppendSink extends SinkOfLine
 
   @Override
   public Committer<Append> createCommitter(CommitterInitContext context) {
-    return new AppendCommitter(table, upkeep, context.metricGroup());
+    return new AppendCommitter(table, upkeep, submission, context);
   }
 
   @Override
   public void addPostCommitTopology(DataStream<CommittableMessage<Append>> commits) {
-    upkeep.follow(commits, isCheckpointed(commits));
+    boolean checkpointed = isCheckpointed(commits);
+    if (checkpointed && !upkeep.configs().isEmpty()) {
+      // A checkpoint without rows is no reason to read the table.
+      upkeep.follow(commits.filter(AppendSink::hasRows).name("With rows").uid("with-rows"), true);
+    } else {
+      upkeep.follow(commits, checkpointed);
+    }
   }
 
   @Override
@@ -96,8 +113,8 @@ public final class AppendSink extends SinkOfLine
     return new AppendSerializer();
   }
 
-  /** By the time Flink asks for the topologies, it has turned checkpoints off for a batch job. */
-  private static boolean isCheckpointed(DataStream<?> stream) {
-    return stream.getExecutionEnvironment().getCheckpointConfig().isCheckpointingEnabled();
+  private static boolean hasRows(CommittableMessage<Append> message) {
+    return message instanceof CommittableWithLineage
+        && !((CommittableWithLineage<Append>) message).getCommittable().parts.isEmpty();
   }
 }

@@ -73,7 +73,7 @@ final class RowWriter implements CommittingSinkWriter<RowData, byte[]> {
     try (FragmentWriter finished = fragments) {
       fragments = null;
       byte[] part = finished.finish();
-      bytesWritten.inc(FragmentWriter.sizeBytes(part));
+      bytesWritten.inc(table.sizeBytes(part));
       return List.of(part);
     }
   }

@@ -3,10 +3,12 @@ package io.lanceindexer.flink.internal.sql;
 import java.util.Set;
 import org.apache.flink.configuration.ConfigOption;
 import org.apache.flink.table.connector.sink.DynamicTableSink;
+import org.apache.flink.table.connector.source.DynamicTableSource;
 import org.apache.flink.table.factories.DynamicTableSinkFactory;
+import org.apache.flink.table.factories.DynamicTableSourceFactory;
 
 /** The connector {@code lance-indexer}. */
-public final class LanceTableFactory implements DynamicTableSinkFactory {
+public final class LanceTableFactory implements DynamicTableSinkFactory, DynamicTableSourceFactory {
   @Override
   public String factoryIdentifier() {
     return "lance-indexer";
@@ -30,5 +32,11 @@ public final class LanceTableFactory implements DynamicTableSinkFactory {
   public DynamicTableSink createDynamicTableSink(Context context) {
     return new LanceTableSink(
         context.getCatalogTable().getResolvedSchema(), context.getCatalogTable().getOptions());
+  }
+
+  /** Without a source, Flink would refuse a {@code SELECT} with an error that has every option. */
+  @Override
+  public DynamicTableSource createDynamicTableSource(Context context) {
+    return new UnreadableSource(context.getObjectIdentifier().asSummaryString());
   }
 }

@@ -17,6 +17,7 @@ import java.util.regex.Pattern;
 import java.util.stream.Collectors;
 import org.apache.flink.configuration.ConfigOption;
 import org.apache.flink.configuration.Configuration;
+import org.apache.flink.configuration.GlobalConfiguration;
 import org.apache.flink.configuration.MemorySize;
 import org.apache.flink.table.types.logical.RowType;
 
@@ -24,6 +25,8 @@ import org.apache.flink.table.types.logical.RowType;
 final class SinkOptions {
   static final ConfigOption<String> PATH = key("path").stringType().noDefaultValue();
   static final ConfigOption<String> UID = key("sink.uid").stringType().noDefaultValue();
+  private static final ConfigOption<Boolean> ALLOW_MISMATCH =
+      key("sink.restore.allow-mismatch").booleanType().noDefaultValue();
   private static final ConfigOption<Long> ROWS = key("upkeep.rows").longType().noDefaultValue();
   private static final ConfigOption<Duration> INTERVAL =
       key("upkeep.interval").durationType().noDefaultValue();
@@ -33,9 +36,18 @@ final class SinkOptions {
       key("upkeep.memory").memoryType().noDefaultValue();
 
   static final Set<ConfigOption<?>> OPTIONAL =
-      Set.of(UID, SINK_PARALLELISM, ROWS, INTERVAL, PARALLELISM, MEMORY);
+      Set.of(UID, ALLOW_MISMATCH, SINK_PARALLELISM, ROWS, INTERVAL, PARALLELISM, MEMORY);
 
   private static final String STORAGE = "storage.";
+
+  /** Flink masks the value of every option that has "secret" in its name. */
+  private static final String SECRET = "storage.secret.";
+
+  private static final Pattern SECRET_NAME =
+      Pattern.compile(
+          "(?i).*(key|key_base64|credential|encryption_key_sha256)"
+              + "|storage\\.headers\\..*(auth|key|cookie|sig).*");
+  private static final Pattern URL_WITH_SECRET = Pattern.compile("://[^/@]*:[^/@]*@|[?&]sig=");
   private static final Pattern VECTOR = Pattern.compile("vector\\.(.+)\\.dimension");
   private static final Pattern INDEX = Pattern.compile("index\\.(.+)\\.([^.]+)");
 
@@ -46,6 +58,7 @@ final class SinkOptions {
     String path = fixed.getOptional(PATH).orElseThrow(() -> missing(PATH.key()));
     LanceSink sink = LanceSink.to(path, rowType);
     fixed.getOptional(UID).ifPresent(sink::uid);
+    fixed.getOptional(ALLOW_MISMATCH).ifPresent(sink::allowRestoreMismatch);
     fixed.getOptional(SINK_PARALLELISM).ifPresent(sink::parallelism);
     fixed.getOptional(ROWS).ifPresent(sink::upkeepRows);
     fixed.getOptional(INTERVAL).ifPresent(sink::upkeepInterval);
@@ -59,7 +72,7 @@ final class SinkOptions {
           Matcher vector = VECTOR.matcher(name);
           Matcher index = INDEX.matcher(name);
           if (name.startsWith(STORAGE)) {
-            storage.put(name.substring(STORAGE.length()), value);
+            addStorageOption(storage, name, value);
           } else if (vector.matches()) {
             sink.vector(vector.group(1), fixed.get(key(name).intType().noDefaultValue()));
           } else if (index.matches()) {
@@ -72,6 +85,23 @@ final class SinkOptions {
         });
     indexes.forEach((name, own) -> addIndex(sink, name, own, fixed));
     return sink.storageOptions(storage);
+  }
+
+  private static void addStorageOption(Map<String, String> storage, String name, String value) {
+    String option = name.substring((name.startsWith(SECRET) ? SECRET : STORAGE).length());
+    boolean secret = SECRET_NAME.matcher(name).matches() || URL_WITH_SECRET.matcher(value).find();
+    if (secret && !GlobalConfiguration.isSensitive(name)) {
+      throw new InvalidInputException(
+          "Flink would show the value of option '"
+              + name
+              + "' in its errors and logs; name it '"
+              + SECRET
+              + option
+              + "'");
+    }
+    if (storage.put(option, value) != null) {
+      throw new InvalidInputException("storage option '" + option + "' is given twice");
+    }
   }
 
   private static void addIndex(
@@ -97,7 +127,7 @@ final class SinkOptions {
           "unknown option '"
               + name
               + "'; the options are path, index.<name>.<option>, vector.<column>.dimension,"
-              + " storage.<option>, "
+              + " storage.<option>, storage.secret.<option>, "
               + OPTIONAL.stream()
                   .map(ConfigOption::key)
                   .sorted()

@@ -34,17 +34,19 @@ class AppendSerializerTest {
 
     Append append = serializer.deserialize(1, frozen("append-v1.bin"));
 
-    assertThat(append.series).isEqualTo(new UUID(1, 2));
-    assertThat(append.number).isEqualTo(3);
+    assertThat(append.ticket.series).isEqualTo(new UUID(1, 2));
+    assertThat(append.ticket.number).isEqualTo(3);
     assertThat(append.last).isTrue();
-    assertThat(Parts.commit(table, append.series, append.number, append.parts)).isTrue();
+    assertThat(append.checkpoint).isNull();
+    assertThat(Parts.commit(table, append.ticket.series, append.ticket.number, append.parts))
+        .isTrue();
     Events.assertIds(table, LongStream.of(6, 7, 8));
   }
 
   @Test
   void aNewerVersionAndTruncatedStateAreRefused() {
-    assertThatThrownBy(() -> serializer.deserialize(2, frozen("append-v1.bin")))
-        .hasMessageContaining("version 2");
+    assertThatThrownBy(() -> serializer.deserialize(3, frozen("append-v1.bin")))
+        .hasMessageContaining("version 3");
     assertThatThrownBy(() -> serializer.deserialize(1, new byte[20]))
         .isInstanceOf(IOException.class);
   }

@@ -11,6 +11,8 @@ import io.lanceindexer.ConflictException;
 import io.lanceindexer.InvalidInputException;
 import io.lanceindexer.flink.Events;
 import io.lanceindexer.testing.LanceExtension;
+import java.io.File;
+import java.nio.file.Files;
 import java.nio.file.Path;
 import java.util.ArrayList;
 import java.util.List;
@@ -129,6 +131,28 @@ class CommitTest {
     commit(table, parts);
     commit(table, events(table, 5, 10));
     assertThat(Events.python(table, "print(t.count_rows('note IS NULL'))")).isEqualTo("10");
+  }
+
+  @Test
+  void aReplayNamesACommittedFileThatIsGone() throws Exception {
+    List<byte[]> parts = events(table, 0, 5);
+    commit(table, series, 1, parts);
+    File file = table.resolve("data").toFile().listFiles()[0];
+    Files.delete(file.toPath());
+
+    assertThatThrownBy(() -> commit(table, series, 1, parts))
+        .isInstanceOf(ConflictException.class)
+        .hasMessageContaining(file.getName());
+  }
+
+  @Test
+  void aTableThatACommitWouldMigrateIsRefusedByWritersAndTheCommitter() throws Exception {
+    List<byte[]> parts = events(table, 0, 5);
+    Events.pretendAnOldWriter(table);
+
+    assertThatThrownBy(() -> events(table, 5, 10)).hasMessageContaining("migrates");
+    assertThatThrownBy(() -> commit(table, parts)).hasMessageContaining("migrates");
+    assertThat(Events.version(table)).isEqualTo(1);
   }
 
   @Test
