@@ -68,11 +68,14 @@ class StorageTest {
     StreamExecutionEnvironment environment =
         StreamExecutionEnvironment.getExecutionEnvironment(configuration);
     if (way.equals("stream")) {
-      LanceSink.to(URI, Events.TYPE).storageOptions(place).attach(Events.rows(environment.fromSequence(0, 1)));
+      LanceSink.to(URI, Events.TYPE)
+          .storageOptions(place)
+          .attach(Events.rows(environment.fromSequence(0, 1)));
       return;
     }
     TableEnvironment sql = StreamTableEnvironment.create(environment);
-    StringBuilder options = new StringBuilder("'connector' = 'lance-indexer', 'path' = '" + URI + "'");
+    StringBuilder options =
+        new StringBuilder("'connector' = 'lance-indexer', 'path' = '" + URI + "'");
     place.forEach((name, value) -> options.append(", 'storage." + name + "' = '" + value + "'"));
     sql.executeSql("CREATE TABLE t (id INT) WITH (" + options + ")");
     sql.executeSql("INSERT INTO t VALUES (1)");

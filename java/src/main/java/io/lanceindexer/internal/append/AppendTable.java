@@ -1,13 +1,10 @@
 package io.lanceindexer.internal.append;
 
 import com.grack.nanojson.JsonObject;
-import com.grack.nanojson.JsonParser;
-import com.grack.nanojson.JsonParserException;
 import com.grack.nanojson.JsonWriter;
-import io.lanceindexer.IndexConfig;
-import io.lanceindexer.InternalException;
-import io.lanceindexer.TableSettings;
 import io.lanceindexer.DistributedIndexBuilder;
+import io.lanceindexer.IndexConfig;
+import io.lanceindexer.TableSettings;
 import io.lanceindexer.internal.engine.Worker;
 import io.lanceindexer.internal.jni.Json;
 import io.lanceindexer.internal.jni.NativeHandle;

@@ -2,6 +2,7 @@ package io.lanceindexer.flink.internal.batch;
 
 import io.lanceindexer.DistributedIndexBuilder;
 import io.lanceindexer.TableSettings;
+import io.lanceindexer.flink.internal.storage.FileSystemSettings;
 import java.io.IOException;
 import java.io.Serializable;
 import java.util.List;
@@ -16,6 +17,7 @@ import org.apache.flink.configuration.Configuration;
 import org.apache.flink.core.execution.JobClient;
 import org.apache.flink.streaming.api.datastream.DataStream;
 import org.apache.flink.streaming.api.environment.StreamExecutionEnvironment;
+import org.apache.flink.streaming.api.operators.StreamingRuntimeContext;
 import org.apache.flink.util.Collector;
 
 /** One batch job over numbered tasks. Its results come back in an accumulator. */
@@ -109,6 +111,9 @@ final class BatchJob {
 
     @Override
     public void open(OpenContext context) {
+      StreamingRuntimeContext runtime = (StreamingRuntimeContext) getRuntimeContext();
+      FileSystemSettings.requireApplied(
+          settings, runtime.getTaskManagerRuntimeInfo().getConfiguration());
       table = settings.open();
     }
 
