@@ -13,7 +13,9 @@ use serde::Deserialize;
 use serde_json::Value;
 use tokio::sync::Mutex;
 
-use crate::entry::{ByteArrays, Result, entry, from_byte_arrays, from_json, invalid, to_json, unsigned};
+use crate::entry::{
+    ByteArrays, Result, entry, from_byte_arrays, from_json, invalid, to_json, unsigned,
+};
 use crate::table::Table;
 use crate::{handles, runtime};
 
@@ -78,7 +80,9 @@ impl Call {
                 };
                 serde_json::to_value(write::commit(context, &append, required).await?)?
             }
-            Self::CheckCommittedFiles => write::check_committed_files(context, &parts()?).await?.into(),
+            Self::CheckCommittedFiles => write::check_committed_files(context, &parts()?)
+                .await?
+                .into(),
             Self::CheckRecentFiles => write::check_recent_files(context).await?.into(),
         })
     }
@@ -111,7 +115,9 @@ pub fn invoke<'local>(
         let inputs = from_byte_arrays(env, &inputs)?;
         let commits = matches!(call, Call::Commit { .. });
         let table = handles::get::<Table>(table)?;
-        let answer = table.run_or_commit(env, commits, async move |table| call.run(table, inputs).await)?;
+        let answer = table.run_or_commit(env, commits, async move |table| {
+            call.run(table, inputs).await
+        })?;
         to_json(env, &answer)
     })
 }

@@ -76,11 +76,15 @@ async fn try_commit(table: &Table, append: &Append, required: Match) -> Result<O
             Match::Exact => mismatch(table, existing(table).await?, append, true, required).await?,
             _ => None,
         };
-        return Ok(Some(reason.map_or(Outcome::AlreadyCommitted, Outcome::Mismatch)));
+        return Ok(Some(
+            reason.map_or(Outcome::AlreadyCommitted, Outcome::Mismatch),
+        ));
     }
     let dataset = table.latest_writable().await?;
     let committed = is_committed(&dataset, append)?;
-    if let Some(reason) = mismatch(table, Some(dataset.clone()), append, committed, required).await? {
+    if let Some(reason) =
+        mismatch(table, Some(dataset.clone()), append, committed, required).await?
+    {
         return Ok(Some(Outcome::Mismatch(reason)));
     }
     if committed {
@@ -171,7 +175,11 @@ async fn mismatch(
 }
 
 /// Adds the rows and their records in one manifest.
-async fn write_version(table: &Table, dataset: Arc<Dataset>, append: &Append) -> Result<Option<Dataset>> {
+async fn write_version(
+    table: &Table,
+    dataset: Arc<Dataset>,
+    append: &Append,
+) -> Result<Option<Dataset>> {
     let version = dataset.manifest.version;
     let fragments = append.parts.iter().flat_map(|part| &part.fragments);
     let fragments = fragments.cloned().collect();
@@ -188,5 +196,7 @@ async fn write_version(table: &Table, dataset: Arc<Dataset>, append: &Append) ->
         transaction.transaction_properties = Some(Arc::new(HashMap::from([property])));
     }
     let edit = move |manifest: &mut Manifest| manifest.table_metadata_mut().extend(records.clone());
-    table.commit_onto_with(dataset, transaction, Arc::new(edit)).await
+    table
+        .commit_onto_with(dataset, transaction, Arc::new(edit))
+        .await
 }

@@ -3,8 +3,10 @@
 use std::sync::Arc;
 
 use arrow::array::{Int64Array, RecordBatch};
+use lance_indexer::write::{
+    self, Append, Checkpoint, FragmentWriter, Match, Outcome, Ticket, Written,
+};
 use lance_indexer::{ErrorKind, Result};
-use lance_indexer::write::{self, Append, Checkpoint, FragmentWriter, Match, Outcome, Ticket, Written};
 use serde_json::{Map, Value, json};
 use uuid::Uuid;
 use xxhash_rust::xxh3::xxh3_64;
@@ -66,11 +68,7 @@ async fn a_full_ledger_drops_its_oldest_series_and_refuses_what_it_can_no_longer
     let full = (0..1000).map(|series| (Uuid::from_u128(series).to_string(), last(series)));
     store_ledger(&table, full.collect()).await;
     table.append(row(2)).await;
-    assert!(
-        !commit(&table, ticket(0, 5), &old)
-            .await
-            .unwrap()
-    );
+    assert!(!commit(&table, ticket(0, 5), &old).await.unwrap());
 
     let newcomer = write(&table, 3).await;
     let committed = commit(&table, ticket(1000, 1), &newcomer).await;
@@ -79,11 +77,7 @@ async fn a_full_ledger_drops_its_oldest_series_and_refuses_what_it_can_no_longer
     let stored = table.open().await.manifest.table_metadata[LEDGER].clone();
     let stored: Value = serde_json::from_str(&stored).unwrap();
     assert_eq!(stored["body"]["series"].as_object().unwrap().len(), 1000);
-    assert!(
-        !commit(&table, ticket(1, 5), &old)
-            .await
-            .unwrap()
-    );
+    assert!(!commit(&table, ticket(1, 5), &old).await.unwrap());
     let replay = commit(&table, ticket(0, 5), &old).await;
     assert_refused(replay, ErrorKind::Conflict, &["no longer records"]);
 
@@ -133,7 +127,10 @@ async fn a_full_checkpoint_record_evicts_its_oldest_job_which_can_run_on_but_not
     assert_eq!(sixth(0, &[], Match::Exact).await, Outcome::AlreadyCommitted);
 
     let newcomer = write(&table, 1).await;
-    assert_eq!(sixth(1000, &newcomer, Match::NotAhead).await, Outcome::Committed);
+    assert_eq!(
+        sixth(1000, &newcomer, Match::NotAhead).await,
+        Outcome::Committed
+    );
 
     assert_eq!(sixth(1, &[], Match::Exact).await, Outcome::AlreadyCommitted);
     let restored = sixth(0, &[], Match::Exact).await;

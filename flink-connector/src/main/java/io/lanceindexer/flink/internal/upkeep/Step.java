@@ -1,6 +1,8 @@
 package io.lanceindexer.flink.internal.upkeep;
 
 import io.lanceindexer.TableSettings;
+import java.util.stream.Stream;
+import org.jspecify.annotations.Nullable;
 
 /**
  * The operators after the planner, in order. A job graph has no cycles, so they take a job through
@@ -8,13 +10,19 @@ import io.lanceindexer.TableSettings;
  */
 enum Step {
   /** The splits of the first round. */
-  SPLIT,
+  SPLIT(null),
   /** Its tasks. */
-  BUILD,
-  ADVANCE,
+  BUILD(SPLIT),
+  ADVANCE(BUILD),
   /** The tasks of the second round. */
-  MERGE,
-  COMMIT;
+  MERGE(ADVANCE),
+  COMMIT(MERGE);
+
+  private final @Nullable Step previous;
+
+  Step(@Nullable Step previous) {
+    this.previous = previous;
+  }
 
   /** How many workers share this step. */
   int workers(TableSettings table) {
@@ -23,11 +31,11 @@ enum Step {
 
   /** How many workers the step before has. */
   int senders(TableSettings table) {
-    return this == SPLIT ? 1 : values()[ordinal() - 1].workers(table);
+    return previous == null ? 1 : previous.workers(table);
   }
 
   /** The step after it. */
   Step next() {
-    return values()[ordinal() + 1];
+    return Stream.of(values()).filter(step -> step.previous == this).findFirst().orElseThrow();
   }
 }
