@@ -1,8 +1,8 @@
 //! Decides, for each folder that a task wrote, whether it is committed or deleted.
 //!
 //! **Invariant: a folder is never both named by a manifest and deleted, and until one of the two
-//! has happened its ticket is in the journal, where `clean` finds it.** Any process may stall or die
-//! between any two requests.
+//! has happened its attempt marker is in the journal, where `clean` finds it.** Any process may
+//! stall or die between any two requests.
 //!
 //! 1. Whoever wants to commit or to delete a folder first creates `decision-<folder>-<turn>.json`,
 //!    if it is absent. The one object that the store accepts binds everybody.
@@ -11,9 +11,9 @@
 //!    late writer can add it, and the next turn is open. So a committer that died holds a folder
 //!    only until the table's next version, which `clean` makes if nobody else does.
 //! 3. Decisions are removed in the end, and a latecomer could then win a turn again. So a decision
-//!    counts only if the folder's ticket is seen *after* it. A ticket is written once, and removed
-//!    after the final decision is carried out and before any decision is removed.
-//! 4. A task may still be writing into a discarded folder. The ticket stays until that task has
+//!    counts only if the folder's attempt marker is seen *after* it. That marker is written once,
+//!    and removed after the final decision is carried out and before any decision is removed.
+//! 4. A task may still be writing into a discarded folder. The marker stays until that task has
 //!    ended or has been silent for a day, so that its later files are found too.
 //!
 //! Only the second half of the invariant rests on a clock, through the last rule.
@@ -28,7 +28,7 @@ use uuid::Uuid;
 
 use crate::base::concurrent::read_each;
 use crate::base::error::Result;
-use crate::build::journal::{Journal, Listing, decision, subject_of, ticket};
+use crate::build::journal::{Journal, Listing, attempt_marker, decision, subject_of};
 use crate::format::output::remove_folder;
 use crate::table::{Table, history};
 
@@ -103,7 +103,7 @@ impl<'a> Decisions<'a> {
         Ok(())
     }
 
-    /// Each folder that has a ticket. It writes nothing.
+    /// Each folder that has an attempt marker. It writes nothing.
     pub async fn fates(&self) -> Result<Vec<(Uuid, Fate)>> {
         read_each(self.listing.attempts(), |folder| async move {
             Ok((folder, self.standing(folder).await?.0))
@@ -113,18 +113,19 @@ impl<'a> Decisions<'a> {
 
     /// Whether a later task or a commit could still use the folder.
     pub async fn is_usable(&self, folder: Uuid) -> Result<bool> {
-        Ok(self.listing.has(&ticket(folder)) && self.standing(folder).await?.0 != Fate::Discarded)
+        Ok(self.listing.has(&attempt_marker(folder))
+            && self.standing(folder).await?.0 != Fate::Discarded)
     }
 
     /// Claims a folder for the next version. Its manifest may be written if the answer is
-    /// [`Fate::Claimed`] with that version. Gives `None` if the folder's ticket is gone.
+    /// [`Fate::Claimed`] with that version. Gives `None` if its attempt marker is gone.
     pub async fn claim(&self, folder: Uuid) -> Result<Option<Fate>> {
-        if !self.listing.has(&ticket(folder)) {
+        if !self.listing.has(&attempt_marker(folder)) {
             return Ok(None);
         }
         let version = self.latest.version_id() + 1;
         let (fate, turn) = self.decide(folder, Decision::Commit { version }).await?;
-        if self.journal.has(&ticket(folder)).await? {
+        if self.journal.has(&attempt_marker(folder)).await? {
             return Ok(Some(fate));
         }
         self.journal.remove([decision(folder, turn)]).await?;
@@ -139,13 +140,13 @@ impl<'a> Decisions<'a> {
         });
         let mut fates = fates.await?;
         let now = &self.journal.list().await?;
-        fates.retain(|(folder, _)| now.has(&ticket(*folder)));
+        fates.retain(|(folder, _)| now.has(&attempt_marker(*folder)));
 
         let settled = read_each(fates.clone(), |(folder, fate)| async move {
             Ok(match fate {
                 Fate::Committed => Some(folder),
                 Fate::Discarded if now.is_running(folder) => {
-                    // The task's writes can make this fail. The ticket stays for another try.
+                    // The task's writes can make this fail. The marker stays for another try.
                     remove_folder(&self.latest, folder).await.ok();
                     None
                 }
@@ -157,17 +158,17 @@ impl<'a> Decisions<'a> {
             })
         });
         let settled: HashSet<Uuid> = settled.await?.into_iter().flatten().collect();
-        let tickets: Vec<String> = settled.iter().copied().map(ticket).collect();
-        self.journal.remove(tickets).await?;
+        let markers: Vec<String> = settled.iter().copied().map(attempt_marker).collect();
+        self.journal.remove(markers).await?;
 
-        // A folder that only the second listing has may have a ticket that it passed over.
+        // A folder that only the second listing has may have a marker that it passed over.
         let known = self
             .listing
             .entries()
             .filter_map(|(name, _)| subject_of(name));
         let known: HashSet<Uuid> = known.collect();
         let has_ended = |folder: Uuid| {
-            let is_orphan = !now.has(&ticket(folder)) && !now.is_running(folder);
+            let is_orphan = !now.has(&attempt_marker(folder)) && !now.is_running(folder);
             settled.contains(&folder) || (known.contains(&folder) && is_orphan)
         };
         let is_claimed = fates
@@ -176,7 +177,7 @@ impl<'a> Decisions<'a> {
         let mut spent = Vec::new();
         for (name, _) in now.entries() {
             let is_spent = match subject_of(name) {
-                Some(folder) => has_ended(folder) && name != ticket(folder),
+                Some(folder) => has_ended(folder) && name != attempt_marker(folder),
                 None => !is_claimed && self.listing.has(name),
             };
             spent.extend(is_spent.then_some(name));

@@ -6,7 +6,7 @@
 //! |---|---|
 //! | `plan.json` | by planning, for a later run to resume |
 //! | `running-<uuid>` | from the start of an attempt at a task until its end, every few seconds |
-//! | `attempt-<uuid>` | once, before a task writes into `_indices/<uuid>`: the folder's ticket |
+//! | `attempt-<uuid>` | once, before a task writes into `_indices/<uuid>`: its attempt marker |
 //! | `partition-<segment>-<n>.json`, `segment-<segment>.json` | when a task is done: its receipt |
 //! | `decision-<uuid>-<turn>.json` | to commit or to discard a folder: see [`super::decision`] |
 //! | `heartbeat` | every few seconds while a task that has no folder runs |
@@ -46,7 +46,7 @@ pub(crate) fn segment_receipt(segment_id: Uuid) -> String {
     format!("segment-{segment_id}.json")
 }
 
-pub(crate) fn ticket(folder: Uuid) -> String {
+pub(crate) fn attempt_marker(folder: Uuid) -> String {
     format!("attempt-{folder}")
 }
 
@@ -58,7 +58,7 @@ fn running(folder: Uuid) -> String {
     format!("running-{folder}")
 }
 
-/// The index folder that a ticket, a running marker or a decision is about.
+/// The index folder that a marker or a decision is about.
 pub(crate) fn subject_of(name: &str) -> Option<Uuid> {
     let (kind, rest) = name.split_once('-')?;
     let uuid = rest.get(..uuid::fmt::Hyphenated::LENGTH)?.parse().ok();
@@ -91,10 +91,10 @@ impl Listing {
         names.take_while(|name| name.starts_with(prefix)).collect()
     }
 
-    /// The folders that have a ticket.
+    /// The folders that have an attempt marker.
     pub fn attempts(&self) -> Vec<Uuid> {
-        let tickets = self.names("attempt-").into_iter();
-        tickets.filter_map(subject_of).collect()
+        let markers = self.names("attempt-").into_iter();
+        markers.filter_map(subject_of).collect()
     }
 
     pub fn last_turn(&self, folder: Uuid) -> Option<usize> {
@@ -234,12 +234,12 @@ impl Journal {
         let folder = Uuid::new_v4();
         let marker = running(folder);
         self.touch(&marker).await?;
-        self.touch(&ticket(folder)).await?;
+        self.touch(&attempt_marker(folder)).await?;
         let written = self.while_touching(&marker, write(folder)).await;
         let end = async {
             self.remove([&marker]).await?;
             // Nobody knows the folder yet to commit it, so any decision is to discard it.
-            Ok(self.has(&decision(folder, 0)).await? || !self.has(&ticket(folder)).await?)
+            Ok(self.has(&decision(folder, 0)).await? || !self.has(&attempt_marker(folder)).await?)
         };
         match end.await {
             Ok(false) => written,

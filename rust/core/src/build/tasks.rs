@@ -12,7 +12,7 @@ use uuid::Uuid;
 
 use crate::base::concurrent::read_each;
 use crate::base::error::{Error, ErrorKind, Result};
-use crate::build::journal::{Journal, partition_receipt, segment_receipt, ticket};
+use crate::build::journal::{Journal, attempt_marker, partition_receipt, segment_receipt};
 use crate::build::plan::{Plan, SegmentPlan};
 use crate::build::results::{self, PartitionResult, SegmentResult};
 use crate::build::resume::Receipt;
@@ -83,7 +83,7 @@ impl Opened<'_> {
             let output = write(folder).await?;
             if output.uuid != folder && inputs.iter().all(|input| input.uuid != output.uuid) {
                 // Lance has named a folder itself.
-                self.journal.touch(&ticket(output.uuid)).await?;
+                self.journal.touch(&attempt_marker(output.uuid)).await?;
             }
             Receipt::new(dataset, output).await
         };

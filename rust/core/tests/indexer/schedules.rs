@@ -235,7 +235,7 @@ impl Run<'_> {
                 decided.is_some() && !request.path.ends_with("-0.json"),
             ),
             (
-                "a decision comes after its ticket went",
+                "a decision comes after its marker went",
                 decided.is_some_and(|it| !exists(&format!("attempt-{it}"))),
             ),
             (

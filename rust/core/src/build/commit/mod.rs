@@ -16,7 +16,7 @@ use self::chosen_uuid::Reservation;
 use crate::base::concurrent::read_each;
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::build::decision::{Decisions, Fate};
-use crate::build::journal::{Journal, discarded, ticket};
+use crate::build::journal::{Journal, attempt_marker, discarded};
 use crate::build::plan::{Change, Plan};
 use crate::build::results::{self, SegmentResult};
 use crate::job::Context;
@@ -277,7 +277,7 @@ impl Build<'_> {
             return Err(discarded());
         }
         if fates.contains(&None) || fates.contains(&Some(Fate::Committed)) {
-            // Files that outlive their ticket were committed.
+            // Files that outlive their attempt marker were committed.
             self.check_files(latest).await?;
             return Err(Error::new(
                 ErrorKind::Conflict,
@@ -318,7 +318,7 @@ impl Build<'_> {
         }
         let journal = Journal::open(latest, self.plan.0.journal).await?;
         let decisions = Decisions::read(table, latest, &journal).await?;
-        let is_listed = |it: &SegmentResult| decisions.listing.has(&ticket(it.output.uuid));
+        let is_listed = |it: &SegmentResult| decisions.listing.has(&attempt_marker(it.output.uuid));
         match self.results.iter().any(is_listed) {
             true => decisions.close().await,
             false => journal.remove_empty_directories().await,
