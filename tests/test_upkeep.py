@@ -114,3 +114,23 @@ def test_clean_removes_an_abandoned_build_and_nothing_else(cli, events, tmp_path
     cli("commit", saved, expect=CONFLICT)
     assert index_names(lance.dataset(events)) == ["kept"]
     assert_equals_scan(lance.dataset(events), "kept", "amount")
+
+
+def test_list_names_the_damage_that_refresh_mends(cli, events):
+    def state():
+        (index,) = json.loads(cli("list", events, "--json").stdout)
+        return index["state"], index["cause"]
+
+    cli.create(events, "idx", "amount", "btree")
+    lance.dataset(events).insert(tables.events(2000, 2100))
+    assert state() == ("behind", None)
+    lance.dataset(events).optimize.compact_files(defer_index_remap=True, target_rows_per_fragment=1000)
+    lance.dataset(events).optimize.compact_files()
+
+    damaged, cause = state()
+    assert damaged == "damaged"
+    assert f"idx is damaged: {cause}" in cli("list", events).stdout
+
+    cli("refresh", events, "idx")
+    assert state() == ("current", None)
+    assert_equals_scan(lance.dataset(events), "idx", "amount")
