@@ -18,7 +18,7 @@ abstract class BuildCommand extends IndexCommand {
       names = "--with",
       paramLabel = "KEY=VALUE",
       order = 10,
-      description = "An option of the index type or of the build.")
+      description = "An option of the index type or of the build." + WithOption.FROM_FILE)
   List<String> options = new ArrayList<>();
 
   @Option(
@@ -35,8 +35,7 @@ abstract class BuildCommand extends IndexCommand {
 
   @Override
   public final Integer call() {
-    Request request =
-        request(options.stream().map(text -> pair("--with", text)).collect(Collectors.toList()));
+    Request request = request(options.stream().map(WithOption::parse).collect(Collectors.toList()));
     if (saveTo != null) {
       BuildFile.checkWritable(saveTo);
     }

@@ -62,7 +62,7 @@ final class SearchCommand extends IndexCommand {
       names = "--with",
       paramLabel = "KEY=VALUE",
       order = 13,
-      description = "An option of the search.")
+      description = "An option of the search." + WithOption.FROM_FILE)
   List<String> options = new ArrayList<>();
 
   @Option(names = "--workers", paramLabel = "N", order = 80, description = WorkerOptions.WORKERS)
@@ -75,7 +75,7 @@ final class SearchCommand extends IndexCommand {
     search = columns.isEmpty() ? search : search.select(columns);
     search = filter == null ? search : search.filter(filter);
     for (String option : options) {
-      for (Map.Entry<String, String> pair : pair("--with", option).entrySet()) {
+      for (Map.Entry<String, String> pair : WithOption.parse(option).entrySet()) {
         search = search.option(pair.getKey(), pair.getValue());
       }
     }

@@ -8,10 +8,12 @@ import io.lanceindexer.Tables;
 import io.lanceindexer.testing.LanceExtension;
 import java.io.PrintWriter;
 import java.io.StringWriter;
+import java.nio.charset.StandardCharsets;
 import java.nio.file.Files;
 import java.nio.file.Path;
 import java.time.Duration;
 import java.util.List;
+import java.util.Map;
 import java.util.stream.Stream;
 import org.junit.jupiter.api.BeforeEach;
 import org.junit.jupiter.api.Test;
@@ -105,6 +107,29 @@ class CommandLineTest {
     Files.writeString(file, "{");
     assertThat(run(2, "commit FILE")).contains("build.json", "saved build");
     assertThat(Tables.indexNames(table)).isEmpty();
+  }
+
+  @Test
+  void anOptionsValueIsReadFromAFileHoweverAnEditorSavedIt() throws Exception {
+    for (String saved : List.of("the,a", "the,a\n", "\uFEFFthe,a\r\n\r\n")) {
+      Files.writeString(file, saved);
+      assertThat(WithOption.parse("words=@" + file)).isEqualTo(Map.of("words", "the,a"));
+    }
+    assertThat(WithOption.parse("words=@@home,a@b")).isEqualTo(Map.of("words", "@home,a@b"));
+
+    Files.writeString(file, "128\n");
+    run(0, CREATE + " --with zone_size=@FILE");
+    assertThat(run(0, "list TABLE")).contains("zone_size=128");
+  }
+
+  @Test
+  void anOptionsFileThatCannotBeReadIsNamed() throws Exception {
+    for (String command : List.of(CREATE, "refresh TABLE by_id", "search TABLE words --text a")) {
+      assertThat(run(2, command + " --with key=@FILE")).contains("key", "build.json", "@@");
+    }
+    assertThat(run(2, CREATE + " --with key=@TABLE")).contains("cannot read", "events.lance");
+    Files.writeString(file, "128", StandardCharsets.UTF_16);
+    assertThat(run(2, CREATE + " --with key=@FILE")).contains("build.json", "UTF-8");
   }
 
   @Test
