@@ -1,7 +1,8 @@
-//! Builds an HNSW graph by the rules that Lance builds one by, but for equal nodes.
+//! Builds an HNSW graph by Lance's rules, except for duplicate vectors.
 //!
 //! Most of Lance's time goes into pruning a node's edges from scratch whenever it gains one. Here
-//! an edge remembers its verdict, and only those that a new edge can change are judged again.
+//! an edge records whether it passed HNSW's neighbour-selection heuristic, and only those that a
+//! new edge can affect are tested again.
 
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::{Acquire, Release};
@@ -13,7 +14,7 @@ use rayon::prelude::*;
 
 use crate::Stop;
 
-/// Distances that differ by no more than this share differ by rounding.
+/// Distances that differ by no more than this fraction differ by rounding.
 const TIE: f32 = 1e-5;
 
 /// The nodes, numbered from 0.
@@ -39,15 +40,16 @@ pub struct Options {
     pub max_level: usize,
 }
 
-/// A way to a neighbour.
+/// A directed edge.
 #[derive(Clone, Copy)]
 pub struct Edge {
     /// The neighbour.
     pub to: u32,
     /// How far it is.
     pub distance: f32,
-    /// Whether no shorter such edge leads nearer to the neighbour. The others only fill spare room.
-    is_direct: bool,
+    /// Whether it passes the selection heuristic: no shorter selected edge leads nearer to the
+    /// neighbour. The others only fill spare slots.
+    is_selected: bool,
 }
 
 /// A finished graph. In level 0, every node can be reached from the entry.
@@ -58,23 +60,51 @@ pub struct Graph {
     pub levels: Vec<Vec<(u32, Vec<Edge>)>>,
 }
 
-/// Builds the graph of all nodes.
+impl Graph {
+    /// A near node to a point, and its distance. `measure` gives the point's distances to nodes.
+    pub(crate) fn nearest(
+        &self,
+        ef: usize,
+        search: &mut Search,
+        measure: &impl Fn(&[u32], &mut Vec<f32>),
+    ) -> (u32, f32) {
+        let mut nearest = (self.entry, f32::INFINITY);
+        for (level, nodes) in self.levels.iter().enumerate().rev() {
+            let neighbours = |node: u32| {
+                let place = match level {
+                    0 => node as usize,
+                    _ => nodes.partition_point(|(other, _)| *other < node),
+                };
+                nodes[place].1.iter().map(|edge| edge.to)
+            };
+            let width = if level == 0 { ef } else { 1 };
+            let found = search.run(nearest.0, width, neighbours, measure)[0];
+            nearest = (found.node, found.distance);
+        }
+        nearest
+    }
+}
+
+/// Builds the graph of all nodes, on all threads. Its edges depend on their timing.
 pub fn build(space: &impl Space, options: Options, stop: Stop<'_>) -> Option<Graph> {
     let builder = Builder::new(space, options);
     let nodes = (0..space.count() as u32).into_par_iter();
     let insert = |search: &mut Search, node| (!stop()).then(|| builder.insert(node, search));
     (nodes.filter(|node| *node != builder.entry))
         .try_for_each_init(|| Search::new(space.count()), insert)?;
+    Some(builder.finish())
+}
 
-    let mut levels = vec![Vec::new(); builder.height(builder.entry)];
-    for node in 0..space.count() as u32 {
-        for (level, nodes) in levels.iter_mut().enumerate().take(builder.height(node)) {
-            nodes.push((node, std::mem::take(&mut *builder.edges(node, level))));
-        }
-    }
-    connect(space, builder.entry, &mut levels[0]);
-    let entry = builder.entry;
-    Some(Graph { entry, levels })
+/// Builds the graph on one thread, so that it is the same each time.
+pub(crate) fn build_in_order(
+    space: &impl Space,
+    options: Options,
+    stop: Stop<'_>,
+) -> Option<Graph> {
+    let (builder, mut search) = (Builder::new(space, options), Search::new(space.count()));
+    let mut nodes = (0..space.count() as u32).filter(|node| *node != builder.entry);
+    nodes.try_for_each(|node| (!stop()).then(|| builder.insert(node, &mut search)))?;
+    Some(builder.finish())
 }
 
 struct Builder<'a, S> {
@@ -111,6 +141,18 @@ impl<'a, S: Space> Builder<'a, S> {
             lists: (0..total).map(|_| Mutex::default()).collect(),
             copies: (0..copied).map(|_| AtomicU32::new(0)).collect(),
         }
+    }
+
+    fn finish(&self) -> Graph {
+        let entry = self.entry;
+        let mut levels = vec![Vec::new(); self.height(entry)];
+        for node in 0..self.space.count() as u32 {
+            for (level, nodes) in levels.iter_mut().enumerate().take(self.height(node)) {
+                nodes.push((node, std::mem::take(&mut *self.edges(node, level))));
+            }
+        }
+        connect(self.space, entry, &mut levels[0]);
+        Graph { entry, levels }
     }
 
     fn height(&self, node: u32) -> usize {
@@ -167,38 +209,38 @@ impl<'a, S: Space> Builder<'a, S> {
         }
     }
 
-    /// The `m` nearest that are direct, and the nearest others where those are too few.
+    /// The `m` nearest that pass the heuristic, and the nearest others where those are too few.
     fn choose(&self, near: &[Candidate]) -> Vec<Edge> {
-        let (mut direct, mut others) = (Vec::with_capacity(2 * self.options.m + 1), Vec::new());
+        let (mut selected, mut others) = (Vec::with_capacity(2 * self.options.m + 1), Vec::new());
         for candidate in near {
             let mut edge = Edge {
                 to: candidate.node,
                 distance: candidate.distance,
-                is_direct: false,
+                is_selected: false,
             };
-            edge.is_direct = self.is_direct(&edge, &direct);
-            if edge.is_direct {
-                &mut direct
+            edge.is_selected = self.is_selected(&edge, &selected);
+            if edge.is_selected {
+                &mut selected
             } else {
                 &mut others
             }
             .push(edge);
-            if direct.len() == self.options.m {
+            if selected.len() == self.options.m {
                 break;
             }
         }
-        others.truncate(self.options.m - direct.len());
-        direct.extend(others);
-        direct.sort_by(|a, b| a.distance.total_cmp(&b.distance));
-        direct
+        others.truncate(self.options.m - selected.len());
+        selected.extend(others);
+        selected.sort_by(|a, b| a.distance.total_cmp(&b.distance));
+        selected
     }
 
-    fn is_direct(&self, edge: &Edge, shorter: &[Edge]) -> bool {
-        let mut direct = shorter.iter().filter(|other| other.is_direct);
-        direct.all(|other| {
+    fn is_selected(&self, edge: &Edge, shorter: &[Edge]) -> bool {
+        let mut selected = shorter.iter().filter(|other| other.is_selected);
+        selected.all(|other| {
             let gain = edge.distance - self.space.between(edge.to, other.to);
-            // A node's twin is as far from everything as the node is. If that counted as a way
-            // there, equal codes would keep edges only to each other, and trap searches.
+            // A node's duplicate is as far from everything as the node is. If that pruned an
+            // edge, equal codes would keep edges only to each other, and trap searches.
             gain < 0.0 || (other.distance < edge.distance && gain <= TIE * edge.distance.abs())
         })
     }
@@ -206,19 +248,19 @@ impl<'a, S: Space> Builder<'a, S> {
     fn link(&self, node: u32, level: usize, mut new: Edge) {
         let mut edges = self.edges(node, level);
         let place = edges.partition_point(|edge| edge.distance <= new.distance);
-        new.is_direct = self.is_direct(&new, &edges[..place]);
+        new.is_selected = self.is_selected(&new, &edges[..place]);
         edges.insert(place, new);
-        // An edge that loses its standing may give it to a longer one.
-        let mut any_fell = false;
-        for at in (place + 1..edges.len()).filter(|_| new.is_direct) {
-            if any_fell {
-                edges[at].is_direct = self.is_direct(&edges[at], &edges[..at]);
-            } else if edges[at].is_direct && !self.is_direct(&edges[at], &[new]) {
-                (edges[at].is_direct, any_fell) = (false, true);
+        // Once an edge is pruned, a longer one that it had pruned may pass.
+        let mut any_pruned = false;
+        for at in (place + 1..edges.len()).filter(|_| new.is_selected) {
+            if any_pruned {
+                edges[at].is_selected = self.is_selected(&edges[at], &edges[..at]);
+            } else if edges[at].is_selected && !self.is_selected(&edges[at], &[new]) {
+                (edges[at].is_selected, any_pruned) = (false, true);
             }
         }
         if edges.len() > self.options.m * if level == 0 { 2 } else { 1 } {
-            let spare = edges.iter().rposition(|edge| !edge.is_direct);
+            let spare = edges.iter().rposition(|edge| !edge.is_selected);
             let dropped = spare.unwrap_or(edges.len() - 1);
             edges.remove(dropped);
         }
@@ -242,7 +284,7 @@ fn connect(space: &impl Space, entry: u32, nodes: &mut [(u32, Vec<Edge>)]) {
             nodes[from as usize].1.push(Edge {
                 to: node,
                 distance: space.between(from, node),
-                is_direct: false,
+                is_selected: false,
             });
             (has_given[from as usize], last) = (true, node);
         }
@@ -261,24 +303,24 @@ struct Candidate {
     is_expanded: bool,
 }
 
-/// One thread's search for the nodes near a new one.
-struct Search {
-    /// For each node, the last run that met it.
-    met: Vec<u16>,
+/// One thread's buffers for beam searches.
+pub(crate) struct Search {
+    /// For each node, the last run that visited it.
+    visited: Vec<u16>,
     run: u16,
     /// Nearest first.
     found: Vec<Candidate>,
-    fresh: Vec<u32>,
+    unvisited: Vec<u32>,
     distances: Vec<f32>,
 }
 
 impl Search {
-    fn new(nodes: usize) -> Self {
+    pub(crate) fn new(nodes: usize) -> Self {
         Self {
-            met: vec![0; nodes],
+            visited: vec![0; nodes],
             run: 0,
             found: Vec::new(),
-            fresh: Vec::new(),
+            unvisited: Vec::new(),
             distances: Vec::new(),
         }
     }
@@ -292,17 +334,17 @@ impl Search {
         measure: &impl Fn(&[u32], &mut Vec<f32>),
     ) -> &[Candidate] {
         if self.run == u16::MAX {
-            self.met.fill(0);
+            self.visited.fill(0);
             self.run = 0;
         }
         self.run += 1;
         self.found.clear();
-        self.meet([start].into_iter());
+        self.visit([start].into_iter());
         let mut next = 0;
         loop {
             self.distances.clear();
-            measure(&self.fresh, &mut self.distances);
-            for (&node, &distance) in self.fresh.iter().zip(&self.distances) {
+            measure(&self.unvisited, &mut self.distances);
+            for (&node, &distance) in self.unvisited.iter().zip(&self.distances) {
                 if self.found.len() < width || distance < self.found[width - 1].distance {
                     let place = self.found.partition_point(|c| c.distance <= distance);
                     let candidate = Candidate {
@@ -320,19 +362,19 @@ impl Search {
             };
             next += skipped;
             self.found[next].is_expanded = true;
-            self.meet(neighbours(self.found[next].node));
+            self.visit(neighbours(self.found[next].node));
         }
     }
 
-    /// Keeps the nodes that this run has not met. A branch on that could not be predicted.
-    fn meet(&mut self, nodes: impl ExactSizeIterator<Item = u32>) {
-        self.fresh.resize(nodes.len(), 0);
+    /// Keeps the nodes that this run has not visited. A branch on that could not be predicted.
+    fn visit(&mut self, nodes: impl ExactSizeIterator<Item = u32>) {
+        self.unvisited.resize(nodes.len(), 0);
         let mut count = 0;
         for node in nodes {
-            self.fresh[count] = node;
-            let last = std::mem::replace(&mut self.met[node as usize], self.run);
+            self.unvisited[count] = node;
+            let last = std::mem::replace(&mut self.visited[node as usize], self.run);
             count += usize::from(last != self.run);
         }
-        self.fresh.truncate(count);
+        self.unvisited.truncate(count);
     }
 }

@@ -6,16 +6,21 @@ use rand::{Rng, SeedableRng};
 use rayon::prelude::*;
 
 use crate::Stop;
+use crate::distance::distance;
 use crate::nearest::{Centroids, Metric, TILE, Tiles};
 
-/// Past this many centroids, points are grouped first, and each group gets its share of them.
-pub const MOST_FLAT: usize = 256;
+/// Past this many centroids, points are grouped first, and each group gets some of them.
+pub const MAX_FLAT: usize = 256;
 /// The points for each group that are enough to find the groups.
 const POINTS_PER_GROUP: usize = 256;
-/// Iterations end when one changes the loss by less than this share.
+/// Iterations end when one changes the loss by less than this fraction.
 const TOLERANCE: f64 = 1e-4;
 /// Crowded clusters are split in this many iterations at most, and the later ones settle the result.
-const EVENING_ITERS: usize = 10;
+const BALANCING_ITERS: usize = 10;
+/// Outliers get at most one in this many centroids, and are at most one in this many points.
+const OUTLIER_RATIO: usize = 16;
+/// An outlier is this many times as far from the middle as all other points.
+const OUTLIER_DISTANCE: f32 = 16.0;
 /// Sums are made for each chunk. A thread that has none left searches pieces of the others.
 const CHUNK_POINTS: usize = CHUNK_PIECES * PIECE_POINTS;
 const CHUNK_PIECES: usize = 8;
@@ -34,7 +39,9 @@ pub struct KMeans<'a> {
     pub redos: usize,
     /// Whether small clusters give their centroids up to crowded ones. A search reads a whole
     /// partition, and finds less in a larger graph.
-    pub evens_sizes: bool,
+    pub balances: bool,
+    /// Whether [`KMeans::train`] looks for [`outliers`], and clusters them apart.
+    pub isolates_outliers: bool,
     /// Asked between chunks of points.
     pub stop: Stop<'a>,
 }
@@ -49,10 +56,30 @@ struct Sums {
 impl KMeans<'_> {
     /// `count` centroids, end to end, for at least as many points.
     pub fn train(&self, points: &[f32], count: usize) -> Option<Vec<f32>> {
-        if count <= MOST_FLAT {
+        match self.isolates_outliers {
+            true => self.train_apart(points, &outliers(points, self.dimension), count),
+            false => self.hierarchical(points, count),
+        }
+    }
+
+    /// As [`Self::train`], with a few centroids for the outliers alone. Among the other points they
+    /// would each take a centroid, or drag one far from its cluster.
+    pub fn train_apart(&self, points: &[f32], outliers: &[bool], count: usize) -> Option<Vec<f32>> {
+        let far = outliers.iter().filter(|is_outlier| **is_outlier).count();
+        if far == 0 {
+            return self.hierarchical(points, count);
+        }
+        let own = (far.min(count / OUTLIER_RATIO).max(usize::from(count > 1)))
+            .max(count.saturating_sub(outliers.len() - far));
+        let labels = outliers.iter().map(|is_outlier| usize::from(*is_outlier));
+        self.train_groups(points, labels, &[count - own, own])
+    }
+
+    fn hierarchical(&self, points: &[f32], count: usize) -> Option<Vec<f32>> {
+        if count <= MAX_FLAT {
             return self.flat(points, count);
         }
-        let group_count = count.isqrt().min(MOST_FLAT);
+        let group_count = count.isqrt().min(MAX_FLAT);
         let rows = || points.chunks_exact(self.dimension);
         let step = (rows().len() / (group_count * POINTS_PER_GROUP)).max(1);
         let few: Vec<f32> = rows().step_by(step).flatten().copied().collect();
@@ -66,7 +93,7 @@ impl KMeans<'_> {
             return Some(first);
         }
         let labels = labels.into_iter().map(|label| label as usize);
-        self.train_groups(points, labels, &shares(&sizes, count))
+        self.train_groups(points, labels, &apportion(&sizes, count))
     }
 
     /// For each group, as many centroids as `counts` says. `labels` has each point's group.
@@ -151,9 +178,8 @@ impl KMeans<'_> {
                     *coordinate = (total / members as f64) as f32;
                 }
             }
-            let moves = match self.evens_sizes && iteration < EVENING_ITERS.min(self.max_iters / 2)
-            {
-                true => moves_to_crowds(&sums.counts),
+            let moves = match self.balances && iteration < BALANCING_ITERS.min(self.max_iters / 2) {
+                true => balancing_moves(&sums.counts),
                 false => Vec::new(),
             };
             for (small, crowded) in &moves {
@@ -215,8 +241,35 @@ impl Sums {
     }
 }
 
+/// Which points are far from nearly all the others.
+pub fn outliers(points: &[f32], dimension: usize) -> Vec<bool> {
+    const POINTS_FOR_MEDIAN: usize = 31;
+    let total = points.len() / dimension;
+    if total <= OUTLIER_RATIO {
+        return vec![false; total];
+    }
+    let mut random = SmallRng::seed_from_u64(0);
+    let few = sample(&mut random, total, total.min(POINTS_FOR_MEDIAN)).into_vec();
+    let median = |column: usize| {
+        let mut values: Vec<f32> = (few.iter().map(|at| points[at * dimension + column])).collect();
+        *values
+            .select_nth_unstable_by(few.len() / 2, f32::total_cmp)
+            .1
+    };
+    let middle: Vec<f32> = (0..dimension).map(median).collect();
+    let squares = points.par_chunks(dimension);
+    let squares: Vec<f32> = (squares.map(|p| distance(p, &middle, Metric::L2))).collect();
+    // Where most points are one and the same, the others are not outliers for that.
+    let mut apart: Vec<f32> = squares.iter().copied().filter(|d| *d > 0.0).collect();
+    let Some(rank) = (apart.len() - apart.len() / OUTLIER_RATIO).checked_sub(1) else {
+        return vec![false; total];
+    };
+    let limit = *apart.select_nth_unstable_by(rank, f32::total_cmp).1 * OUTLIER_DISTANCE.powi(2);
+    squares.iter().map(|square| *square > limit).collect()
+}
+
 /// Pairs clusters of under half the mean size with those of over three times it, extremes first.
-fn moves_to_crowds(sizes: &[usize]) -> Vec<(usize, usize)> {
+fn balancing_moves(sizes: &[usize]) -> Vec<(usize, usize)> {
     let (count, total) = (sizes.len(), sizes.iter().sum::<usize>());
     let mut order: Vec<usize> = (0..count).collect();
     order.sort_by_key(|cluster| sizes[*cluster]);
@@ -225,14 +278,14 @@ fn moves_to_crowds(sizes: &[usize]) -> Vec<(usize, usize)> {
     small.copied().zip(crowded.copied()).collect()
 }
 
-/// Shares `count` centroids among groups by their sizes. None gets more than it has points.
-pub fn shares(sizes: &[usize], count: usize) -> Vec<usize> {
+/// Divides `count` centroids among groups by their sizes. None gets more than it has points.
+pub fn apportion(sizes: &[usize], count: usize) -> Vec<usize> {
     let total = sizes.iter().sum::<usize>().max(1);
     let (mut seen, mut given) = (0, 0);
-    let share = |size: &usize| {
+    let portion = |size: &usize| {
         seen += size;
         let due = (seen * count + total / 2) / total;
         due - std::mem::replace(&mut given, due)
     };
-    sizes.iter().map(share).collect()
+    sizes.iter().map(portion).collect()
 }

@@ -6,9 +6,12 @@
 //!
 //! Only `lance-indexer` uses this crate, and any release may change it.
 
+pub mod centroid_index;
+pub mod distance;
 pub mod graph;
 pub mod kmeans;
 pub mod nearest;
+pub mod sq_bounds;
 pub mod term_map;
 
 /// Says whether to give up. Work that is stopped returns `None`.

@@ -1,8 +1,11 @@
 //! The kernels against brute force, on seeded points.
 
+use lance_indexer_kernels::centroid_index::CentroidIndex;
+use lance_indexer_kernels::distance::{self, Coordinate};
 use lance_indexer_kernels::graph::{self, Graph, Options, Space};
-use lance_indexer_kernels::kmeans::{KMeans, shares};
+use lance_indexer_kernels::kmeans::{KMeans, apportion, outliers};
 use lance_indexer_kernels::nearest::{Centroids, Metric, Tiles};
+use lance_indexer_kernels::sq_bounds;
 use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
 
@@ -25,7 +28,8 @@ fn kmeans(dimension: usize) -> KMeans<'static> {
         metric: Metric::L2,
         max_iters: 50,
         redos: 1,
-        evens_sizes: true,
+        balances: true,
+        isolates_outliers: true,
         stop: &|| false,
     }
 }
@@ -79,7 +83,7 @@ fn kmeans_splits_the_clusters_that_common_topics_would_crowd() {
     const WIDTH: usize = 32;
     const CLUSTERS: usize = 64;
     const TOPICS: usize = 200;
-    let largest = |seed: u64, evens_sizes| {
+    let largest = |seed: u64, balances| {
         let topics = random(!seed, TOPICS * WIDTH);
         let mut points = random(seed, 256 * CLUSTERS * WIDTH);
         let mut draws = SmallRng::seed_from_u64(seed + 100);
@@ -89,7 +93,7 @@ fn kmeans_splits_the_clusters_that_common_topics_would_crowd() {
             (point.iter_mut().zip(middle)).for_each(|(x, middle)| *x += 2.0 * middle);
         }
         let kmeans = KMeans {
-            evens_sizes,
+            balances,
             ..kmeans(WIDTH)
         };
         let centroids = kmeans.train(&points, CLUSTERS).unwrap();
@@ -127,14 +131,130 @@ fn centroids_of_equal_points_have_length_1_under_the_dot_product() {
 }
 
 #[test]
-fn shares_add_up_and_fit_their_groups() {
+fn apportioned_centroids_add_up_and_fit_their_groups() {
     let mut random = SmallRng::seed_from_u64(0);
     for _ in 0..1000 {
         let sizes: Vec<usize> = (0..6).map(|_| random.random_range(0..9)).collect();
         let count = random.random_range(0..=sizes.iter().sum());
-        let shares = shares(&sizes, count);
+        let shares = apportion(&sizes, count);
         assert_eq!(shares.iter().sum::<usize>(), count);
         assert!(shares.iter().zip(&sizes).all(|(share, size)| share <= size));
+    }
+}
+
+#[test]
+fn outliers_neither_take_the_other_points_centroids_nor_move_them() {
+    let clean = random(5, 4000 * DIMENSION);
+    let mut spoilt = clean.clone();
+    for point in spoilt.chunks_mut(DIMENSION).step_by(50) {
+        point.iter_mut().for_each(|x| *x *= 1e5);
+    }
+    let mut found = outliers(&spoilt, DIMENSION).into_iter().enumerate();
+    assert!(found.all(|(at, found)| found == (at % 50 == 0)));
+    for count in [1, 16, 300] {
+        let loss = |points: &[f32]| {
+            let centroids = kmeans(DIMENSION).train(points, count).unwrap();
+            assert_eq!(centroids.len(), count * DIMENSION);
+            let index = CentroidIndex::exact(centroids, DIMENSION, Metric::L2);
+            index.nearest(&clean).iter().map(|f| f.1).sum::<f32>()
+        };
+        assert!(loss(&spoilt) < 1.1 * loss(&clean), "{count}");
+    }
+    let every_point = kmeans(DIMENSION).train(&spoilt[..200 * DIMENSION], 200);
+    assert_eq!(every_point.unwrap().len(), 200 * DIMENSION);
+}
+
+#[test]
+fn the_few_points_that_are_not_zero_are_no_outliers() {
+    let mut points = vec![0.0; 5000 * DIMENSION];
+    points.extend(random(6, 100 * DIMENSION));
+    assert!(!outliers(&points, DIMENSION).contains(&true));
+}
+
+#[test]
+fn distances_are_those_of_their_definitions_on_every_instruction_set() {
+    for dimension in [1, 7, 16, 33, 100, 768] {
+        let (a, b) = (random(7, dimension), random(8, dimension));
+        let wide = |v: &[f32]| v.iter().map(|x| f64::from(*x)).collect::<Vec<_>>();
+        for metric in [Metric::L2, Metric::Dot] {
+            let single = distance::distance(&a, &b, metric);
+            let double = distance::distance(&wide(&a), &wide(&b), metric);
+            assert_eq!(single, f32::inline_distance(&a, &b, metric));
+            assert_eq!(double, f64::inline_distance(&wide(&a), &wide(&b), metric));
+            let right = distance(&a, &b, metric);
+            assert!((single - right).abs() < 1e-2 && (double - right).abs() < 1e-2);
+        }
+        let bits = |v: &[f32]| v.iter().map(|x| x.to_bits() as u8).collect::<Vec<_>>();
+        let (a, b) = (bits(&a), bits(&b));
+        let right: u32 = a.iter().zip(&b).map(|(a, b)| (a ^ b).count_ones()).sum();
+        assert_eq!(distance::distance(&a, &b, Metric::L2), right as f32);
+    }
+}
+
+#[test]
+fn a_graph_of_centroids_finds_the_nearest_and_the_same_on_any_number_of_threads() {
+    let (centroids, points) = (random(9, 3000 * DIMENSION), random(10, 1000 * DIMENSION));
+    for metric in [Metric::L2, Metric::Dot] {
+        let exact = || CentroidIndex::exact(centroids.clone(), DIMENSION, metric);
+        let [one, four] = [1, 4].map(|threads| {
+            let pool = rayon::ThreadPoolBuilder::new().num_threads(threads).build();
+            let index = pool.unwrap().install(|| exact().with_graph(&|| false));
+            index.unwrap().nearest(&points)
+        });
+        assert_eq!(one, four);
+        let right = exact().nearest(&points);
+        let hits = one.iter().zip(&right).filter(|(a, b)| a == b).count();
+        assert!(hits >= 950, "{metric:?}: {hits}");
+    }
+}
+
+fn sq_bounds_of(points: &[f32], metric: Metric) -> (f64, f64) {
+    let extents: Vec<_> = points.chunks(DIMENSION).map(extent).collect();
+    sq_bounds::choose(&extents, metric)
+}
+
+fn extent(numbers: &[f32]) -> (f64, f64) {
+    sq_bounds::extent(&numbers.iter().map(|x| f64::from(*x)).collect::<Vec<_>>())
+}
+
+#[test]
+fn sq_bounds_leave_out_outliers_at_either_end() {
+    for (step, factor) in [(1000, 1e5), (1000, 1e30), (100, 1e3), (20, 1e3)] {
+        let mut points = random(11, 4000 * DIMENSION);
+        for point in points.chunks_mut(DIMENSION).step_by(step) {
+            point.iter_mut().for_each(|x| *x *= factor);
+        }
+        let (least, most) = sq_bounds_of(&points, Metric::L2);
+        assert!(
+            least < -0.99 && most > 0.99 && most - least < 15.0,
+            "{step}"
+        );
+    }
+    let mut points = random(12, 4000 * DIMENSION);
+    points[77] = -9999.0;
+    for metric in [Metric::L2, Metric::Dot] {
+        assert_eq!(sq_bounds_of(&points, metric).1, extent(&points).1);
+        assert!(sq_bounds_of(&points, metric).0 >= -1.0);
+    }
+}
+
+#[test]
+fn sq_bounds_are_the_whole_range_where_that_blurs_little() {
+    let plain = random(13, 4000 * DIMENSION);
+    let changed = |change: fn(usize, f32) -> f32| -> Vec<f32> {
+        (plain.iter().enumerate().map(|(at, x)| change(at, *x))).collect()
+    };
+    for points in [
+        changed(|_, x| x),
+        changed(|_, x| x + 1000.0),
+        changed(|_, _| 3.0),
+        changed(|at, x| if at % 500 == 0 { x.abs() } else { 0.0 }),
+        changed(|at, x| if at < 40 * DIMENSION { 5.0 * x } else { x }),
+        plain[..DIMENSION].to_vec(),
+    ] {
+        for metric in [Metric::L2, Metric::Dot] {
+            assert_eq!(sq_bounds_of(&points, metric), extent(&points));
+        }
     }
 }
 

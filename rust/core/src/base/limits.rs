@@ -36,6 +36,8 @@ pub(crate) const DOCUMENT_BYTES: Limit = Limit::bytes(1024 * MIB);
 pub(crate) const OPTION_BYTES: Limit = Limit::bytes(256 * MIB);
 /// One value of a B-tree's column.
 pub(crate) const KEY_BYTES: Limit = Limit::bytes(16 * MIB);
+/// The IVF centroids of a vector index, which a plan holds.
+pub(crate) const CENTROID_BYTES: Limit = Limit::bytes(512 * MIB);
 pub(crate) const NAME_BYTES: Limit = Limit::bytes(1024);
 pub(crate) const PARTITIONS: Limit = Limit {
     most: 100_000,

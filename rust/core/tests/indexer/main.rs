@@ -32,5 +32,8 @@ mod table;
 mod training;
 mod upkeep;
 mod vector;
+mod vector_accounting;
 mod vector_files;
+mod vector_outliers;
+mod vector_upkeep;
 mod verify;

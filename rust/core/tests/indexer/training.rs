@@ -5,8 +5,10 @@ use std::sync::Arc;
 use arrow::array::{Array, AsArray, FixedSizeListArray, Float32Array};
 use arrow::datatypes::Float32Type;
 use futures::TryStreamExt;
+use lance_arrow::FixedSizeListArrayExt;
 use lance_index::IndexType;
 use lance_index::vector::ivf::IvfBuildParams;
+use lance_index::vector::quantizer::Quantizer;
 use lance_indexer::{
     Block, DistributedIndexBuilder, ErrorKind, Exchange, IndexConfig, Input, Search,
 };
@@ -133,7 +135,7 @@ async fn centroids_of_a_line(kind: &str, dimension: usize) -> [usize; 2] {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn centroids_from_part_of_the_quantizers_sample_span_a_sorted_table() {
+async fn centroids_from_a_small_sample_span_a_sorted_table() {
     let [low, high] = centroids_of_a_line("ivf_sq", DIMENSION).await;
     assert!(low < 1200 && high > 2000, "{low} and {high}");
 }
@@ -202,4 +204,57 @@ async fn the_least_sample_and_no_memory_still_index_every_vector() {
         .unwrap();
 
     table.assert_verified(INDEX).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_model_is_trained_on_the_few_rows_that_are_not_null() {
+    let vectors =
+        (0..20_000).map(|row| (row % 500 == 7).then(|| vector(row).into_iter().map(Some)));
+    let vectors =
+        FixedSizeListArray::from_iter_primitive::<Float32Type, _, _>(vectors, DIMENSION as i32);
+    let table = Table::new(batch([("vector", Arc::new(vectors) as _)]), 5000).await;
+    let options = [("num_partitions", "30"), ("sample_rate", "2")];
+    table.create("vector", "ivf_sq", &options).await;
+
+    let index = opened(&table).await.remove(0);
+    assert_eq!((index.total_partitions(), index.num_rows()), (30, 40));
+    table.assert_verified(INDEX).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_sample_that_does_not_fit_the_driver_trains_each_sub_vector_on_its_own_columns() {
+    // 75 MB. A sub-vector has 16 values, and no other has any of them.
+    const WIDE: usize = 18_432;
+    let numbers = (0..1024 * WIDE).map(|at| (at % WIDE / 2304 * 1000 + at / WIDE % 16) as f32);
+    let numbers = Float32Array::from(numbers.collect::<Vec<_>>());
+    let vectors = FixedSizeListArray::try_new_from_values(numbers, WIDE as i32).unwrap();
+    let table = Table::new(batch([("vector", Arc::new(vectors) as _)]), 512).await;
+    let options = [
+        ("metric", "dot"),
+        ("num_bits", "4"),
+        ("num_sub_vectors", "8"),
+        ("max_iters", "2"),
+    ];
+    let builder = table.builder().task_memory_budget(16 << 20);
+    (builder.execute(config("vector", "ivf_pq", &options)).await).unwrap();
+
+    let Quantizer::Product(pq) = opened(&table).await[0].quantizer() else {
+        panic!("no product quantizer");
+    };
+    let codewords = pq.codebook.values().as_primitive::<Float32Type>().values();
+    assert_eq!(codewords.len(), 16 * WIDE);
+    for (nth, own) in codewords.chunks(16 * 2304).enumerate() {
+        assert!(own.iter().all(|number| *number as usize / 1000 == nth));
+    }
+
+    // By their rows they would be one IVF partition, which a graph's build holds whole.
+    (builder
+        .execute(config(
+            "vector",
+            "ivf_hnsw_flat",
+            &[("m", "4"), ("ef_construction", "4")],
+        ))
+        .await)
+        .unwrap();
+    assert_eq!(opened(&table).await[0].total_partitions(), 3);
 }

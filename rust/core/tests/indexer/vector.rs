@@ -7,7 +7,9 @@ use arrow::array::{
 };
 use arrow::buffer::OffsetBuffer;
 use arrow::datatypes::{DataType, Field, Float32Type};
+use lance::dataset::WriteParams;
 use lance::index::DatasetIndexExt;
+use lance_file::version::LanceFileVersion;
 use lance_index::IndexType;
 use lance_index::optimize::OptimizeOptions;
 use lance_index::vector::VectorIndex;
@@ -417,4 +419,88 @@ async fn verify_finds_a_dead_fragment_that_nothing_masks() {
         table.commit_unchecked(segments).await;
         table.assert_fault("rows that have left the table").await;
     }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn options_past_their_limits_are_refused_with_the_limit() {
+    let wide = (0..10).map(|_| Some(vec![Some(1.0); 2048]));
+    let wide = FixedSizeListArray::from_iter_primitive::<Float32Type, _, _>(wide, 2048);
+    let table = Table::new(batch([("vector", Arc::new(wide) as _)]), 10).await;
+    for (kind, option, limit) in [
+        ("ivf_hnsw_sq", ("m", "4096"), "to 256"),
+        ("ivf_hnsw_sq", ("ef_construction", "100000"), "to 4096"),
+        ("ivf_hnsw_sq", ("max_level", "65"), "to 64"),
+        ("ivf_flat", ("max_iters", "1001"), "to 1000"),
+        ("ivf_flat", ("sample_rate", "65537"), "to 65536"),
+        ("ivf_flat", ("streaming_sample_rate", "65537"), "to 65536"),
+        ("ivf_flat", ("num_partitions", "1000000"), "536870912"),
+        ("ivf_pq", ("kmeans_redos", "101"), "to 100"),
+        ("ivf_pq", ("num_sub_vectors", "4096"), "to 2048"),
+        ("ivf_rq", ("rotation_type", "matrix"), "at most 1536"),
+    ] {
+        let planned = table
+            .builder()
+            .plan(config("vector", kind, &[option]))
+            .await;
+        assert_refused(planned, ErrorKind::InvalidInput, &[option.0, limit]);
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_codebook_is_taken_in_each_shape_that_pylance_takes() {
+    let table = Table::new(rows(1..9), 4).await;
+    let numbers: Vec<f32> = (0..256).flat_map(vector).collect();
+    let lists = |width| numbers.chunks(width).collect::<Vec<_>>();
+    let cube = |planes: usize| json!(lists(4).chunks(1024 / planes).collect::<Vec<_>>());
+    for (codebook, sub_vectors) in [
+        (cube(4), None),
+        (cube(4), Some("4")),
+        (json!(lists(4)), Some("4")),
+        (json!(lists(DIMENSION)), Some("4")),
+    ] {
+        let codebook = codebook.to_string();
+        let mut options = vec![("pq_codebook", codebook.as_str())];
+        options.extend(sub_vectors.map(|count| ("num_sub_vectors", count)));
+        table.create("vector", "ivf_pq", &options).await;
+        let Quantizer::Product(pq) = opened(&table).await[0].quantizer() else {
+            panic!("no product quantizer");
+        };
+        let stored = pq.codebook.values().as_primitive::<Float32Type>();
+        assert!(pq.num_sub_vectors == 4 && stored.values()[..] == numbers[..]);
+    }
+
+    for (codebook, words) in [
+        (cube(256), "[256, 4, 4], but must be [4, 256, 4]"),
+        (json!(numbers[1..]), "[4095]"),
+        (json!([[1, 2], [3]]), "a JSON array of numbers"),
+    ] {
+        let codebook = codebook.to_string();
+        let options = [("pq_codebook", &codebook[..]), ("num_sub_vectors", "4")];
+        let planned = table
+            .builder()
+            .plan(config("vector", "ivf_pq", &options))
+            .await;
+        assert_refused(planned, ErrorKind::InvalidInput, &["pq_codebook", words]);
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn verify_compares_the_codes_of_a_table_in_legacy_files() {
+    let params = WriteParams {
+        max_rows_per_file: 100,
+        data_storage_version: Some(LanceFileVersion::Legacy),
+        ..WriteParams::default()
+    };
+    let vectors = (0..300).map(|row| Some(vector(row).into_iter().map(Some)));
+    let vectors = FixedSizeListArray::from_iter_primitive::<Float32Type, _, _>(vectors, 16);
+    let columns = [("id", ids(0..300)), ("vector", Arc::new(vectors))];
+    let table = Table::with_params(batch(columns), params).await;
+    table.create("vector", "ivf_flat", &[]).await;
+    table.delete("id < 10").await;
+
+    let verdict = table.builder().verify(INDEX).await.unwrap();
+    assert_eq!(verdict.faults, Vec::<String>::new());
+    let notes = verdict.notes.join("; ");
+    assert!(notes.contains("compared 290 stored codes"), "{notes}");
+    assert!(notes.contains("recall@10 is 1.000"), "{notes}");
 }

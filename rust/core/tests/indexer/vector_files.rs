@@ -12,8 +12,8 @@ use lance_file::version::LanceFileVersion;
 use lance_index::vector::hnsw::builder::HNSW_METADATA_KEY;
 use lance_index::{INDEX_AUXILIARY_FILE_NAME, INDEX_FILE_NAME, IndexType};
 
-use crate::corpus::INDEX;
-use crate::embeddings::{KINDS, options, rows_of, with_the_model_of};
+use crate::corpus::{INDEX, config};
+use crate::embeddings::{KINDS, options, recall, rows_of, with_the_model_of};
 use crate::table::{Table, batch};
 
 const VERSIONS: [LanceFileVersion; 3] = [
@@ -39,6 +39,7 @@ async fn layout(table: &Table) -> Vec<(Fields, HashMap<String, String>)> {
             let each: Vec<String> = serde_json::from_str(graphs).unwrap();
             *graphs = format!("{} graphs", each.len());
         }
+        (schema.metadata).retain(|key, _| !key.starts_with("io.lanceindexer."));
         layout.push((schema.fields, schema.metadata));
     }
     layout
@@ -83,5 +84,24 @@ async fn codes_stay_with_their_rows_over_many_pages() {
             let expected = take(vectors.as_ref(), &rows, None).unwrap();
             assert!(stored["flat"].to_data() == expected.to_data(), "{version}");
         }
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_merge_with_little_memory_writes_the_same_codes_a_piece_at_a_time() {
+    let table = Table::new(rows_of(0..3000, &DataType::Float32), 500).await;
+    for kind in ["ivf_flat", "ivf_sq", "ivf_hnsw_sq"] {
+        let mut files = Vec::new();
+        for budget in [64 << 10, 64 << 20] {
+            let builder = table.builder().workers(3).task_memory_budget(budget);
+            let request = config("vector", kind, &options(kind, "l2"));
+            builder.execute(request).await.unwrap();
+            assert!(recall(&table, "l2").await > 0.9, "{kind}");
+            let segment = table.segments(INDEX).await.remove(0);
+            let file = table.index_file(&segment, INDEX_AUXILIARY_FILE_NAME).await;
+            let codes = file.read_range(0..file.num_rows(), None).await.unwrap();
+            files.push(codes.columns().to_vec());
+        }
+        assert!(files[0] == files[1], "{kind}");
     }
 }

@@ -3,7 +3,6 @@
 //! `auxiliary.idx` has the codes by IVF partition, and the quantizer. `index.idx` has the graphs,
 //! and the centroids. Each records which of its rows belong to which IVF partition.
 
-use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
@@ -30,70 +29,84 @@ use rayon::prelude::*;
 use tokio_util::task::AbortOnDropHandle;
 use uuid::Uuid;
 
+use super::accounting::{Account, Checksum};
 use super::details;
-use super::parts::{Partition, Parts};
+use super::parts::{Parts, Window};
 use super::quantizer::storage;
 use super::settings::Settings;
 use super::vectors::Shape;
 use crate::base::cores::Threads;
 use crate::base::error::{Error, Result};
+use crate::family::Task;
 use crate::format::index_file;
 use crate::format::output::Output;
 use crate::format::pipelined_file::PipelinedFile;
-use crate::table::Target;
+use crate::table::values::row_ids;
 
 /// One is written while the next is read.
 const WINDOWS_AT_ONCE: usize = 2;
 
-/// Writes a finished segment into the folder `attempt`.
+/// In the metadata of `index.idx`, if no part of the model was given. Lance ignores it.
+pub(super) const SELF_TRAINED_KEY: &str = "io.lanceindexer.self_trained";
+
+/// Writes a finished segment into the folder `attempt`, if the parts hold each vector once.
 pub(super) async fn segment(
-    target: &Target,
+    task: Task<'_>,
     settings: &Settings,
     parts: Parts,
     attempt: Uuid,
 ) -> Result<Output> {
+    let (target, parts) = (task.target, Arc::new(parts));
     let shape = Shape::of(target)?;
-    let quantizer = settings.quantizing.quantizer(&shape)?;
+    let quantizer = settings.quantizer.trained(&shape)?;
     let (metric, threads) = (settings.metric()?, target.cores.start()?);
-    let (graph_schema, graph_key) = match settings.graph {
-        Some(_) => (HNSW::schema(), HNSW::metadata_key()),
-        None => (FlatIndex::schema(), FlatIndex::metadata_key()),
-    };
     let schema = (&code_schema(&quantizer, &shape)).try_into()?;
     let mut codes =
         PipelinedFile::create(target, attempt, INDEX_AUXILIARY_FILE_NAME, schema).await?;
-    let mut graphs = index_file::create(target, attempt, INDEX_FILE_NAME, &graph_schema).await?;
-    let mut code_rows = IvfModel::empty();
-    let mut graph_rows = IvfModel::new(settings.centroids()?, Some(parts.loss));
-    let mut graph_notes = Vec::new();
-
-    let (windows, parts, shared) = (parts.windows(), Arc::new(parts), quantizer.clone());
-    let reads = stream::iter(windows).map(move |window| {
+    let (shared, model) = (parts.clone(), quantizer.clone());
+    let reads = stream::iter(parts.windows()).map(move |window| {
         let read = read(
-            parts.clone(),
-            window,
             shared.clone(),
+            window,
+            model.clone(),
             metric,
             threads.clone(),
         );
         let read = AbortOnDropHandle::new(tokio::spawn(read));
         async { read.await? }
     });
-    let mut reads = reads.buffered(WINDOWS_AT_ONCE).boxed();
-    while let Some(partitions) = reads.try_next().await? {
-        for partition in partitions {
-            let rows = partition.codes.iter().map(RecordBatch::num_rows);
-            code_rows.add_partition(rows.sum::<usize>() as u32);
-            for batch in &partition.codes {
-                codes.write(batch).await?;
-            }
-            let graph = partition.graph;
-            graph_rows.add_partition(graph.as_ref().map_or(0, |g| g.rows.num_rows()) as u32);
-            if let Some(graph) = &graph {
-                graphs.write_batch(&graph.rows).await?;
-            }
-            graph_notes.push(graph.map(|graph| graph.metadata).unwrap_or_default());
+    let (mut reads, mut written) = (reads.buffered(WINDOWS_AT_ONCE).boxed(), Checksum::default());
+    while let Some(batches) = reads.try_next().await? {
+        for batch in batches {
+            written += Checksum::of(row_ids(&batch).iter().copied());
+            codes.write(&batch).await?;
         }
+    }
+    let account = match parts.account {
+        Some(account) => account,
+        None => Account::by_scan(target, task.fragments, metric).await?,
+    };
+    account.check(target, task.fragments, written).await?;
+
+    let (graph_schema, graph_key) = match settings.graph {
+        Some(_) => (HNSW::schema(), HNSW::metadata_key()),
+        None => (FlatIndex::schema(), FlatIndex::metadata_key()),
+    };
+    let mut graphs = index_file::create(target, attempt, INDEX_FILE_NAME, &graph_schema).await?;
+    let mut batches = parts.graph_rows();
+    while let Some(batch) = batches.try_next().await? {
+        graphs.write_batch(&batch).await?;
+    }
+    let mut code_rows = IvfModel::empty();
+    let mut graph_rows = IvfModel::new(settings.centroids()?, Some(parts.loss));
+    let mut graph_notes = Vec::new();
+    for partition in &parts.partitions {
+        code_rows.add_partition(partition.codes as u32);
+        graph_rows.add_partition(partition.graph_rows as u32);
+        graph_notes.push(partition.graph_metadata.as_str());
+    }
+    if settings.self_trained {
+        graphs.add_schema_metadata(SELF_TRAINED_KEY, "true");
     }
 
     let mut codes = codes.end_rows().await?;
@@ -130,29 +143,25 @@ fn code_schema(quantizer: &Quantizer, shape: &Shape) -> Schema {
     Schema::new([vec![ROW_ID_FIELD.clone()], fields].concat())
 }
 
-/// Some IVF partitions, with their codes in the form that Lance searches.
+/// A window's codes, in the form that Lance searches.
 async fn read(
     parts: Arc<Parts>,
-    window: Range<usize>,
+    window: Window,
     quantizer: Quantizer,
     metric: DistanceType,
     threads: Threads,
-) -> Result<Vec<Partition>> {
-    let mut partitions = parts.read(window).await?;
+) -> Result<Vec<RecordBatch>> {
+    let partitions = parts.read(window).await?;
     let arrange = move |_: Stop<'_>| {
-        let filled = partitions.par_iter_mut().filter(|p| !p.codes.is_empty());
-        filled.try_for_each(|Partition { codes, .. }| {
-            let read = std::mem::take(codes);
-            *codes = match quantizer.clone() {
-                Quantizer::Flat(flat) => stored(flat, metric, read),
-                Quantizer::FlatBin(flat) => stored(flat, metric, read),
-                Quantizer::Product(pq) => stored(pq, metric, read),
-                Quantizer::Scalar(sq) => stored(sq, metric, read),
-                Quantizer::Rabit(rq) => stored(rq, metric, read),
-            }?;
-            Ok::<_, Error>(())
-        })?;
-        Ok(partitions)
+        let filled = partitions.into_par_iter().filter(|codes| !codes.is_empty());
+        let arranged = filled.map(|codes| match quantizer.clone() {
+            Quantizer::Flat(flat) => stored(flat, metric, codes),
+            Quantizer::FlatBin(flat) => stored(flat, metric, codes),
+            Quantizer::Product(pq) => stored(pq, metric, codes),
+            Quantizer::Scalar(sq) => stored(sq, metric, codes),
+            Quantizer::Rabit(rq) => stored(rq, metric, codes),
+        });
+        Ok(arranged.collect::<Result<Vec<_>>>()?.concat())
     };
     threads.run(arrange).await
 }

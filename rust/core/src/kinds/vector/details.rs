@@ -12,7 +12,7 @@ use prost::Message;
 use prost_types::Any;
 use uuid::Uuid;
 
-use super::quantizer::Quantizing;
+use super::quantizer::QuantizerSettings;
 use super::settings::{KINDS, Settings};
 use crate::base::error::{Error, Result};
 use crate::format::output::Output;
@@ -35,7 +35,7 @@ pub(super) fn output(settings: &Settings, uuid: Uuid, files: Vec<(String, u64)>)
         metric_type: VectorMetricType::from(settings.metric()?).into(),
         target_partition_size: settings.target_partition_size.unwrap_or(0) as u64,
         hnsw_index_config: graph.as_ref().map(Into::into),
-        compression: Some(settings.quantizing.compression()),
+        compression: Some(settings.quantizer.compression()),
         runtime_hints: hints(settings),
     };
     let version = settings.kind()?.index_type.version();
@@ -65,14 +65,14 @@ fn hints(settings: &Settings) -> HashMap<String, String> {
         (NUM_PARTITIONS, settings.num_partitions),
         (STREAMING_SAMPLE_RATE, settings.streaming_sample_rate),
     ];
-    match settings.quantizing {
-        Quantizing::Product { kmeans_redos, .. } => hints.extend([
+    match settings.quantizer {
+        QuantizerSettings::Product { kmeans_redos, .. } => hints.extend([
             ("lance.pq.max_iters", max_iters),
             ("lance.pq.sample_rate", sample_rate),
             ("lance.pq.kmeans_redos", Some(kmeans_redos)),
         ]),
-        Quantizing::Scalar { .. } => hints.push(("lance.sq.sample_rate", sample_rate)),
-        Quantizing::Flat | Quantizing::Rabit { .. } => {}
+        QuantizerSettings::Scalar { .. } => hints.push(("lance.sq.sample_rate", sample_rate)),
+        QuantizerSettings::Flat | QuantizerSettings::Rabit { .. } => {}
     }
     hints
         .into_iter()
@@ -100,6 +100,10 @@ pub(super) fn kind_of(segment: &IndexMetadata) -> Option<&'static str> {
     let mut kinds = KINDS.iter();
     let kind = kinds.find(|kind| (kind.has_graph, kind.quantization) == (has_graph, quantization));
     kind.map(|kind| kind.name)
+}
+
+pub(super) fn has_graph(segment: &IndexMetadata) -> bool {
+    details_of(segment).is_ok_and(|details| details.hnsw_index_config.is_some())
 }
 
 pub(super) fn metric_of(segment: &IndexMetadata) -> Result<DistanceType> {

@@ -1,111 +1,124 @@
-//! Assigns vectors to IVF partitions and quantizes them.
+//! Turns the table's vectors into codes: assigns them to IVF partitions and quantizes them.
 
 use std::sync::Arc;
 
 use arrow::array::{Array, FixedSizeListArray, Float32Array, RecordBatch, UInt32Array};
 use arrow::datatypes::Field;
 use futures::stream::BoxStream;
-use futures::{StreamExt, TryStreamExt, future};
+use futures::{StreamExt, TryStreamExt};
 use lance_arrow::RecordBatchExt;
-use lance_index::vector::ivf::{
-    IvfTransformer, new_ivf_transformer, new_ivf_transformer_with_quantizer,
-};
+use lance_index::vector::bq::transform::RQTransformer;
+use lance_index::vector::flat::transform::FlatTransformer;
+use lance_index::vector::pq::transform::PQTransformer;
 use lance_index::vector::quantizer::Quantizer;
 use lance_index::vector::residual::ResidualTransform;
+use lance_index::vector::sq::transform::SQTransformer;
 use lance_index::vector::transform::Transformer;
 use lance_index::vector::{
-    CENTROID_DIST_COLUMN, CENTROID_DIST_FIELD, LOSS_METADATA_KEY, PART_ID_COLUMN, PART_ID_FIELD,
-    PQ_CODE_COLUMN,
+    CENTROID_DIST_COLUMN, CENTROID_DIST_FIELD, PART_ID_COLUMN, PART_ID_FIELD, PQ_CODE_COLUMN,
+    SQ_CODE_COLUMN,
 };
 use lance_indexer_kernels::Stop;
 use lance_linalg::distance::DistanceType;
 
-use super::kernels::{self, Assigner, ProductCoder};
+use super::accounting::Account;
+use super::assigner::Assigner;
+use super::kernels::{self, ProductCoder};
 use super::settings::Settings;
 use super::vectors::{self, Shape};
-use crate::base::cores::stopped;
-use crate::base::error::{Error, Result};
+use crate::base::error::Result;
 use crate::table::Target;
-use crate::table::values::{self, VALUE};
+use crate::table::values::{Scan, VALUE};
 
-const MOST_BATCHES_AT_ONCE: usize = 16;
-const MOST_BATCH_ROWS: usize = 4096;
-/// With more numbers than this in the centroids, Lance's search of a graph of them is faster than
-/// measuring them all.
-const MOST_CENTROID_NUMBERS: usize = 4 << 20;
+const MAX_BATCHES_AT_ONCE: usize = 16;
+const MAX_BATCH_ROWS: usize = 4096;
 
-/// Some vectors' row ids, IVF partitions and codes.
+/// What a scanned batch gave.
 pub(super) struct Codes {
-    pub batch: RecordBatch,
-    /// The sum of their distances to their centroids, which Lance keeps as a statistic.
+    /// Row ids, IVF partitions and codes, unless it had no vector to index.
+    pub batch: Option<RecordBatch>,
+    pub account: Account,
+    /// The sum of the distances to the centroids, which Lance keeps as a statistic.
     pub loss: f64,
 }
 
+/// Lance's chain of transformers, but for the assignment. That chain would build a graph of the
+/// centroids even where it is given each vector's partition.
 struct Encoder {
     metric: DistanceType,
-    /// Does all that the two below do not.
-    transformer: IvfTransformer,
-    assigner: Option<Assigner>,
-    product: Option<(Option<ResidualTransform>, ProductCoder)>,
+    assigner: Assigner,
+    residuals: Option<ResidualTransform>,
+    coder: Coder,
+}
+
+enum Coder {
+    Lance(Box<dyn Transformer>),
+    Product(ProductCoder),
 }
 
 impl Encoder {
-    fn new(settings: &Settings, shape: &Shape) -> Result<Self> {
+    fn new(settings: &Settings, shape: &Shape, stop: Stop<'_>) -> Result<Self> {
         let (centroids, metric) = (settings.centroids()?, settings.metric()?);
-        let quantizer = settings.quantizing.quantizer(shape)?;
-        let is_own = kernels::take(&shape.element);
-        let product = match &quantizer {
-            Quantizer::Product(pq) if is_own => {
-                let residual = settings.quantizing.needs_residuals(metric);
-                let residual = residual.then(|| residual_transform(centroids.clone()));
-                Some((residual, ProductCoder::new(pq)?))
+        let coder = match settings.quantizer.trained(shape)? {
+            Quantizer::Flat(_) | Quantizer::FlatBin(_) => {
+                Coder::Lance(Box::new(FlatTransformer::new(VALUE)))
             }
-            _ => None,
+            Quantizer::Product(pq) if kernels::supports(&shape.element) => {
+                Coder::Product(ProductCoder::new(&pq)?)
+            }
+            Quantizer::Product(pq) => {
+                Coder::Lance(Box::new(PQTransformer::new(pq, VALUE, PQ_CODE_COLUMN)))
+            }
+            Quantizer::Scalar(sq) => {
+                let (input, output) = (VALUE.into(), SQ_CODE_COLUMN.into());
+                Coder::Lance(Box::new(SQTransformer::new(sq, input, output)))
+            }
+            Quantizer::Rabit(rq) => {
+                let metric = match metric {
+                    DistanceType::Cosine => DistanceType::L2,
+                    other => other,
+                };
+                let transformer = RQTransformer::new(rq, metric, centroids.clone(), VALUE)?;
+                Coder::Lance(Box::new(transformer))
+            }
         };
-        let assigns = is_own && centroids.values().len() <= MOST_CENTROID_NUMBERS;
+        let needs_residuals = settings.quantizer.needs_residuals(metric);
         Ok(Self {
             metric,
-            assigner: (assigns.then(|| Assigner::new(&centroids, metric))).transpose()?,
-            transformer: match product {
-                Some(_) => IvfTransformer::new_partition_transformer(centroids, metric, VALUE),
-                None => {
-                    new_ivf_transformer_with_quantizer(centroids, metric, VALUE, quantizer, None)?
-                }
-            },
-            product,
+            assigner: Assigner::new(&centroids, metric, stop)?,
+            residuals: needs_residuals.then(|| residual_transform(centroids)),
+            coder,
         })
     }
 
-    /// `None` if the batch has no vector to index.
-    fn encode(&self, scanned: &RecordBatch) -> Result<Option<Codes>> {
-        let mut batch = vectors::indexable(scanned, self.metric)?;
-        if batch.num_rows() == 0 {
-            return Ok(None);
+    fn encode(&self, scanned: &RecordBatch) -> Result<Codes> {
+        let found = vectors::indexable(scanned, self.metric)?;
+        let (partitions, distances) = self.assigner.assign(&found.normalized)?;
+        let mut codes = Codes {
+            batch: None,
+            account: Account::of(scanned, &found),
+            loss: distances.iter().copied().map(f64::from).sum(),
+        };
+        if partitions.is_empty() {
+            return Ok(codes);
         }
-        let mut loss = None;
-        if let Some(assigner) = &self.assigner {
-            let vectors = vectors::normalized(vectors::of(&batch), self.metric)?;
-            let (partitions, distances) = assigner.assign(&vectors)?;
-            loss = Some(distances.iter().copied().map(f64::from).sum());
-            let distances = Arc::new(Float32Array::from(distances));
-            batch = with_partitions(&batch, partitions)?
-                .try_with_column(CENTROID_DIST_FIELD.clone(), distances)?;
+        let batch = vectors::batch(found.row_ids, found.normalized)?;
+        let distances = Arc::new(Float32Array::from(distances));
+        let mut batch = with_partitions(&batch, partitions)?
+            .try_with_column(CENTROID_DIST_FIELD.clone(), distances)?;
+        if let Some(residuals) = &self.residuals {
+            batch = residuals.transform(&batch)?;
         }
-        batch = self.transformer.transform(&batch)?;
-        let loss = loss.or_else(|| batch.metadata().get(LOSS_METADATA_KEY)?.parse().ok());
-        if let Some((residual, coder)) = &self.product {
-            if let Some(residual) = residual {
-                batch = residual.transform(&batch)?;
+        batch = match &self.coder {
+            Coder::Lance(transformer) => transformer.transform(&batch)?,
+            Coder::Product(coder) => {
+                let codes = coder.encode(vectors::of(&batch))?;
+                let field = Field::new(PQ_CODE_COLUMN, codes.data_type().clone(), false);
+                (batch.try_with_column(field, Arc::new(codes))?).drop_column(VALUE)?
             }
-            let codes = coder.encode(vectors::of(&batch))?;
-            let field = Field::new(PQ_CODE_COLUMN, codes.data_type().clone(), false);
-            batch = (batch.try_with_column(field, Arc::new(codes))?).drop_column(VALUE)?;
-        }
-        let batch = batch.drop_column(CENTROID_DIST_COLUMN)?;
-        Ok(Some(Codes {
-            batch: batch.with_metadata(Default::default())?,
-            loss: loss.unwrap_or(0.0),
-        }))
+        };
+        codes.batch = Some(batch.drop_column(CENTROID_DIST_COLUMN)?);
+        Ok(codes)
     }
 }
 
@@ -118,51 +131,46 @@ fn residual_transform(centroids: FixedSizeListArray) -> ResidualTransform {
     ResidualTransform::new(centroids, PART_ID_COLUMN, VALUE)
 }
 
-/// Each vector less its nearest centroid by L2.
-pub(super) fn residuals(
-    sample: &FixedSizeListArray,
-    centroids: FixedSizeListArray,
-    stop: Stop<'_>,
-) -> Result<FixedSizeListArray> {
-    const METRIC: DistanceType = DistanceType::L2;
-    if !kernels::take(&sample.value_type()) {
-        return Ok(new_ivf_transformer(centroids, METRIC, Vec::new()).compute_residual(sample)?);
+/// Subtracts from vectors their nearest centroid by L2.
+pub(super) struct Residuals(Assigner, ResidualTransform);
+
+impl Residuals {
+    pub fn new(centroids: FixedSizeListArray, stop: Stop<'_>) -> Result<Self> {
+        let assigner = Assigner::new(&centroids, DistanceType::L2, stop)?;
+        Ok(Self(assigner, residual_transform(centroids)))
     }
-    let kmeans = kernels::kmeans(sample.value_length() as usize, METRIC, 0, stop);
-    let labels = kmeans.label(&kernels::floats(sample)?, &kernels::floats(&centroids)?);
-    let batch = RecordBatch::try_from_iter([(VALUE, Arc::new(sample.clone()) as _)])?;
-    let batch = with_partitions(&batch, labels.ok_or_else(stopped)?)?;
-    Ok(vectors::of(&residual_transform(centroids).transform(&batch)?).clone())
+
+    pub fn of(&self, vectors: FixedSizeListArray) -> Result<FixedSizeListArray> {
+        let (partitions, _) = self.0.assign(&vectors)?;
+        let batch = RecordBatch::try_from_iter([(VALUE, Arc::new(vectors) as _)])?;
+        let batch = self.1.transform(&with_partitions(&batch, partitions)?)?;
+        Ok(vectors::of(&batch).clone())
+    }
 }
 
 /// The codes of the vectors in `fragments`, in the table's order.
-pub(super) async fn encoded(
+pub(super) async fn encode(
     target: &Target,
-    settings: &Settings,
+    settings: Settings,
     fragments: &[u32],
 ) -> Result<BoxStream<'static, Result<Codes>>> {
     let (shape, threads) = (Shape::of(target)?, target.cores.start()?);
-    let encoder = Arc::new(Encoder::new(settings, &shape)?);
     // Two for each core, so that a thread which ends one batch does not wait to be given the next.
-    let at_once = (2 * target.cores.count).clamp(2, MOST_BATCHES_AT_ONCE);
-    // A batch is held as read, as normalised and as residuals, and as many again are read ahead.
-    let batch_rows = match shape.multiple {
-        true => 0,
-        false => target.memory_budget / (16 * at_once * shape.vector_bytes()),
-    };
-    let mut scanner = values::scan(target, fragments)?;
-    scanner
+    let at_once = (2 * target.cores.count).clamp(2, MAX_BATCHES_AT_ONCE);
+    // A batch is held as read, as normalised and as residuals, and a few are read ahead. The
+    // kernels take 32 vectors at a time.
+    let least = (64 * shape.vector_bytes()).min(4 << 20);
+    let batches = Scan::new(target, fragments)
         .with_row_id()
-        .batch_size(batch_rows.clamp(64, MOST_BATCH_ROWS))
-        .batch_readahead(at_once)
-        .io_buffer_size(values::read_ahead_bytes(target));
-    let batches = scanner.try_into_stream().await?.map_err(Error::from);
+        .with_row_address()
+        .batch_bytes((target.memory_budget / (16 * at_once)).max(least))
+        .batch_rows(MAX_BATCH_ROWS)
+        .stream()?;
+    let prepare = move |stop: Stop<'_>| Encoder::new(&settings, &shape, stop);
+    let encoder = Arc::new(threads.clone().run(prepare).await?);
     let codes = batches.map_ok(move |batch| {
         let encoder = encoder.clone();
         threads.clone().run(move |_| encoder.encode(&batch))
     });
-    Ok(codes
-        .try_buffered(at_once)
-        .try_filter_map(future::ok)
-        .boxed())
+    Ok(codes.try_buffered(at_once).boxed())
 }

@@ -19,7 +19,7 @@ use crate::base::cores::stopped;
 use crate::base::error::{Error, Result};
 
 /// Nodes are numbered in the order of their codes.
-pub(super) struct Built {
+pub(super) struct EncodedGraph {
     /// A row for each node of each level.
     pub rows: RecordBatch,
     /// Lance's JSON, with the entry and where each level starts.
@@ -32,32 +32,32 @@ pub(super) fn build(
     metric: DistanceType,
     params: HnswBuildParams,
     stop: Stop<'_>,
-) -> Result<Built> {
+) -> Result<EncodedGraph> {
     let options = Options {
         m: params.m,
         ef_construction: params.ef_construction,
         max_level: params.max_level.into(),
     };
     let graph = match quantizer {
-        Quantizer::Flat(flat) => Stored(storage(flat, metric, codes)?).link(options, stop),
-        Quantizer::FlatBin(flat) => Stored(storage(flat, metric, codes)?).link(options, stop),
-        Quantizer::Product(pq) => Stored(storage(pq, metric, codes)?).link(options, stop),
-        Quantizer::Scalar(sq) => Stored(storage(sq, metric, codes)?).link(options, stop),
+        Quantizer::Flat(flat) => CodeSpace(storage(flat, metric, codes)?).build(options, stop),
+        Quantizer::FlatBin(flat) => CodeSpace(storage(flat, metric, codes)?).build(options, stop),
+        Quantizer::Product(pq) => CodeSpace(storage(pq, metric, codes)?).build(options, stop),
+        Quantizer::Scalar(sq) => CodeSpace(storage(sq, metric, codes)?).build(options, stop),
         Quantizer::Rabit(_) => return Err(Error::invalid("Lance has no graph over RQ codes")),
     };
-    in_lances_format(&graph.ok_or_else(stopped)?, params)
+    encode(&graph.ok_or_else(stopped)?, params)
 }
 
 /// Codes, with the distances that Lance will search them by.
-struct Stored<S>(S);
+struct CodeSpace<S>(S);
 
-impl<S: VectorStore> Stored<S> {
-    fn link(&self, options: Options, stop: Stop<'_>) -> Option<Graph> {
+impl<S: VectorStore> CodeSpace<S> {
+    fn build(&self, options: Options, stop: Stop<'_>) -> Option<Graph> {
         graph::build(self, options, stop)
     }
 }
 
-impl<S: VectorStore> Space for Stored<S> {
+impl<S: VectorStore> Space for CodeSpace<S> {
     fn count(&self) -> usize {
         self.0.len()
     }
@@ -82,7 +82,7 @@ impl<S: VectorStore> Space for Stored<S> {
     }
 }
 
-fn in_lances_format(graph: &Graph, params: HnswBuildParams) -> Result<Built> {
+fn encode(graph: &Graph, params: HnswBuildParams) -> Result<EncodedGraph> {
     let nodes = || graph.levels.iter().flatten();
     let edges = || nodes().flat_map(|(_, edges)| edges);
     let offsets = OffsetBuffer::from_lengths(nodes().map(|(_, edges)| edges.len()));
@@ -99,7 +99,7 @@ fn in_lances_format(graph: &Graph, params: HnswBuildParams) -> Result<Built> {
         Arc::new(lists(Arc::new(Float32Array::from(distances)))?),
     ];
     let start_of = |level: usize| graph.levels.iter().take(level).map(Vec::len).sum();
-    Ok(Built {
+    Ok(EncodedGraph {
         rows: RecordBatch::try_new(HNSW::schema(), columns)?,
         metadata: serde_json::to_string(&HnswMetadata {
             entry_point: graph.entry,

@@ -1,6 +1,6 @@
 //! Training and encoding by this project's own kernels, which compute in 32 bits.
 //!
-//! Vectors of float64 and of bits are left to Lance.
+//! Lance trains on vectors of float64 and of bits, and encodes them.
 
 use std::collections::HashSet;
 use std::ops::Range;
@@ -12,7 +12,7 @@ use arrow::datatypes::{DataType, Float32Type};
 use lance_arrow::FixedSizeListArrayExt;
 use lance_index::vector::pq::ProductQuantizer;
 use lance_indexer_kernels::Stop;
-use lance_indexer_kernels::kmeans::KMeans;
+use lance_indexer_kernels::kmeans::{self, KMeans};
 use lance_indexer_kernels::nearest::{Centroids, Metric, Tiles};
 use lance_linalg::distance::DistanceType;
 use rayon::prelude::*;
@@ -21,9 +21,9 @@ use crate::base::cores::stopped;
 use crate::base::error::Result;
 
 /// So many vectors are laid out at a time, which keeps them in the cache.
-const CHUNK_ROWS: usize = 256;
+pub(super) const CHUNK_ROWS: usize = 256;
 
-pub(super) fn take(element: &DataType) -> bool {
+pub(super) fn supports(element: &DataType) -> bool {
     matches!(element, DataType::Float16 | DataType::Float32)
 }
 
@@ -54,7 +54,7 @@ pub(super) fn distinct(centroids: &FixedSizeListArray) -> Result<FixedSizeListAr
 }
 
 /// Under the cosine metric vectors are normalised, and then the nearest is that by L2.
-fn metric_for(metric: DistanceType) -> Metric {
+pub(super) fn metric(metric: DistanceType) -> Metric {
     match metric {
         DistanceType::Dot => Metric::Dot,
         _ => Metric::L2,
@@ -69,19 +69,40 @@ pub(super) fn kmeans(
 ) -> KMeans<'_> {
     KMeans {
         dimension,
-        metric: metric_for(metric),
+        metric: self::metric(metric),
         max_iters,
         redos: 1,
-        evens_sizes: true,
+        balances: true,
+        isolates_outliers: true,
         stop,
     }
 }
 
-/// A product quantizer's codebook: `count` codewords for each stretch of the vectors.
+/// Which vectors are far from nearly all the others.
+pub(super) fn outliers(sample: &FixedSizeListArray) -> Result<Vec<bool>> {
+    let dimension = sample.value_length() as usize;
+    Ok(kmeans::outliers(&floats(sample)?, dimension))
+}
+
+/// A sample for Lance's k-means: without its outliers, if at least `least` vectors remain.
+pub(super) fn without(
+    sample: FixedSizeListArray,
+    outliers: &[bool],
+    least: usize,
+) -> Result<FixedSizeListArray> {
+    let kept: BooleanArray = outliers.iter().map(|is| Some(!is)).collect();
+    Ok(match kept.true_count() >= least {
+        true => filter(&sample, &kept)?.as_fixed_size_list().clone(),
+        false => sample,
+    })
+}
+
+/// A product quantizer's codebook: `count` codewords for each sub-vector of `kmeans`'s dimension.
 pub(super) fn codebook(
     sample: &FixedSizeListArray,
+    outliers: &[bool],
     count: usize,
-    stretch: KMeans<'_>,
+    kmeans: KMeans<'_>,
 ) -> Result<FixedSizeListArray> {
     let (numbers, dimension) = (floats(sample)?, sample.value_length() as usize);
     let train = |columns: Range<usize>| {
@@ -90,40 +111,15 @@ pub(super) fn codebook(
             .flat_map(|row| &row[columns.clone()])
             .copied()
             .collect();
-        stretch.train(&points, count)
+        kmeans.train_apart(&points, outliers, count)
     };
-    let stretches: Vec<_> = stretches(dimension, stretch.dimension).collect();
-    let codewords: Option<Vec<_>> = stretches.into_par_iter().map(train).collect();
+    let columns: Vec<_> = sub_vectors(dimension, kmeans.dimension).collect();
+    let codewords: Option<Vec<_>> = columns.into_par_iter().map(train).collect();
     vectors(codewords.ok_or_else(stopped)?.concat(), sample)
 }
 
-fn stretches(dimension: usize, width: usize) -> impl Iterator<Item = Range<usize>> {
+fn sub_vectors(dimension: usize, width: usize) -> impl Iterator<Item = Range<usize>> {
     (0..dimension).step_by(width).map(move |at| at..at + width)
-}
-
-/// Assigns vectors to centroids.
-pub(super) struct Assigner(Centroids);
-
-impl Assigner {
-    pub fn new(centroids: &FixedSizeListArray, metric: DistanceType) -> Result<Self> {
-        let (numbers, dimension) = (floats(centroids)?, centroids.value_length() as usize);
-        Ok(Self(Centroids::new(
-            &numbers,
-            dimension,
-            metric_for(metric),
-        )))
-    }
-
-    /// Each vector's centroid, and its distance from it.
-    pub fn assign(&self, vectors: &FixedSizeListArray) -> Result<(Vec<u32>, Vec<f32>)> {
-        let (numbers, dimension) = (floats(vectors)?, vectors.value_length() as usize);
-        let chunks = numbers.par_chunks(CHUNK_ROWS * dimension);
-        let found = chunks.flat_map_iter(|rows| {
-            let tiles = Tiles::new(rows, dimension, 0..dimension);
-            self.0.nearest(&tiles).collect::<Vec<_>>()
-        });
-        Ok(found.unzip())
-    }
 }
 
 /// Gives the codes that Lance's product quantizer gives.
@@ -151,8 +147,8 @@ impl ProductCoder {
         let mut codes = vec![0_u8; vectors.len() * size];
         let chunks = numbers.chunks(CHUNK_ROWS * dimension);
         for (rows, codes) in chunks.zip(codes.chunks_mut(CHUNK_ROWS * size)) {
-            let stretches = stretches(dimension, dimension / self.codebooks.len());
-            for (nth, (columns, codebook)) in stretches.zip(&self.codebooks).enumerate() {
+            let sub_vectors = sub_vectors(dimension, dimension / self.codebooks.len());
+            for (nth, (columns, codebook)) in sub_vectors.zip(&self.codebooks).enumerate() {
                 // Of two codes of four bits, the first is the lower half of their byte.
                 let (byte, shift) = (nth * self.bits / 8, nth * self.bits % 8);
                 let tiles = Tiles::new(rows, dimension, columns);

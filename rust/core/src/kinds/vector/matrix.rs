@@ -7,7 +7,7 @@ use lance_index::pb::Tensor;
 use lance_index::vector::utils::is_finite;
 use prost::Message;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::from_str;
 
 use super::vectors::Shape;
 use crate::base::document::base64_bytes;
@@ -32,29 +32,45 @@ impl Matrix {
     }
 }
 
-/// Reads JSON arrays of numbers as vectors of the column's shape. The innermost arrays must have
-/// `width` numbers, unless there is only one. `None` if they do not, or a number does not fit.
-pub(super) fn parse(text: &str, shape: &Shape, width: usize) -> Option<FixedSizeListArray> {
-    let mut numbers = Vec::new();
-    match &serde_json::from_str(text).ok()? {
-        Value::Array(flat) if flat.iter().all(Value::is_number) => {
-            numbers.extend(flat.iter().filter_map(Value::as_f64));
-        }
-        nested => flatten(nested, width, &mut numbers)?,
-    }
-    if numbers.is_empty() || !numbers.len().is_multiple_of(shape.dimension) {
-        return None;
-    }
-    let numbers = cast(&Float64Array::from(numbers), &shape.element).ok()?;
-    let rows = FixedSizeListArray::try_new_from_values(numbers, shape.dimension as i32).ok()?;
-    (is_finite(&rows).true_count() == rows.len()).then_some(rows)
+/// A rectangular JSON array of numbers, nested up to three deep.
+pub(super) struct Numbers {
+    /// The lengths of its axes, outermost first.
+    pub shape: Vec<usize>,
+    values: Vec<f64>,
 }
 
-fn flatten(value: &Value, width: usize, numbers: &mut Vec<f64>) -> Option<()> {
-    let items = value.as_array()?;
-    if items.len() == width && items.iter().all(Value::is_number) {
-        numbers.extend(items.iter().filter_map(Value::as_f64));
-        return Some(());
+impl Numbers {
+    pub fn parse(text: &str) -> Option<Self> {
+        let flat = |values: Vec<f64>| {
+            let shape = vec![values.len()];
+            Some(Self { shape, values })
+        };
+        let rows = |rows: Vec<Vec<f64>>| Self::stack(rows.into_iter().map(flat));
+        let cube = |planes: Vec<Vec<Vec<f64>>>| Self::stack(planes.into_iter().map(rows));
+        (from_str(text).map(flat))
+            .or_else(|_| from_str(text).map(rows))
+            .or_else(|_| from_str(text).map(cube))
+            .ok()?
     }
-    items.iter().try_for_each(|v| flatten(v, width, numbers))
+
+    /// `None` unless there are some, all of one shape.
+    fn stack(mut items: impl ExactSizeIterator<Item = Option<Self>>) -> Option<Self> {
+        let (count, mut all) = (items.len(), items.next()??);
+        for item in items {
+            let item = item.filter(|item| item.shape == all.shape)?;
+            all.values.extend(item.values);
+        }
+        all.shape.insert(0, count);
+        Some(all)
+    }
+
+    /// The numbers in order, as one vector of the column's type or more, if they fit.
+    pub fn vectors(&self, like: &Shape) -> Option<FixedSizeListArray> {
+        if self.values.is_empty() || !self.values.len().is_multiple_of(like.dimension) {
+            return None;
+        }
+        let numbers = cast(&Float64Array::from(self.values.clone()), &like.element).ok()?;
+        let rows = FixedSizeListArray::try_new_from_values(numbers, like.dimension as i32).ok()?;
+        (is_finite(&rows).true_count() == rows.len()).then_some(rows)
+    }
 }

@@ -2,10 +2,14 @@
 //!
 //! The plan trains one model, with which workers assign and quantize their fragments' vectors.
 //! For a kind with graphs the codes then move, so that a worker has all of some IVF partitions and
-//! builds their graphs. The merge puts all that in order, and computes nothing new.
+//! builds their graphs. The merge puts all that in order, and checks that no vector is lost.
 
+mod accounting;
 mod assemble;
+mod assigner;
 mod check;
+mod codes_check;
+mod damage;
 mod details;
 mod encoder;
 mod graph;
@@ -21,6 +25,7 @@ mod sample;
 mod search;
 mod settings;
 mod train;
+mod train_quantizer;
 mod vectors;
 
 use std::collections::BTreeMap;
@@ -33,19 +38,20 @@ use futures::stream::BoxStream;
 use lance::dataset::index::LanceIndexStoreExt;
 use lance::index::DatasetIndexInternalExt;
 use lance::index::vector::ivf::IVFIndex as LegacyIndex;
-use lance_index::INDEX_AUXILIARY_FILE_NAME;
 use lance_index::metrics::NoOpMetricsCollector;
+use lance_index::scalar::IndexStore;
 use lance_index::scalar::lance_format::LanceIndexStore;
 use lance_index::vector::VectorIndex;
+use lance_index::{INDEX_AUXILIARY_FILE_NAME, INDEX_FILE_NAME};
 use lance_table::format::IndexMetadata;
 use roaring::RoaringTreemap;
 use uuid::Uuid;
 
 use self::matrix::Matrix;
-use self::quantizer::Quantizing;
-use self::runs::{Cutter, Grouped};
-use self::sample::Source;
-use self::settings::{KINDS, Settings};
+use self::quantizer::QuantizerSettings;
+use self::runs::{RunMerger, RunWriter};
+use self::sample::Sampler;
+use self::settings::{KINDS, Origin, Settings};
 use crate::base::error::{Error, Result};
 use crate::base::opaque::Opaque;
 use crate::base::options::Options;
@@ -72,7 +78,7 @@ impl Family for Vector {
     }
 
     fn configure(&self, target: &Target, options: &mut Options) -> Result<Opaque> {
-        Opaque::new(&Settings::take(target, options)?)
+        Opaque::new(&Settings::take(target, options, Origin::User)?)
     }
 
     async fn train(
@@ -83,14 +89,14 @@ impl Family for Vector {
         workers: usize,
     ) -> Result<Training> {
         let settings: Settings = settings.read()?;
-        let source = Source {
+        let sampler = Sampler {
             target,
             fragments,
             metric: settings.metric()?,
         };
-        Ok(match rounds::start(&source, &settings, workers).await? {
+        Ok(match rounds::start(&sampler, &settings, workers).await? {
             Some(round) => round,
-            None => Training::Done(Opaque::new(&train::complete(&source, settings).await?)?),
+            None => Training::Done(Opaque::new(&train::complete(&sampler, settings).await?)?),
         })
     }
 
@@ -110,9 +116,17 @@ impl Family for Vector {
         details::options_of(segment)
     }
 
+    fn recorded_options(
+        &self,
+        _: &Target,
+        segment: &IndexMetadata,
+    ) -> Result<BTreeMap<String, String>> {
+        details::options_of(segment)
+    }
+
     async fn adopt(&self, target: &Target, segment: &IndexMetadata) -> Result<Opaque> {
         let mut options = Options::new(details::options_of(segment)?)?;
-        let mut settings = Settings::take(target, &mut options)?;
+        let mut settings = Settings::take(target, &mut options, Origin::Segment)?;
         if has_model(segment) {
             let index = open(target, segment).await?.ok_or_else(|| {
                 Error::invalid(format!(
@@ -123,9 +137,17 @@ impl Family for Vector {
             let centroids = (index.ivf_model().centroids_array())
                 .ok_or_else(|| Error::internal("the segment has no centroids"))?;
             settings.centroids = Some(Matrix::new(centroids)?);
-            settings.quantizing = Quantizing::of(&index.quantizer())?;
+            settings.quantizer = QuantizerSettings::of(&index.quantizer())?;
+            settings.self_trained = is_self_trained(target, segment).await?;
         }
         Opaque::new(&settings)
+    }
+
+    async fn may_retrain(&self, target: &Target, segment: &IndexMetadata) -> Result<bool> {
+        if !has_model(segment) {
+            return Ok(true);
+        }
+        Ok(open(target, segment).await?.is_some() && is_self_trained(target, segment).await?)
     }
 
     async fn lay_out(
@@ -162,7 +184,7 @@ impl Family for Vector {
 
     async fn build(&self, task: Task<'_>, rows: Rows<'_>, attempt: Uuid) -> Result<Output> {
         let codes = match rows {
-            Rows::Runs { runs, .. } => Grouped::new(runs, task.layout.splits.len())?,
+            Rows::Runs { runs, .. } => RunMerger::new(runs, task.layout.splits.len())?,
             Rows::Sorted(_) => return Err(not_sorted(task.target)),
             Rows::Fragments(own) => {
                 let folder = task.target.spill_folder.clone();
@@ -171,7 +193,7 @@ impl Family for Vector {
                 while let Some(block) = blocks.try_next().await? {
                     exchange.put(block)?;
                 }
-                Grouped::new(exchange.runs(Uuid::nil(), 0), 1)?
+                RunMerger::new(exchange.runs(Uuid::nil(), 0), 1)?
             }
         };
         part::write(task.target, &task.settings.read()?, codes, attempt).await
@@ -180,7 +202,7 @@ impl Family for Vector {
     async fn merge(&self, task: Task<'_>, parts: Vec<Output>, attempt: Uuid) -> Result<Output> {
         let settings: Settings = task.settings.read()?;
         let parts = parts::Parts::open(task.target, &settings, &parts).await?;
-        assemble::segment(task.target, &settings, parts, attempt).await
+        assemble::segment(task, &settings, parts, attempt).await
     }
 
     /// As in Lance, an untrained vector index is its details and no files.
@@ -209,6 +231,10 @@ impl Family for Vector {
         let store = LanceIndexStore::from_dataset_for_existing(&target.dataset, segment).await?;
         let held = values::stored_row_ids(&store, INDEX_AUXILIARY_FILE_NAME).await?;
         if_current(target, held).await
+    }
+
+    async fn damage(&self, target: &Target, segment: &IndexMetadata) -> Result<Option<String>> {
+        damage::of(target, segment).await
     }
 
     fn searcher(&self) -> Option<&'static dyn Searcher> {
@@ -254,14 +280,10 @@ async fn blocks(
     partitions: usize,
 ) -> Result<BoxStream<'static, Result<Block>>> {
     let settings: Settings = settings.read()?;
-    let cutter = Cutter {
-        label,
-        partitions,
-        ivf_partitions: settings.centroids()?.len(),
-        rows: fragments::live_rows(&target.dataset, all)? as usize,
-        memory_budget: target.memory_budget,
-    };
-    Ok(cutter.blocks(encoder::encoded(target, &settings, own).await?))
+    let (ivf_partitions, budget) = (settings.centroids()?.len(), target.memory_budget);
+    let total_rows = fragments::live_rows(&target.dataset, all)? as usize;
+    let writer = RunWriter::new(label, partitions, ivf_partitions, total_rows, budget);
+    Ok(writer.blocks(encoder::encode(target, settings, own).await?))
 }
 
 fn has_model(segment: &IndexMetadata) -> bool {
@@ -269,7 +291,14 @@ fn has_model(segment: &IndexMetadata) -> bool {
     has_files || (segment.fragment_bitmap.as_ref()).is_none_or(|covered| !covered.is_empty())
 }
 
-/// Opens a segment that has a model. `None` for the legacy format, which does not give it out.
+/// For a segment that has a model, in the current format.
+async fn is_self_trained(target: &Target, segment: &IndexMetadata) -> Result<bool> {
+    let store = LanceIndexStore::from_dataset_for_existing(&target.dataset, segment).await?;
+    let file = store.open_index_file(INDEX_FILE_NAME).await?;
+    Ok((file.schema().metadata).contains_key(assemble::SELF_TRAINED_KEY))
+}
+
+/// Opens a segment that has a model. `None` for the legacy format, which does not expose it.
 async fn open(target: &Target, segment: &IndexMetadata) -> Result<Option<Arc<dyn VectorIndex>>> {
     let index = (target.dataset)
         .open_vector_index_from_metadata(&target.column.path, segment, &NoOpMetricsCollector)

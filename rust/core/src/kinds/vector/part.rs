@@ -1,4 +1,4 @@
-//! Writes a worker's share into the table's store: its codes in the order of the IVF partitions,
+//! Writes one build task's output into the table's store: its codes in the order of the IVF partitions,
 //! and for a kind that has them, those partitions' graphs.
 
 use lance_arrow::deepcopy::deep_copy_batch_sliced;
@@ -6,7 +6,8 @@ use lance_indexer_kernels::Stop;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::runs::Grouped;
+use super::accounting::Account;
+use super::runs::RunMerger;
 use super::settings::Settings;
 use super::vectors::Shape;
 use super::{details, graph};
@@ -29,17 +30,19 @@ pub(super) struct Note {
     /// For each of those that has codes, the rows and the metadata of its graph.
     pub graphs: Vec<(usize, String)>,
     pub loss: f64,
+    /// For the rows that the splits scanned. Release 0.1.0 kept none.
+    pub account: Option<Account>,
 }
 
 pub(super) async fn write(
     target: &Target,
     settings: &Settings,
-    mut codes: Grouped,
+    mut codes: RunMerger,
     attempt: Uuid,
 ) -> Result<Output> {
     // A file comes into being with its first rows.
     let (mut code_file, mut graph_file) = (None, None);
-    let quantizer = settings.quantizing.quantizer(&Shape::of(target)?)?;
+    let quantizer = settings.quantizer.trained(&Shape::of(target)?)?;
     let (metric, threads) = (settings.metric()?, target.cores.start()?);
     let mut note = Note {
         first: codes.peek().unwrap_or(0) as usize,
@@ -54,7 +57,7 @@ pub(super) async fn write(
                 Some(file) => file,
                 none => {
                     let schema = batch.schema().as_ref().try_into()?;
-                    none.insert(PipelinedFile::for_merge(target, attempt, CODES, schema).await?)
+                    none.insert(PipelinedFile::create(target, attempt, CODES, schema).await?)
                 }
             };
             file.write(&deep_copy_batch_sliced(&batch)?).await?;
@@ -76,10 +79,8 @@ pub(super) async fn write(
             file.write_batch(rows).await?;
         }
     }
-    // JSON has no infinity, which distances between huge vectors can reach.
-    note.loss = Some(codes.finish()?)
-        .filter(|loss| loss.is_finite())
-        .unwrap_or(0.0);
+    let trailer = codes.finish()?;
+    (note.loss, note.account) = (trailer.loss, Some(trailer.account));
     let mut files = Vec::new();
     if let Some(file) = code_file {
         files.push((

@@ -1,17 +1,18 @@
-//! Reads all workers' shares by IVF partition, as if one node had shuffled the codes.
+//! Reads all build tasks' outputs by IVF partition, as if one node had shuffled the codes.
 
-use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{Array, RecordBatch};
 use futures::future::try_join_all;
+use futures::stream::BoxStream;
+use futures::{StreamExt, stream};
 use lance::dataset::index::LanceIndexStoreExt;
 use lance_arrow::DataTypeExt;
 use lance_index::scalar::lance_format::LanceIndexStore;
 use lance_index::scalar::{IndexReader, IndexStore};
 
-use super::graph::Built;
+use super::accounting::Account;
 use super::part::{CODES, GRAPHS, Note};
 use super::settings::Settings;
 use crate::base::concurrent::read_each;
@@ -19,17 +20,35 @@ use crate::base::error::{Error, Result};
 use crate::format::output::Output;
 use crate::table::Target;
 
-/// The share of a task's memory that one read of consecutive IVF partitions may fill.
+/// A window may fill this fraction of a task's memory.
 const WINDOWS_IN_BUDGET: usize = 8;
-/// Local reads are cheap. Small ones overlap with the writing, and their memory is used again.
-const LOCAL_READ_BYTES: usize = 4 << 20;
+/// Larger reads of a part save a store little time, and overlap less with the writing.
+const READ_BYTES: usize = 8 << 20;
 
 pub(super) struct Parts {
     pub loss: f64,
+    /// Unless a part lacks its own.
+    pub account: Option<Account>,
+    pub partitions: Vec<IvfPartition>,
     parts: Vec<Part>,
-    sizes: Vec<usize>,
     window_rows: usize,
-    has_graphs: bool,
+    /// Whether an IVF partition can be written a piece at a time.
+    is_row_major: bool,
+    graph_batch_rows: usize,
+}
+
+#[derive(Clone, Default)]
+pub(super) struct IvfPartition {
+    pub codes: usize,
+    pub graph_rows: usize,
+    pub graph_metadata: String,
+}
+
+/// Codes that are read at once.
+pub(super) struct Window {
+    partitions: Range<usize>,
+    /// Of a single IVF partition that is too large, only these codes.
+    rows: Option<Range<usize>>,
 }
 
 struct Part {
@@ -38,81 +57,120 @@ struct Part {
     first: usize,
     /// The first row of each from there on, and the number of rows.
     offsets: Vec<usize>,
-    graph_file: Option<Arc<dyn IndexReader>>,
-    /// The rows and the metadata of each IVF partition's graph.
-    graphs: HashMap<usize, (Range<usize>, String)>,
-}
-
-/// An IVF partition.
-#[derive(Default)]
-pub(super) struct Partition {
-    pub codes: Vec<RecordBatch>,
-    pub graph: Option<Built>,
+    graphs: Option<Arc<dyn IndexReader>>,
 }
 
 impl Parts {
     pub async fn open(target: &Target, settings: &Settings, outputs: &[Output]) -> Result<Self> {
-        let (mut sizes, mut loss) = (vec![0; settings.centroids()?.len()], 0.0);
-        let mut written = Vec::new();
+        let mut partitions = vec![IvfPartition::default(); settings.centroids()?.len()];
+        let (mut account, mut loss) = (Some(Account::default()), 0.0);
+        let (mut written, mut end) = (Vec::new(), 0);
         for output in outputs {
             let note: Note = output.note.read()?;
-            let totals = sizes.get_mut(note.first..note.first + note.sizes.len());
-            let totals =
-                totals.ok_or_else(|| Error::invalid("a partition was built from another model"))?;
-            (totals.iter_mut().zip(&note.sizes)).for_each(|(total, size)| *total += size);
             loss += note.loss;
-            written.extend((!note.sizes.is_empty()).then_some((output, note)));
+            match (&mut account, note.account) {
+                (Some(all), Some(own)) => *all += own,
+                _ => account = None,
+            }
+            if note.sizes.is_empty() {
+                continue;
+            }
+            let own = (partitions.get_mut(note.first..note.first + note.sizes.len()))
+                .ok_or_else(|| Error::invalid("a partition was built from another model"))?;
+            // A graph numbers its nodes by one part's codes, and graphs are copied in order.
+            let filled = note.sizes.iter().filter(|size| **size > 0).count();
+            if settings.graph.is_some() && (note.first < end || note.graphs.len() != filled) {
+                return Err(Error::invalid("a graph does not match its codes"));
+            }
+            end = note.first + note.sizes.len();
+            let mut graphs = note.graphs.iter().cloned();
+            for (partition, size) in own.iter_mut().zip(&note.sizes).filter(|own| *own.1 > 0) {
+                partition.codes += size;
+                (partition.graph_rows, partition.graph_metadata) =
+                    graphs.next().unwrap_or_default();
+            }
+            written.push((output, note));
         }
         let parts = read_each(written, |(output, note)| Part::open(target, output, note)).await?;
         let fields = parts.iter().take(1).flat_map(|p| &p.codes.schema().fields);
         let widths = fields.filter_map(|field| field.data_type().byte_width_opt());
+        let window_bytes = (target.memory_budget / WINDOWS_IN_BUDGET).min(parts.len() * READ_BYTES);
         // A node has up to twice m edges, each a number and a distance.
-        let edge_bytes = (settings.graph.as_ref()).map_or(0, |graph| 16 * graph.params().m);
-        let mut window_bytes = target.memory_budget / WINDOWS_IN_BUDGET;
-        if target.dataset.object_store(None).await?.is_local() {
-            window_bytes = window_bytes.min(parts.len() * LOCAL_READ_BYTES);
-        }
+        let node_bytes = (settings.graph.as_ref()).map_or(1, |graph| 16 * graph.params().m);
         Ok(Self {
-            window_rows: window_bytes / (widths.sum::<usize>().max(1) + edge_bytes),
-            has_graphs: settings.graph.is_some(),
+            window_rows: (window_bytes / widths.sum::<usize>().max(1)).max(1),
+            is_row_major: settings.quantizer.is_row_major(),
+            graph_batch_rows: (window_bytes / node_bytes).max(1),
             parts,
-            sizes,
+            partitions,
+            account,
             loss,
         })
     }
 
-    /// All IVF partitions, in ranges that are small enough to read at once.
-    pub fn windows(&self) -> Vec<Range<usize>> {
-        let (mut windows, mut rows) = (Vec::<Range<usize>>::new(), 0);
-        for (partition, size) in self.sizes.iter().enumerate() {
-            rows += size;
-            match windows.last_mut().filter(|_| rows <= self.window_rows) {
-                Some(window) => window.end += 1,
+    /// All codes, in order.
+    pub fn windows(&self) -> Vec<Window> {
+        let (mut windows, mut held) = (Vec::<Window>::new(), 0);
+        for (id, partition) in self.partitions.iter().enumerate() {
+            let size = partition.codes;
+            held += size;
+            match windows.last_mut().filter(|_| held <= self.window_rows) {
+                Some(window) => window.partitions.end += 1,
                 None => {
-                    windows.push(partition..partition + 1);
-                    rows = *size;
+                    let window = |rows| Window {
+                        partitions: id..id + 1,
+                        rows,
+                    };
+                    match self.is_row_major && size > self.window_rows {
+                        true => {
+                            windows.extend(ranges(size, self.window_rows).map(Some).map(window))
+                        }
+                        false => windows.push(window(None)),
+                    }
+                    held = size;
                 }
             }
         }
         windows
     }
 
-    /// One read of each part's codes, however many IVF partitions the range has.
-    pub async fn read(&self, range: Range<usize>) -> Result<Vec<Partition>> {
-        let mut partitions: Vec<_> = range.clone().map(|_| Partition::default()).collect();
-        let reads = self.parts.iter().map(|part| part.read(range.clone()));
-        let read = try_join_all(reads.collect::<Vec<_>>()).await?;
-        for (number, codes, graph) in read.into_iter().flatten() {
-            let partition = &mut partitions[number - range.start];
-            // A graph numbers its nodes by one part's codes.
-            if self.has_graphs && (graph.is_none() || partition.graph.is_some()) {
-                return Err(Error::invalid("a graph does not match its codes"));
+    /// The codes of each of the window's IVF partitions, by one read of each part.
+    pub async fn read(&self, window: Window) -> Result<Vec<Vec<RecordBatch>>> {
+        let (ids, mut reads, mut earlier) = (window.partitions, Vec::new(), 0);
+        for part in &self.parts {
+            let mut rows = part.offset(ids.start)..part.offset(ids.end);
+            if let Some(wanted) = &window.rows {
+                let (first, count) = (rows.start, rows.len());
+                let own = |row: usize| first + row.saturating_sub(earlier).min(count);
+                rows = own(wanted.start)..own(wanted.end);
+                earlier += count;
             }
-            partition.codes.push(codes);
-            partition.graph = graph;
+            reads.push(part.read(ids.clone(), rows));
+        }
+        let mut partitions = vec![Vec::new(); ids.len()];
+        for (id, codes) in try_join_all(reads).await?.into_iter().flatten() {
+            partitions[id - ids.start].push(codes);
         }
         Ok(partitions)
     }
+
+    /// The rows of all graphs, in the order of their IVF partitions.
+    pub fn graph_rows(&self) -> BoxStream<'static, Result<RecordBatch>> {
+        let mut reads = Vec::new();
+        for file in self.parts.iter().filter_map(|part| part.graphs.as_ref()) {
+            let all = ranges(file.num_rows(), self.graph_batch_rows);
+            reads.extend(all.map(|rows| (file.clone(), rows)));
+        }
+        let reads = reads
+            .into_iter()
+            .map(|(file, rows)| async move { Ok::<_, Error>(file.read_range(rows, None).await?) });
+        stream::iter(reads.collect::<Vec<_>>()).buffered(2).boxed()
+    }
+}
+
+fn ranges(count: usize, step: usize) -> impl Iterator<Item = Range<usize>> {
+    let starts = (0..count).step_by(step);
+    starts.map(move |start| start..count.min(start + step))
 }
 
 impl Part {
@@ -130,51 +188,36 @@ impl Part {
         };
         let mut offsets = vec![0];
         (note.sizes.iter()).for_each(|size| offsets.push(offsets[offsets.len() - 1] + size));
-        let (mut graphs, mut graph_rows) = (HashMap::new(), 0);
-        let filled = (note.first..).zip(note.sizes).filter(|(_, size)| *size > 0);
-        for ((partition, _), (rows, metadata)) in filled.zip(note.graphs) {
-            graphs.insert(partition, (graph_rows..graph_rows + rows, metadata));
-            graph_rows += rows;
-        }
+        let graph_rows: usize = note.graphs.iter().map(|(rows, _)| rows).sum();
         Ok(Self {
             codes: open(CODES, offsets[offsets.len() - 1]).await?,
             first: note.first,
             offsets,
-            graph_file: match graph_rows {
+            graphs: match graph_rows {
                 0 => None,
                 rows => Some(open(GRAPHS, rows).await?),
             },
-            graphs,
         })
     }
 
-    /// The codes and the graph of each IVF partition in the range that has some.
-    async fn read(&self, range: Range<usize>) -> Result<Vec<(usize, RecordBatch, Option<Built>)>> {
-        let last = self.offsets.len() - 1;
-        let offset =
-            |partition: usize| self.offsets[partition.saturating_sub(self.first).min(last)];
-        let (start, end) = (offset(range.start), offset(range.end));
-        if start == end {
-            return Ok(Vec::new());
-        }
-        let all = self.codes.read_range(start..end, None).await?;
-        let filled = range.filter(|partition| offset(*partition) < offset(partition + 1));
-        let reads = filled.map(|partition| {
-            let (first, end) = (offset(partition), offset(partition + 1));
-            let codes = all.slice(first - start, end - first);
-            async move { Ok((partition, codes, self.graph(partition).await?)) }
-        });
-        try_join_all(reads.collect::<Vec<_>>()).await
+    /// Where an IVF partition's codes start, or would.
+    fn offset(&self, id: usize) -> usize {
+        self.offsets[id.saturating_sub(self.first).min(self.offsets.len() - 1)]
     }
 
-    async fn graph(&self, partition: usize) -> Result<Option<Built>> {
-        let (Some(file), Some((rows, metadata))) = (&self.graph_file, self.graphs.get(&partition))
-        else {
-            return Ok(None);
-        };
-        Ok(Some(Built {
-            rows: file.read_range(rows.clone(), None).await?,
-            metadata: metadata.clone(),
-        }))
+    /// Reads `rows`, and divides them among the IVF partitions `ids`.
+    async fn read(
+        &self,
+        ids: Range<usize>,
+        rows: Range<usize>,
+    ) -> Result<Vec<(usize, RecordBatch)>> {
+        if rows.is_empty() {
+            return Ok(Vec::new());
+        }
+        let all = self.codes.read_range(rows.clone(), None).await?;
+        let start = |id: usize| self.offset(id).clamp(rows.start, rows.end) - rows.start;
+        let filled = ids.filter(|id| start(*id) < start(id + 1));
+        let slice = |id: usize| (id, all.slice(start(id), start(id + 1) - start(id)));
+        Ok(filled.map(slice).collect())
     }
 }

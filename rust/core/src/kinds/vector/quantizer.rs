@@ -1,6 +1,6 @@
-//! How vectors become codes. A new quantizer is a variant here, and an arm in `assemble`.
+//! How vectors become codes. A new quantizer is a variant here, and an arm where it is matched.
 
-use arrow::array::{Array, FixedSizeListArray, RecordBatch};
+use arrow::array::{Array, RecordBatch};
 use lance_index::pb::vector_index_details::{Compression, FlatCompression};
 use lance_index::vector::bq::builder::RabitQuantizer;
 use lance_index::vector::bq::storage::RabitQuantizationMetadata;
@@ -11,15 +11,12 @@ use lance_index::vector::quantizer::{Quantization, QuantizationType, Quantizer};
 use lance_index::vector::sq::ScalarQuantizer;
 use lance_index::vector::sq::builder::SQBuildParams;
 use lance_index::vector::storage::StorageBuilder;
-use lance_indexer_kernels::Stop;
-use lance_indexer_kernels::kmeans::KMeans;
 use lance_linalg::distance::DistanceType;
 use rand::rngs::SmallRng;
 use rand::{RngCore, SeedableRng};
 use serde::{Deserialize, Serialize};
 
-use super::kernels;
-use super::matrix::{self, Matrix};
+use super::matrix::{Matrix, Numbers};
 use super::vectors::Shape;
 use crate::base::error::{Error, Result};
 use crate::base::options::Options;
@@ -27,12 +24,12 @@ use crate::table::Target;
 use crate::table::values::VALUE;
 
 /// The only width of scalar codes that Lance writes.
-const SQ_BITS: u16 = 8;
+pub(super) const SQ_BITS: u16 = 8;
 
-/// A quantizer's options, and what it has learnt once it is trained.
+/// A quantizer's options, and its model once it is trained.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(super) enum Quantizing {
+pub(super) enum QuantizerSettings {
     Flat,
     Product {
         sub_vectors: usize,
@@ -57,7 +54,7 @@ pub(super) struct Rotation {
     matrix: Option<Matrix>,
 }
 
-impl Quantizing {
+impl QuantizerSettings {
     pub fn take(
         quantization: QuantizationType,
         target: &Target,
@@ -98,7 +95,7 @@ impl Quantizing {
     }
 
     /// The trained quantizer that every worker encodes with.
-    pub fn quantizer(&self, shape: &Shape) -> Result<Quantizer> {
+    pub fn trained(&self, shape: &Shape) -> Result<Quantizer> {
         // Codes are the nearest by L2 whatever the metric, as on one node. Choosing them by dot
         // product, as a quantizer read from an index would, favours long codewords and loses recall.
         const METRIC: DistanceType = DistanceType::L2;
@@ -131,7 +128,7 @@ impl Quantizing {
         })
     }
 
-    pub fn has_learnt(&self) -> bool {
+    pub fn is_trained(&self) -> bool {
         match self {
             Self::Flat => false,
             Self::Product { codebook, .. } => codebook.is_some(),
@@ -149,85 +146,34 @@ impl Quantizing {
         }
     }
 
-    /// The fewest vectors that it can be trained on, and how many it is best trained on.
-    pub fn sample_sizes(&self, sample_rate: usize) -> (usize, usize) {
+    /// About how large a vector's code is.
+    pub fn code_bytes(&self, shape: &Shape) -> usize {
         match self {
-            Self::Flat | Self::Rabit { .. } => (0, 0),
-            Self::Product { bits, .. } => (1 << bits, sample_rate << bits),
-            Self::Scalar { .. } => (1, sample_rate << SQ_BITS),
+            Self::Flat => shape.vector_bytes(),
+            Self::Product {
+                sub_vectors, bits, ..
+            } => sub_vectors * bits / 8,
+            Self::Scalar { .. } => shape.dimension,
+            Self::Rabit { bits, .. } => shape.dimension * usize::from(*bits) / 8,
         }
     }
 
-    /// Trains on vectors as the quantizer will see them: normalised, and residuals if it needs them.
-    pub fn train(
-        &mut self,
-        sample: &FixedSizeListArray,
-        max_iters: usize,
-        sample_rate: usize,
-        stop: Stop<'_>,
-    ) -> Result<()> {
-        const METRIC: DistanceType = DistanceType::L2;
-        match self {
-            Self::Flat => {}
-            Self::Product {
-                sub_vectors,
-                bits,
-                kmeans_redos,
-                codebook,
-            } if kernels::take(&sample.value_type()) => {
-                let width = sample.value_length() as usize / *sub_vectors;
-                let kmeans = KMeans {
-                    redos: *kmeans_redos,
-                    evens_sizes: false,
-                    ..kernels::kmeans(width, METRIC, max_iters, stop)
-                };
-                *codebook = Some(Matrix::new(&kernels::codebook(
-                    sample,
-                    1 << *bits,
-                    kmeans,
-                )?)?);
-            }
-            Self::Product {
-                sub_vectors,
-                bits,
-                kmeans_redos,
-                codebook,
-            } => {
-                let params = PQBuildParams {
-                    max_iters,
-                    sample_rate,
-                    kmeans_redos: *kmeans_redos,
-                    ..PQBuildParams::new(*sub_vectors, *bits)
-                };
-                *codebook = Some(Matrix::new(&params.build(sample, METRIC)?.codebook)?);
-            }
-            Self::Scalar { .. } => {
-                let params = SQBuildParams::default();
-                *self = Self::of(&ScalarQuantizer::build(sample, METRIC, &params)?.into())?;
-            }
-            Self::Rabit {
-                bits,
-                rotation_type,
-                ..
-            } => {
-                let params = RQBuildParams::with_rotation_type(*bits, *rotation_type);
-                *self = Self::of(&RabitQuantizer::build(sample, METRIC, &params)?.into())?;
-                self.seed_rotation();
-            }
-        }
-        Ok(())
+    /// Whether a partition's codes are stored row by row. Lance transposes the others for its scans.
+    pub fn is_row_major(&self) -> bool {
+        matches!(self, Self::Flat | Self::Scalar { .. })
     }
 
     /// Lance draws a fast rotation's signs afresh, and all else in a model follows from the table.
-    fn seed_rotation(&mut self) {
+    pub fn with_seeded_rotation(mut self) -> Self {
         if let Self::Rabit {
             rotation: Some(rotation),
             ..
-        } = self
+        } = &mut self
             && let Some(signs) = &mut rotation.metadata.fast_rotation_signs
         {
             SmallRng::seed_from_u64(0).fill_bytes(signs);
         }
+        self
     }
 
     /// What a segment's details record of it.
@@ -262,7 +208,11 @@ pub(super) fn untrained() -> Error {
     Error::invalid("the plan holds no trained vector model")
 }
 
-fn take_product(target: &Target, shape: &Shape, options: &mut Options) -> Result<Quantizing> {
+fn take_product(
+    target: &Target,
+    shape: &Shape,
+    options: &mut Options,
+) -> Result<QuantizerSettings> {
     let dimension = shape.dimension;
     let bits = options.parsed("num_bits", "4 or 8", |text| {
         text.parse().ok().filter(|bits| matches!(bits, 4 | 8))
@@ -275,7 +225,13 @@ fn take_product(target: &Target, shape: &Shape, options: &mut Options) -> Result
         .filter(|&width| dimension.is_multiple_of(width))
         .map(|width| dimension / width)
         .find(|&count| fits(count));
-    let sub_vectors = (options.number("num_sub_vectors", 1..=1 << 20)?)
+    let codebook = options.parsed("pq_codebook", "a JSON array of numbers", Numbers::parse)?;
+    let of_codebook = (codebook.as_ref()).and_then(|given| match given.shape[..] {
+        [sub_vectors, codewords, _] if codewords == 1 << bits => Some(sub_vectors),
+        _ => None,
+    });
+    let sub_vectors = (options.number("num_sub_vectors", 1..=dimension)?)
+        .or(of_codebook)
         .or(by_default)
         .unwrap_or(dimension);
     if !fits(sub_vectors) {
@@ -286,16 +242,22 @@ fn take_product(target: &Target, shape: &Shape, options: &mut Options) -> Result
             target.column.path
         )));
     }
-    let width = dimension / sub_vectors;
-    let expected = format!(
-        "a JSON array of {sub_vectors} x {} x {width} numbers",
-        1 << bits
-    );
-    let codebook = options.parsed("pq_codebook", expected, |text| {
-        matrix::parse(text, shape, width).filter(|rows| rows.len() == 1 << bits)
-    })?;
+    let expected = [sub_vectors, 1 << bits, dimension / sub_vectors];
+    let codebook = codebook.map(|given| {
+        // As pylance does, this reads the numbers of a list of vectors in order, whatever its width.
+        let fits = given.shape.len() < 3 || given.shape == expected;
+        let rows = given.vectors(shape);
+        (rows.filter(|rows| fits && rows.len() == 1 << bits)).ok_or_else(|| {
+            Error::invalid(format!(
+                "option pq_codebook has the shape {:?}, but must be {expected:?} numbers that \
+                 fit {}: sub-vectors, codewords and their dimension",
+                given.shape, shape.element
+            ))
+        })
+    });
+    let codebook = codebook.transpose()?;
     let kmeans_redos = options.number("kmeans_redos", 1..=100)?;
-    Ok(Quantizing::Product {
+    Ok(QuantizerSettings::Product {
         sub_vectors,
         bits,
         kmeans_redos: kmeans_redos.unwrap_or(PQBuildParams::default().kmeans_redos),
@@ -303,7 +265,7 @@ fn take_product(target: &Target, shape: &Shape, options: &mut Options) -> Result
     })
 }
 
-fn take_scalar(options: &mut Options) -> Result<Quantizing> {
+fn take_scalar(options: &mut Options) -> Result<QuantizerSettings> {
     options.parsed("num_bits", SQ_BITS, |text| {
         text.parse().ok().filter(|bits: &u16| *bits == SQ_BITS)
     })?;
@@ -311,10 +273,10 @@ fn take_scalar(options: &mut Options) -> Result<Quantizing> {
         let (least, most): (f64, f64) = serde_json::from_str(text).ok()?;
         (least < most).then_some((least, most))
     })?;
-    Ok(Quantizing::Scalar { bounds })
+    Ok(QuantizerSettings::Scalar { bounds })
 }
 
-fn take_rabit(target: &Target, shape: &Shape, options: &mut Options) -> Result<Quantizing> {
+fn take_rabit(target: &Target, shape: &Shape, options: &mut Options) -> Result<QuantizerSettings> {
     if !shape.dimension.is_multiple_of(8) {
         let wanted = "a dimension that 8 divides";
         return Err(target.column.wrong_type(target.kind, wanted));
@@ -329,7 +291,7 @@ fn take_rabit(target: &Target, shape: &Shape, options: &mut Options) -> Result<Q
     })?;
     let defaults = RQBuildParams::default();
     let Some(model) = model else {
-        return Ok(Quantizing::Rabit {
+        return Ok(QuantizerSettings::Rabit {
             bits: bits.unwrap_or(defaults.num_bits),
             rotation_type: rotation_type.unwrap_or(defaults.rotation_type),
             rotation: None,
@@ -341,5 +303,5 @@ fn take_rabit(target: &Target, shape: &Shape, options: &mut Options) -> Result<Q
         rotation: Some(model),
     };
     let checked = RabitQuantizer::build(&shape.zeros(0)?, DistanceType::L2, &params)?;
-    Quantizing::of(&checked.into())
+    QuantizerSettings::of(&checked.into())
 }

@@ -1,24 +1,34 @@
-//! Measures recall against brute force, which the checks of the rows share out.
+//! Measures recall against brute force, which the checks of the rows divide among them.
 //!
 //! Neighbours are compared by distance, so that a tie does not count as a miss.
 
-use arrow::array::{Array, ArrayRef, AsArray, FixedSizeListArray, UInt32Array};
-use arrow::compute::take;
-use lance::index::vector::utils::{filter_finite_training_data, maybe_sample_training_data};
-use lance_core::datatypes::escape_field_path_for_project;
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, AsArray, FixedSizeListArray, RecordBatch};
+use arrow::datatypes::Float32Type;
+use futures::TryStreamExt;
+use futures::future::try_join_all;
+use futures::stream::BoxStream;
+use lance::dataset::rowids::get_row_id_index;
+use lance::index::DatasetIndexInternalExt;
+use lance::index::prefilter::{DatasetPreFilter, PreFilter};
+use lance_index::metrics::NoOpMetricsCollector;
+use lance_index::vector::{DEFAULT_QUERY_PARALLELISM, DIST_COL, Query};
 use lance_linalg::distance::DistanceType;
 use lance_table::format::IndexMetadata;
 use roaring::RoaringTreemap;
 use serde::{Deserialize, Serialize};
 
-use super::details;
 use super::matrix::Matrix;
+use super::sample::Sampler;
 use super::vectors::{self, Shape};
+use super::{details, has_model};
 use crate::base::error::Result;
 use crate::base::opaque::Opaque;
 use crate::family::Findings;
 use crate::family::coverage::segment_at;
-use crate::table::values::{VALUE, row_ids};
+use crate::table::values::{Scan, row_ids};
 use crate::table::{Target, fragments};
 
 const QUERIES: usize = 32;
@@ -67,28 +77,20 @@ pub(super) async fn draw_queries(
     target: &Target,
     segments: &[IndexMetadata],
 ) -> Result<Option<Matrix>> {
-    let (dataset, path) = (&target.dataset, &target.column.path);
-    let covered = fragments::covered(dataset, segments);
-    if Shape::of(target)?.multiple || fragments::live_rows(dataset, &covered)? == 0 {
+    if Shape::of(target)?.multiple {
         return Ok(None);
     }
-    let sample = maybe_sample_training_data(dataset, path, QUERIES, Some(&covered)).await?;
-    let sample = filter_finite_training_data(sample)?;
-    // A vector that has no distance to itself has none to any other.
-    let distance = details::metric_of(segment_at(segments, 0)?)?.arrow_batch_func();
-    let usable = (0..sample.len().min(QUERIES)).filter(|&row| {
-        let own = distance(&sample.value(row), &sample.slice(row, 1));
-        own.is_ok_and(|own| own.value(0).is_finite())
-    });
-    let usable: UInt32Array = usable.map(|row| row as u32).collect();
-    if usable.is_empty() {
-        return Ok(None);
-    }
-    let queries = take(&sample, &usable, None)?;
-    Matrix::new(queries.as_fixed_size_list()).map(Some)
+    let sampler = Sampler {
+        target,
+        fragments: &fragments::covered(&target.dataset, segments),
+        metric: details::metric_of(segment_at(segments, 0)?)?,
+    };
+    let sample = sampler.draw(1, QUERIES).await?;
+    let queries = sample.slice(0, sample.len().min(QUERIES));
+    ((!queries.is_empty()).then(|| Matrix::new(&queries))).transpose()
 }
 
-/// Searches the segments as a reader of the table does.
+/// Searches the segments, and measures what they find against the table's vectors.
 pub(super) async fn search(
     target: &Target,
     segments: &[IndexMetadata],
@@ -96,29 +98,119 @@ pub(super) async fn search(
     findings: &mut Findings,
 ) -> Result<Evidence> {
     let metric = details::metric_of(segment_at(segments, 0)?)?;
-    let path = &target.column.path;
-    let mut found = Vec::new();
-    for query in queries.iter().flatten() {
-        let mut scanner = target.dataset.scan();
-        scanner
-            .nearest(path, &query, NEIGHBOURS)?
-            .distance_metric(metric)
-            .minimum_nprobes(PROBES)
-            .with_index_segments(segments.iter().map(|segment| segment.uuid).collect())?
-            .project_with_transform(&[(VALUE, escape_field_path_for_project(path))])?
-            .disable_scoring_autoprojection()
-            .with_row_id();
-        let batch = scanner.try_into_batch().await?;
-        let mut seen = RoaringTreemap::new();
-        if let Some(twice) = row_ids(&batch).iter().find(|&&id| !seen.insert(id)) {
-            findings.fault(format!("a search returns row id {twice} twice"));
-        }
-        let mut nearest = Nearest::default();
-        let batch = vectors::indexable(&batch, metric)?;
-        nearest.consider(&query, vectors::of(&batch), metric)?;
-        found.push(nearest);
+    let mut hits = vec![Vec::new(); queries.len()];
+    for segment in segments.iter().filter(|segment| has_model(segment)) {
+        probe(target, segment, queries, &mut hits).await?;
     }
-    Ok(Evidence::Found(found))
+    let mut found_by: HashMap<u64, Vec<usize>> = HashMap::new();
+    for (query, hits) in hits.iter().enumerate() {
+        for (_, id) in hits {
+            let queries = found_by.entry(*id).or_default();
+            match queries.contains(&query) {
+                true => findings.fault(format!("a search returns row id {id} twice")),
+                false => queries.push(query),
+            }
+        }
+    }
+    let (covered, ids) = (
+        fragments::covered(&target.dataset, segments),
+        found_by.keys().copied().collect(),
+    );
+    let mut nearest = vec![Nearest::default(); queries.len()];
+    let mut batches = rows_by_id(target, &covered, ids).await?;
+    while let Some(batch) = batches.try_next().await? {
+        let found = vectors::indexable(&batch, metric)?;
+        for (row, id) in found.row_ids.values().iter().enumerate() {
+            let vector = found.original.slice(row, 1);
+            for &query in found_by.get(id).into_iter().flatten() {
+                nearest[query].consider(&queries.value(query), &vector, metric)?;
+            }
+        }
+    }
+    Ok(Evidence::Found(nearest))
+}
+
+/// Adds a segment's best to each query's `hits`: the index's distances, and row ids.
+///
+/// This loads one IVF partition at a time, for all the queries that probe it. Lance's scanner would
+/// hold many at once, and load them again for each query where they do not fit its cache.
+async fn probe(
+    target: &Target,
+    segment: &IndexMetadata,
+    queries: &FixedSizeListArray,
+    hits: &mut [Vec<(f32, u64)>],
+) -> Result<()> {
+    let (dataset, path) = (&target.dataset, &target.column.path);
+    let index = dataset.open_vector_index_from_metadata(path, segment, &NoOpMetricsCollector);
+    let index = index.await?;
+    let mut by_partition: BTreeMap<u32, Vec<(usize, Query)>> = BTreeMap::new();
+    for nth in 0..queries.len() {
+        let query = Query {
+            column: path.clone(),
+            key: queries.value(nth),
+            k: NEIGHBOURS,
+            minimum_nprobes: PROBES,
+            maximum_nprobes: Some(PROBES),
+            metric_type: Some(index.metric_type()),
+            // The rest are the scanner's defaults.
+            ef: None,
+            search_effort: 0.5,
+            lower_bound: None,
+            upper_bound: None,
+            refine_factor: None,
+            use_index: true,
+            query_parallelism: DEFAULT_QUERY_PARALLELISM,
+            dist_q_c: 0.0,
+            approx_mode: Default::default(),
+        };
+        let (partitions, distances) = index.find_partitions(&query)?;
+        for (partition, distance) in partitions.values().iter().zip(distances.values()) {
+            let mut query = query.clone();
+            query.dist_q_c = *distance;
+            (by_partition.entry(*partition).or_default()).push((nth, query));
+        }
+    }
+    let mask = DatasetPreFilter::new(dataset.clone(), std::slice::from_ref(segment), None);
+    let mask: Arc<dyn PreFilter> = Arc::new(mask);
+    for (partition, queries) in by_partition {
+        let mut searches = Vec::new();
+        for (_, query) in &queries {
+            let (partition, metrics) = (partition as usize, &NoOpMetricsCollector);
+            searches.push(index.search_in_partition(partition, query, mask.clone(), metrics));
+        }
+        let results = try_join_all(searches).await?;
+        for ((nth, _), found) in queries.iter().zip(results) {
+            let distances = found[DIST_COL].as_primitive::<Float32Type>().values();
+            let hits = &mut hits[*nth];
+            hits.extend(distances.iter().copied().zip(row_ids(&found).to_vec()));
+            hits.sort_by(|a, b| a.0.total_cmp(&b.0));
+            hits.truncate(NEIGHBOURS);
+        }
+    }
+    Ok(())
+}
+
+/// The vectors and row ids of those rows that are live in `fragments`, which ascend.
+pub(super) async fn rows_by_id(
+    target: &Target,
+    fragments: &[u32],
+    ids: Vec<u64>,
+) -> Result<BoxStream<'static, Result<RecordBatch>>> {
+    let addresses: RoaringTreemap = match get_row_id_index(&target.dataset).await? {
+        Some(index) => (index.get_many(&ids)?.into_iter().flatten().map(u64::from)).collect(),
+        None => ids.into_iter().collect(),
+    };
+    let mut rows: Vec<(u32, Vec<u32>)> = (addresses.bitmaps())
+        .filter(|(fragment, _)| fragments.binary_search(fragment).is_ok())
+        .map(|(fragment, offsets)| (fragment, offsets.iter().collect()))
+        .collect();
+    // A wrong index may name any address.
+    let named: Vec<u32> = rows.iter().map(|(fragment, _)| *fragment).collect();
+    let sizes = fragments::physical_rows(&target.dataset, &named).await?;
+    for ((_, offsets), size) in rows.iter_mut().zip(sizes) {
+        offsets.retain(|offset| u64::from(*offset) < size);
+    }
+    Scan::of_rows(target, rows).with_row_id().stream()
 }
 
 pub(super) fn conclude(evidence: &[Opaque]) -> Result<Findings> {

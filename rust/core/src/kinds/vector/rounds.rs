@@ -2,20 +2,21 @@
 //!
 //! The driver finds coarse groups in a small sample. In the first round, tasks read the large
 //! sample and say which group each member is in. In the second, each task reads the members of a
-//! few groups and runs all iterations of k-means for those groups' share of the centroids. So
+//! few groups and runs all iterations of k-means for those groups' centroids. So
 //! there are two barriers in all, and no vectors pass through the driver.
 
 use std::ops::Range;
+use std::sync::Arc;
 
-use arrow::array::{Array, AsArray, FixedSizeListArray};
-use arrow::compute::concat;
+use arrow::array::{Array, FixedSizeListArray};
 use lance_indexer_kernels::Stop;
-use lance_indexer_kernels::kmeans::{MOST_FLAT, shares};
+use lance_indexer_kernels::kmeans::{MAX_FLAT, apportion};
 use serde::{Deserialize, Serialize};
 
-use super::kernels::{self, Assigner};
+use super::assigner::Assigner;
+use super::kernels;
 use super::matrix::Matrix;
-use super::sample::Source;
+use super::sample::{Reducer, Sampler, joined};
 use super::settings::Settings;
 use super::train;
 use super::vectors::Shape;
@@ -47,8 +48,13 @@ struct State {
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 enum Round {
-    Label { groups: Matrix },
-    Cluster { labels: Labels, tasks: Vec<Share> },
+    Label {
+        groups: Matrix,
+    },
+    Cluster {
+        labels: Labels,
+        tasks: Vec<GroupRange>,
+    },
 }
 
 /// The group of each member: a little-endian u16.
@@ -64,15 +70,15 @@ impl Labels {
 
 /// Neighbouring groups, for one task.
 #[derive(Default, Serialize, Deserialize)]
-struct Share {
+struct GroupRange {
     first: usize,
     /// Each group's members and centroids.
     groups: Vec<(usize, usize)>,
 }
 
 impl State {
-    fn source<'a>(&'a self, target: &'a Target) -> Result<Source<'a>> {
-        Ok(Source {
+    fn sampler<'a>(&'a self, target: &'a Target) -> Result<Sampler<'a>> {
+        Ok(Sampler {
             target,
             fragments: &self.fragments,
             metric: self.settings.metric()?,
@@ -85,25 +91,28 @@ impl State {
     }
 
     async fn finish(self, target: &Target) -> Result<Training> {
-        let settings = train::complete(&self.source(target)?, self.settings.clone()).await?;
+        let settings = train::complete(&self.sampler(target)?, self.settings.clone()).await?;
         Ok(Training::Done(Opaque::new(&settings)?))
     }
 }
 
 /// The first round, unless one node should train.
 pub(super) async fn start(
-    source: &Source<'_>,
+    sampler: &Sampler<'_>,
     settings: &Settings,
     workers: usize,
 ) -> Result<Option<Training>> {
-    let (target, rows) = (source.target, source.rows()?);
+    let (target, rows) = (sampler.target, sampler.rows()?);
     let shape = Shape::of(target)?;
-    let centroids = train::partition_count(settings, rows)?;
+    let centroids = train::partition_count(sampler, settings).await?;
     let sample_size = rows.min(centroids * settings.sample_rate);
-    let task_members = (target.memory_budget / COPIES / (4 * shape.dimension)).max(MOST_FLAT);
-    let is_possible = kernels::take(&shape.element) && source.can_read()? && centroids <= rows;
-    let is_wanted = settings.centroids.is_none() && settings.streams().is_none();
-    if !is_possible || !is_wanted || centroids <= MOST_FLAT || sample_size <= task_members {
+    let task_members = (target.memory_budget / COPIES / (4 * shape.dimension)).max(MAX_FLAT);
+    // The rounds number the sample's rows, which very old manifests do not count.
+    let is_counted = (target.dataset.fragments().iter()).all(|f| f.num_rows().is_some());
+    let is_possible =
+        kernels::supports(&shape.element) && !shape.multiple && is_counted && centroids <= rows;
+    let is_wanted = settings.centroids.is_none() && settings.streaming_rate().is_none();
+    if !is_possible || !is_wanted || centroids <= MAX_FLAT || sample_size <= task_members {
         return Ok(None);
     }
 
@@ -111,12 +120,12 @@ pub(super) async fn start(
     let count = (centroids.isqrt().max(2 * sample_size / task_members))
         .min(centroids / 4)
         .min(NO_GROUP.into());
-    let size = sample_size.min(count * SAMPLES_PER_GROUP);
-    let (sample, _) = source.read(size, 0..size).await?;
+    let size = train::sample_size(sampler, count, sample_size.min(count * SAMPLES_PER_GROUP))?;
+    let sample = read(sampler, size, (0..size).collect()).await?;
     if sample.len() * 2 < size || sample.len() < count {
         return Ok(None);
     }
-    let (metric, max_iters) = (source.metric, settings.max_iters);
+    let (metric, max_iters) = (sampler.metric, settings.max_iters);
     let groups = target.cores.start()?.run(move |stop: Stop<'_>| {
         let kmeans = kernels::kmeans(shape.dimension, metric, max_iters, stop);
         let groups = kmeans.train(&kernels::floats(&sample)?, count);
@@ -126,7 +135,7 @@ pub(super) async fn start(
     let workers = workers.min(count);
     let state = State {
         settings: settings.clone(),
-        fragments: source.fragments.to_vec(),
+        fragments: sampler.fragments.to_vec(),
         centroids,
         sample_size,
         task_members,
@@ -145,8 +154,8 @@ pub(super) async fn run(target: &Target, state: &Opaque, task: usize) -> Result<
             Opaque::new(&label(target, &state, groups, members).await?)
         }
         Round::Cluster { labels, tasks } => {
-            let share = tasks.get(task).ok_or_else(malformed)?;
-            Opaque::new(&cluster(target, &state, labels, share).await?)
+            let range = tasks.get(task).ok_or_else(malformed)?;
+            Opaque::new(&cluster(target, &state, labels, range).await?)
         }
     }
 }
@@ -157,34 +166,47 @@ async fn label(
     groups: &Matrix,
     members: Range<usize>,
 ) -> Result<Labels> {
-    let (source, threads) = (state.source(target)?, target.cores.start()?);
-    let assigner = std::sync::Arc::new(Assigner::new(&groups.rows()?, source.metric)?);
-    let mut labels = Vec::with_capacity(2 * members.len());
-    for first in members.clone().step_by(state.task_members) {
-        let some = first..members.end.min(first + state.task_members);
-        let ((vectors, kept), assigner) = (
-            source.read(state.sample_size, some).await?,
-            assigner.clone(),
-        );
-        let (found, _) = (threads.clone().run(move |_| assigner.assign(&vectors))).await?;
-        let mut found = found.into_iter();
-        for is_kept in kept.values() {
+    let (sampler, threads) = (state.sampler(target)?, target.cores.start()?);
+    let (groups, metric) = (groups.rows()?, sampler.metric);
+    let prepare = move |stop: Stop<'_>| Assigner::new(&groups, metric, stop);
+    let assigner = threads.run(prepare).await?;
+    let label: Reducer<Vec<u8>> = Arc::new(move |vectors, kept| {
+        let mut found = assigner.assign(&vectors)?.0.into_iter();
+        let labels = kept.values().iter().flat_map(|is_kept| {
             let group = is_kept.then(|| found.next()).flatten();
-            labels.extend(group.map_or(NO_GROUP, |group| group as u16).to_le_bytes());
-        }
-    }
-    Ok(Labels(labels))
+            group.map_or(NO_GROUP, |group| group as u16).to_le_bytes()
+        });
+        Ok(labels.collect())
+    });
+    let labels = sampler.read_with(state.sample_size, members.collect(), 1, label);
+    Ok(Labels(labels.await?.concat()))
 }
 
-async fn cluster(target: &Target, state: &State, labels: &Labels, share: &Share) -> Result<Matrix> {
-    // A group that is too large for a task is thinned out.
-    let steps = share.groups.iter();
+/// Those of some members of a sample of `size` rows that an index would hold.
+async fn read(
+    sampler: &Sampler<'_>,
+    size: usize,
+    members: Vec<usize>,
+) -> Result<FixedSizeListArray> {
+    let keep: Reducer<_> = Arc::new(|vectors, _| Ok(vectors));
+    let batches = sampler.read_with(size, members, 1, keep).await?;
+    joined(batches, &Shape::of(sampler.target)?)
+}
+
+async fn cluster(
+    target: &Target,
+    state: &State,
+    labels: &Labels,
+    range: &GroupRange,
+) -> Result<Matrix> {
+    // A group that is too large for a task is subsampled.
+    let steps = range.groups.iter();
     let steps: Vec<usize> = steps
         .map(|(members, centroids)| (members / state.task_members.max(*centroids)).max(1))
         .collect();
     let (mut seen, mut members, mut groups) = (vec![0_usize; steps.len()], Vec::new(), Vec::new());
     for (member, label) in labels.iter().enumerate() {
-        let group = label.wrapping_sub(share.first);
+        let group = label.wrapping_sub(range.first);
         if let Some(seen) = seen.get_mut(group) {
             if seen.is_multiple_of(steps[group]) {
                 members.push(member);
@@ -193,13 +215,13 @@ async fn cluster(target: &Target, state: &State, labels: &Labels, share: &Share)
             *seen += 1;
         }
     }
-    let source = state.source(target)?;
-    let (sample, _) = source.read(state.sample_size, members.into_iter()).await?;
+    let sampler = state.sampler(target)?;
+    let sample = read(&sampler, state.sample_size, members).await?;
     if sample.len() != groups.len() {
         return Err(malformed());
     }
-    let (metric, max_iters) = (source.metric, state.settings.max_iters);
-    let counts: Vec<usize> = share.groups.iter().map(|group| group.1).collect();
+    let (metric, max_iters) = (sampler.metric, state.settings.max_iters);
+    let counts: Vec<usize> = range.groups.iter().map(|group| group.1).collect();
     let train = move |stop: Stop<'_>| {
         let (numbers, dimension) = (kernels::floats(&sample)?, sample.value_length() as usize);
         let kmeans = kernels::kmeans(dimension, metric, max_iters, stop);
@@ -218,13 +240,7 @@ pub(super) async fn advance(
     let Round::Label { groups } = &state.round else {
         let parts = results.iter().map(|part| part.read::<Matrix>()?.rows());
         let parts = parts.collect::<Result<Vec<FixedSizeListArray>>>()?;
-        let all = concat(
-            &parts
-                .iter()
-                .map(|part| part as &dyn Array)
-                .collect::<Vec<_>>(),
-        )?;
-        let all = kernels::distinct(all.as_fixed_size_list())?;
+        let all = kernels::distinct(&joined(parts, &Shape::of(target)?)?)?;
         state.settings.centroids = Some(Matrix::new(&all)?);
         return state.finish(target).await;
     };
@@ -241,22 +257,22 @@ pub(super) async fn advance(
         return state.finish(target).await;
     }
     let most = state.task_members.min(members.div_ceil(state.workers));
-    let (mut tasks, mut held) = (Vec::<Share>::new(), usize::MAX);
+    let (mut tasks, mut held) = (Vec::<GroupRange>::new(), usize::MAX);
     for (first, group) in sizes
         .iter()
         .copied()
-        .zip(shares(&sizes, state.centroids))
+        .zip(apportion(&sizes, state.centroids))
         .enumerate()
     {
         if group.1 > 0 && held.saturating_add(group.0) > most {
-            tasks.push(Share {
+            tasks.push(GroupRange {
                 first,
                 groups: Vec::new(),
             });
             held = 0;
         }
-        if let Some(share) = tasks.last_mut() {
-            share.groups.push(group);
+        if let Some(range) = tasks.last_mut() {
+            range.groups.push(group);
             held += group.0;
         }
     }

@@ -1,153 +1,223 @@
-//! The vectors that a model learns from. The same table always gives the same sample.
+//! The vectors that a model is trained on. The same table always gives the same sample.
 
-use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, FixedSizeListArray};
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, FixedSizeListArray, ListArray};
 use arrow::compute::{concat, filter};
-use futures::TryStreamExt;
-use lance::dataset::fragment::FileFragment;
-use lance::index::vector::utils::maybe_sample_training_data;
+use futures::stream::BoxStream;
+use futures::{StreamExt, TryStreamExt};
 use lance_linalg::distance::DistanceType;
-use tokio_util::task::AbortOnDropHandle;
+use lance_table::format::Fragment;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::vectors::{self, Shape};
 use crate::base::concurrent::read_each;
 use crate::base::error::Result;
-use crate::table::values::{self, VALUE};
+use crate::table::values::{self, Scan, VALUE};
 use crate::table::{Target, fragments};
 
 /// Reading one row by itself costs about as much as scanning this many bytes.
 const READ_COSTS_BYTES: usize = 16 << 10;
+const SCANS_AT_ONCE: usize = 4;
+/// The driver trains while no task runs, so its sample need not shrink with a task's budget.
+const MIN_SAMPLE_BYTES: usize = 64 << 20;
+/// A sample of multivectors has at least this many rows, and takes about this many vectors of each.
+const MIN_MULTIVECTOR_ROWS: usize = 128;
+const VECTORS_PER_ROW: usize = 32;
 
 /// A fragment, and some ascending offsets among its live rows.
-type Take = (FileFragment, Vec<u32>);
+type Take = (Fragment, Vec<u32>);
 
-pub(super) struct Source<'a> {
+/// Turns a batch of a sample into what the caller keeps of it. It gets the vectors that an index
+/// would hold, normalised under the cosine metric, and which of those read they are.
+pub(super) type Reducer<T> =
+    Arc<dyn Fn(FixedSizeListArray, BooleanArray) -> Result<T> + Send + Sync>;
+
+pub(super) struct Sampler<'a> {
     pub target: &'a Target,
     pub fragments: &'a [u32],
     pub metric: DistanceType,
 }
 
-impl Source<'_> {
+impl Sampler<'_> {
     pub fn rows(&self) -> Result<usize> {
         Ok(fragments::live_rows(&self.target.dataset, self.fragments)? as usize)
     }
 
-    /// `None` for the whole table, which Lance samples faster.
-    pub fn subset(&self) -> Option<&[u32]> {
-        (self.fragments.len() < self.target.dataset.count_fragments()).then_some(self.fragments)
+    /// About how many vectors the rows have. A null counts as one, unless the rows are lists.
+    pub async fn estimated_vectors(&self) -> Result<usize> {
+        let rows = self.rows()?;
+        if !Shape::of(self.target)?.multiple {
+            return Ok(rows);
+        }
+        let size = rows.min(MIN_MULTIVECTOR_ROWS);
+        let count: Reducer<usize> = Arc::new(|vectors, _| Ok(vectors.len()));
+        let counts = self.read_with(size, (0..size).collect(), usize::MAX, count);
+        Ok(counts.await?.iter().sum::<usize>() * rows / size.max(1))
     }
 
-    /// About `size` vectors that an index would hold, normalised under the cosine metric, and
-    /// no fewer than `least` if there are that many.
+    /// How many vectors the driver may hold. Training makes one more copy of them, in 32 bits.
+    pub fn capacity(&self) -> Result<usize> {
+        let shape = Shape::of(self.target)?;
+        let bytes = (self.target.memory_budget / 2).max(MIN_SAMPLE_BYTES);
+        Ok((bytes / shape.vector_bytes().max(4 * shape.dimension)).max(1))
+    }
+
+    /// About `size` vectors, and no fewer than `least` if there are that many.
     pub async fn draw(&self, least: usize, size: usize) -> Result<FixedSizeListArray> {
-        let (dataset, rows) = (&self.target.dataset, self.rows()?);
-        if self.can_read()? {
-            let size = size.min(rows);
-            let (sample, _) = self.read(size, 0..size).await?;
-            if size == rows || sample.len() >= least.max(size / 2) {
-                return Ok(sample);
+        let keep: Reducer<_> = Arc::new(|vectors, _| Ok(vectors));
+        let batches = self.draw_with(least, size, keep).await?;
+        joined(batches, &Shape::of(self.target)?)
+    }
+
+    /// As [`Self::draw`], but holds only what `reduce` makes of each batch.
+    pub async fn draw_with<T: Send + 'static>(
+        &self,
+        least: usize,
+        size: usize,
+        reduce: Reducer<T>,
+    ) -> Result<Vec<T>> {
+        let total = self.rows()?;
+        let mut rows = match Shape::of(self.target)?.multiple {
+            true => (size.div_ceil(VECTORS_PER_ROW)).max(size.min(MIN_MULTIVECTOR_ROWS)),
+            false => size,
+        };
+        rows = rows.min(total);
+        let mut per_row = size.div_ceil(rows.max(1));
+        let counting: Reducer<(usize, T)> =
+            Arc::new(move |vectors, kept| Ok((vectors.len(), reduce(vectors, kept)?)));
+        loop {
+            let read = self.read_with(rows, (0..rows).collect(), per_row, counting.clone());
+            let (counts, batches): (Vec<usize>, Vec<T>) = read.await?.into_iter().unzip();
+            let found: usize = counts.iter().sum();
+            // Where most rows are null, or are short lists, more of them are read.
+            if rows < total && found < least.max(size / 2) {
+                rows = total.min(rows * (size / found.max(1)).clamp(2, 16));
+            } else if found < least && per_row < size {
+                per_row = size;
+            } else {
+                return Ok(batches);
             }
         }
-        // Lance searches for vectors where rows have many, or most have none.
-        let path = &self.target.column.path;
-        let sample = maybe_sample_training_data(dataset, path, size, self.subset()).await?;
-        Ok(self.usable(&sample)?.0)
     }
 
-    /// Whether a row is one vector, and the manifest counts the rows, as very old ones do not.
-    pub fn can_read(&self) -> Result<bool> {
-        let fragments = self.target.dataset.fragments();
-        Ok(!Shape::of(self.target)?.multiple && fragments.iter().all(|f| f.num_rows().is_some()))
-    }
-
-    /// Some ascending members of a sample of `size` rows. Gives those that an index would hold,
-    /// and which ones they are.
-    pub async fn read(
+    /// Reads some ascending `members` of a sample of `size` rows, with up to `per_row` vectors each.
+    pub async fn read_with<T: Send + 'static>(
         &self,
         size: usize,
-        members: impl Iterator<Item = usize>,
-    ) -> Result<(FixedSizeListArray, BooleanArray)> {
-        let total = self.rows()? as u64;
-        let row = |member| row_of(member, size, total);
-        let (mut rows, mut first, mut takes) = (members.map(row).peekable(), 0, Vec::new());
-        let (mut wanted, mut among) = (0, 0);
-        for fragment in fragments::open(&self.target.dataset, self.fragments)? {
-            let size = fragments::size(fragment.metadata());
-            let own = std::iter::from_fn(|| rows.next_if(|row| *row < first + size));
-            let offsets: Vec<u32> = own.map(|row| (row - first) as u32).collect();
-            first += size;
-            if !offsets.is_empty() {
-                (wanted, among) = (wanted + offsets.len(), among + size as usize);
-                takes.push((fragment, offsets));
+        members: Vec<usize>,
+        per_row: usize,
+        reduce: Reducer<T>,
+    ) -> Result<Vec<T>> {
+        let (shape, wanted) = (Shape::of(self.target)?, members.len());
+        let takes = self.takes(size, members)?;
+        let among: u64 = takes.iter().map(|take| fragments::size(&take.0)).sum();
+        let is_dense =
+            !shape.multiple && among as usize * shape.vector_bytes() < wanted * READ_COSTS_BYTES;
+        let (metric, threads) = (self.metric, &self.target.cores.start()?);
+        let groups = takes.chunks(takes.len().div_ceil(SCANS_AT_ONCE).max(1));
+        let (groups, reduce): (Vec<Vec<Take>>, _) = (groups.map(<[_]>::to_vec).collect(), &reduce);
+        let read = read_each(groups, |takes| async move {
+            let mut batches = match is_dense {
+                true => self.scan_for(takes)?,
+                false => self.take(takes).await?,
+            };
+            let mut reduced = Vec::new();
+            while let Some(batch) = batches.try_next().await? {
+                let reduce = reduce.clone();
+                let one = threads.clone().run(move |_| {
+                    let vectors = match batch.as_list_opt() {
+                        Some(lists) => some_of_each(lists, per_row)?,
+                        None => batch,
+                    };
+                    let (usable, kept) = vectors::usable(vectors.as_fixed_size_list(), metric)?;
+                    reduce(usable, kept)
+                });
+                reduced.push(one.await?);
             }
-        }
-        let shape = Shape::of(self.target)?;
-        let read = match among * shape.vector_bytes() < wanted * READ_COSTS_BYTES {
-            true => {
-                let each = takes.len().div_ceil(self.target.cores.count).max(1);
-                let scans = read_each(takes.chunks(each), |takes| self.scan_for(takes));
-                scans.await?.concat()
-            }
-            false => self.take(takes).await?,
-        };
-        if read.is_empty() {
-            return self.usable(&shape.zeros(0)?);
-        }
-        let all = concat(&read.iter().map(AsRef::as_ref).collect::<Vec<_>>())?;
-        self.usable(all.as_fixed_size_list())
-    }
-
-    async fn take(&self, takes: Vec<Take>) -> Result<Vec<ArrayRef>> {
-        let (dataset, column) = (&self.target.dataset, &self.target.column);
-        let projection = &dataset.schema().project_by_ids(&[column.id], true);
-        let taken = read_each(takes, |(fragment, offsets)| async move {
-            let batch = Box::pin(fragment.take(&offsets, projection)).await?;
-            Ok(column.values_in(&batch)?.1.clone())
+            Ok(reduced)
         });
-        taken.await
+        Ok(read.await?.into_iter().flatten().collect())
     }
 
-    /// Gives what [`Self::take`] gives, by reading the whole of each fragment on one core.
-    async fn scan_for(&self, takes: &[Take]) -> Result<Vec<ArrayRef>> {
+    fn takes(&self, size: usize, members: Vec<usize>) -> Result<Vec<Take>> {
+        let total = self.rows()? as u64;
+        let rows = members.into_iter().map(|nth| row_of(nth, size, total));
+        let (mut rows, mut first, mut takes) = (rows.peekable(), 0, Vec::new());
+        for fragment in fragments::select(&self.target.dataset, self.fragments)? {
+            let end = first + fragments::size(&fragment);
+            let own = std::iter::from_fn(|| rows.next_if(|row| *row < end));
+            let offsets: Vec<u32> = own.map(|row| (row - first) as u32).collect();
+            takes.extend((!offsets.is_empty()).then_some((fragment, offsets)));
+            first = end;
+        }
+        Ok(takes)
+    }
+
+    fn batch_bytes(&self) -> usize {
+        values::batch_bytes(self.target) / 2
+    }
+
+    async fn take(&self, takes: Vec<Take>) -> Result<BoxStream<'static, Result<ArrayRef>>> {
+        let dataset = &self.target.dataset;
+        let rows = read_each(takes, |(fragment, mut offsets)| async move {
+            let deleted = fragments::deleted_rows(dataset, &fragment).await?;
+            let (mut deleted, mut skipped) = (deleted.into_iter().peekable(), 0);
+            for offset in &mut offsets {
+                while deleted.next_if(|row| *row <= *offset + skipped).is_some() {
+                    skipped += 1;
+                }
+                *offset += skipped;
+            }
+            // An old manifest may not count the deleted rows.
+            offsets.retain(|offset| (*offset as usize) < fragment.physical_rows.unwrap_or(1));
+            Ok((fragment.id as u32, offsets))
+        });
+        let scan = Scan::of_rows(self.target, rows.await?).batch_bytes(self.batch_bytes());
+        Ok(scan.stream()?.map_ok(|batch| batch[VALUE].clone()).boxed())
+    }
+
+    /// Gives what [`Self::take`] gives, by reading the whole of each fragment.
+    fn scan_for(&self, takes: Vec<Take>) -> Result<BoxStream<'static, Result<ArrayRef>>> {
         let (mut ids, mut rows, mut first) = (Vec::new(), Vec::new(), 0);
         for (fragment, offsets) in takes {
-            ids.push(fragment.id() as u32);
+            ids.push(fragment.id as u32);
             rows.extend(offsets.iter().map(|offset| first + u64::from(*offset)));
-            first += fragments::size(fragment.metadata());
+            first += fragments::size(&fragment);
         }
-        let mut scanner = values::scan(self.target, &ids)?;
-        scanner.io_buffer_size(values::read_ahead_bytes(self.target));
-        let mut batches = scanner.try_into_stream().await?;
-        let scan = async move {
-            let (mut rows, mut first, mut picked) = (rows.into_iter().peekable(), 0, Vec::new());
-            while let Some(batch) = batches.try_next().await? {
-                let end = first + batch.num_rows() as u64;
-                let own = std::iter::from_fn(|| rows.next_if(|row| *row < end));
-                picked.push(pick(&batch[VALUE], own.map(|row| row - first))?);
-                first = end;
-            }
-            Ok(picked)
-        };
-        AbortOnDropHandle::new(tokio::spawn(scan)).await?
-    }
-
-    fn usable(&self, read: &FixedSizeListArray) -> Result<(FixedSizeListArray, BooleanArray)> {
-        let kept = vectors::have_distances(read, self.metric)?;
-        let sample = filter(read, &kept)?;
-        Ok((
-            vectors::normalized(sample.as_fixed_size_list(), self.metric)?,
-            kept,
-        ))
+        let scan = Scan::new(self.target, &ids).batch_bytes(self.batch_bytes());
+        let (mut rows, mut end) = (rows.into_iter().peekable(), 0);
+        let picked = scan.stream()?.map(move |batch| {
+            let (batch, first) = (batch?, end);
+            end += batch.num_rows() as u64;
+            let own = std::iter::from_fn(|| rows.next_if(|row| *row < end));
+            pick(&batch[VALUE], own.map(|row| row - first))
+        });
+        Ok(picked.boxed())
     }
 }
 
-/// At most `size` of a sample's vectors, from all parts of it.
-pub(super) fn thinned(sample: FixedSizeListArray, size: usize) -> Result<FixedSizeListArray> {
-    if sample.len() <= size {
-        return Ok(sample);
+/// Batches of vectors as one. `shape` is that of the result if there are none.
+pub(super) fn joined(
+    batches: Vec<FixedSizeListArray>,
+    shape: &Shape,
+) -> Result<FixedSizeListArray> {
+    if batches.is_empty() {
+        return shape.zeros(0);
     }
-    let kept = (0..size).map(|member| row_of(member, size, sample.len() as u64));
-    Ok(pick(&sample, kept)?.as_fixed_size_list().clone())
+    let arrays: Vec<&dyn Array> = batches.iter().map(|batch| batch as _).collect();
+    Ok(concat(&arrays)?.as_fixed_size_list().clone())
+}
+
+/// At most `count` vectors of each list, from all parts of it.
+fn some_of_each(lists: &ListArray, count: usize) -> Result<ArrayRef> {
+    let rows = (0..lists.len()).filter(|row| lists.is_valid(*row));
+    let items = rows.flat_map(|row| {
+        let (first, length) = (lists.value_offsets()[row], lists.value_length(row));
+        let count = count.min(length as usize);
+        (0..count).map(move |nth| first as u64 + row_of(nth, count, length as u64))
+    });
+    pick(lists.values(), items)
 }
 
 /// Some distinct rows. Arrow's `take` would copy a vector number by number.
@@ -157,7 +227,7 @@ fn pick(vectors: &dyn Array, rows: impl Iterator<Item = u64>) -> Result<ArrayRef
     Ok(filter(vectors, &kept.into())?)
 }
 
-/// A sample of `size` among `total` rows has one from each of as many equal stretches.
+/// A stratified sample: `size` among `total` rows has one from each of as many equal ranges.
 fn row_of(member: usize, size: usize, total: u64) -> u64 {
     let start = |member: usize| (member as u128 * u128::from(total) / size as u128) as u64;
     let length = (start(member + 1) - start(member)).max(1);

@@ -2,20 +2,46 @@
 
 use arrow::array::{Array, FixedSizeListArray};
 use lance_index::IndexType;
+use lance_index::vector::bq::RQRotationType;
 use lance_index::vector::hnsw::builder::HnswBuildParams;
 use lance_index::vector::ivf::IvfBuildParams;
 use lance_index::vector::quantizer::QuantizationType;
 use lance_linalg::distance::DistanceType;
 use serde::{Deserialize, Serialize};
 
-use super::matrix::{self, Matrix};
-use super::quantizer::Quantizing;
+use super::matrix::{Matrix, Numbers};
+use super::quantizer::QuantizerSettings;
 use super::vectors::Shape;
 use crate::base::error::{Error, Result};
+use crate::base::limits;
 use crate::base::options::Options;
 use crate::table::Target;
 
-const MOST_PARTITIONS: usize = 1 << 20;
+const MAX_PARTITIONS: usize = 1 << 20;
+const MAX_ITERS: usize = 1000;
+const MAX_SAMPLE_RATE: usize = 1 << 16;
+/// A node's links cost the cube of this.
+const MAX_M: usize = 256;
+const MAX_EF_CONSTRUCTION: usize = 4096;
+/// Lance draws a dense rotation in a time that grows with the fourth power of this.
+const MAX_MATRIX_DIMENSION: usize = 1536;
+
+/// Where options come from.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Origin {
+    User,
+    /// A committed segment, which is extended as it is, past the limits too.
+    Segment,
+}
+
+impl Origin {
+    fn limit(self, limit: usize) -> usize {
+        match self {
+            Self::User => limit,
+            Self::Segment => usize::MAX,
+        }
+    }
+}
 
 /// A pair of sub-index and quantizer that Lance can read.
 pub(super) struct VectorKind {
@@ -69,39 +95,43 @@ pub(super) struct Settings {
     pub max_iters: usize,
     pub sample_rate: usize,
     pub streaming_sample_rate: Option<usize>,
-    pub graph: Option<Graph>,
-    pub quantizing: Quantizing,
+    pub graph: Option<GraphSettings>,
+    #[serde(rename = "quantizing")]
+    pub quantizer: QuantizerSettings,
     pub centroids: Option<Matrix>,
     /// Whether the user gave some of the model.
     pub model_given: bool,
+    /// Whether this library is known to have trained all of the model from the table's rows.
+    #[serde(default)]
+    pub self_trained: bool,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub(super) struct Graph {
+pub(super) struct GraphSettings {
     m: usize,
     ef_construction: usize,
     max_level: u16,
 }
 
 impl Settings {
-    pub fn take(target: &Target, options: &mut Options) -> Result<Self> {
+    pub fn take(target: &Target, options: &mut Options, origin: Origin) -> Result<Self> {
         let kind = VectorKind::named(target.kind)?;
         let shape = Shape::of(target)?;
         let metric = take_metric(target, kind, &shape, options)?;
-        let expected = format!("auto or a number from 1 to {MOST_PARTITIONS}");
+        let expected = format!("auto or a number from 1 to {MAX_PARTITIONS}");
         let num_partitions = options.parsed("num_partitions", expected, |text| {
             if text.eq_ignore_ascii_case("auto") {
                 return Some(None);
             }
             let count = text.parse().ok()?;
-            (1..=MOST_PARTITIONS)
-                .contains(&count)
-                .then_some(Some(count))
+            (1..=MAX_PARTITIONS).contains(&count).then_some(Some(count))
         })?;
         let num_partitions = num_partitions.flatten();
         let expected = format!("a JSON array of vectors of {} numbers", shape.dimension);
         let centroids = options.parsed("ivf_centroids", expected, |text| {
-            matrix::parse(text, &shape, shape.dimension)
+            let given = Numbers::parse(text)?;
+            let fits = given.shape.len() == 1 || given.shape.last() == Some(&shape.dimension);
+            given.vectors(&shape).filter(|_| fits)
         })?;
         if let (Some(count), Some(centroids)) = (num_partitions, &centroids)
             && count != centroids.len()
@@ -111,20 +141,28 @@ impl Settings {
                 centroids.len()
             )));
         }
-        let quantizing = Quantizing::take(kind.quantization, target, &shape, options)?;
+        let quantizer = QuantizerSettings::take(kind.quantization, target, &shape, options)?;
+        if origin == Origin::User {
+            check_model_size(num_partitions, &quantizer, &shape)?;
+        }
         let defaults = IvfBuildParams::default();
+        let model_given = centroids.is_some() || quantizer.is_trained();
+        let max_iters = options.number("max_iters", 1..=origin.limit(MAX_ITERS))?;
+        let sample_rates = 1..=origin.limit(MAX_SAMPLE_RATE);
+        let sample_rate = options.number("sample_rate", sample_rates.clone())?;
+        let graph = (kind.has_graph).then(|| GraphSettings::take(options, origin));
         Ok(Self {
             kind: kind.name.into(),
             metric: metric.into(),
             num_partitions,
             target_partition_size: options.number("target_partition_size", 1..=1 << 30)?,
-            max_iters: (options.number("max_iters", 1..=10_000)?).unwrap_or(defaults.max_iters),
-            sample_rate: (options.number("sample_rate", 1..=1 << 16)?)
-                .unwrap_or(defaults.sample_rate),
-            streaming_sample_rate: options.number("streaming_sample_rate", 1..=1 << 16)?,
-            graph: kind.has_graph.then(|| Graph::take(options)).transpose()?,
-            model_given: centroids.is_some() || quantizing.has_learnt(),
-            quantizing,
+            max_iters: max_iters.unwrap_or(defaults.max_iters),
+            sample_rate: sample_rate.unwrap_or(defaults.sample_rate),
+            streaming_sample_rate: options.number("streaming_sample_rate", sample_rates)?,
+            graph: graph.transpose()?,
+            model_given,
+            self_trained: !model_given,
+            quantizer,
             centroids: centroids.as_ref().map(Matrix::new).transpose()?,
         })
     }
@@ -138,13 +176,34 @@ impl Settings {
     }
 
     /// The rate at which Lance's streaming trainer is to sample, if the user asked for it.
-    pub fn streams(&self) -> Option<usize> {
+    pub fn streaming_rate(&self) -> Option<usize> {
         (self.streaming_sample_rate).filter(|rate| *rate < self.sample_rate)
     }
 
     pub fn centroids(&self) -> Result<FixedSizeListArray> {
         let centroids = self.centroids.as_ref();
         centroids.ok_or_else(super::quantizer::untrained)?.rows()
+    }
+}
+
+fn check_model_size(
+    num_partitions: Option<usize>,
+    quantizer: &QuantizerSettings,
+    shape: &Shape,
+) -> Result<()> {
+    let count = num_partitions.unwrap_or(0);
+    let what = format!("the table of centroids for num_partitions={count}");
+    limits::CENTROID_BYTES.check(count * shape.vector_bytes(), what)?;
+    match quantizer {
+        QuantizerSettings::Rabit {
+            rotation_type: RQRotationType::Matrix,
+            ..
+        } if shape.dimension > MAX_MATRIX_DIMENSION => Err(Error::invalid(format!(
+            "rotation_type=matrix takes a dimension of at most {MAX_MATRIX_DIMENSION}, not {}; \
+             use rotation_type=fast",
+            shape.dimension
+        ))),
+        _ => Ok(()),
     }
 }
 
@@ -173,11 +232,12 @@ fn take_metric(
     }
 }
 
-impl Graph {
-    fn take(options: &mut Options) -> Result<Self> {
+impl GraphSettings {
+    fn take(options: &mut Options, origin: Origin) -> Result<Self> {
         let defaults = HnswBuildParams::default();
-        let m = options.number("m", 4..=4096)?.unwrap_or(defaults.m);
-        let ef_construction = options.number("ef_construction", m..=1 << 20)?;
+        let m = (options.number("m", 4..=origin.limit(MAX_M))?).unwrap_or(defaults.m);
+        let ef_construction =
+            options.number("ef_construction", m..=origin.limit(MAX_EF_CONSTRUCTION))?;
         Ok(Self {
             m,
             ef_construction: ef_construction.unwrap_or(defaults.ef_construction.max(m)),

@@ -1,7 +1,6 @@
 //! Trains the one model that all workers share.
 
 use arrow::array::{Array, FixedSizeListArray};
-use futures::future::try_join;
 use lance::index::vector::ivf::{build_ivf_model, train_ivf_model_from_sample};
 use lance_index::progress::noop_progress;
 use lance_index::vector::ivf::IvfBuildParams;
@@ -11,120 +10,103 @@ use tokio::runtime::Handle;
 use tokio::task::spawn_blocking;
 
 use super::matrix::Matrix;
-use super::quantizer::Quantizing;
-use super::sample::{Source, thinned};
+use super::sample::Sampler;
 use super::settings::Settings;
 use super::vectors::Shape;
-use super::{encoder, kernels};
+use super::{kernels, train_quantizer};
 use crate::base::cores::stopped;
 use crate::base::error::{Error, ErrorKind, Result};
 
-/// Learns on this node what the settings lack.
-pub(super) async fn complete(source: &Source<'_>, mut settings: Settings) -> Result<Settings> {
-    let mut sample = None;
-    if !settings.quantizing.has_learnt() {
-        // Drawn first, so that a table that is too small is refused before any k-means.
-        let (least, best) = settings.quantizing.sample_sizes(settings.sample_rate);
-        let vectors = source.draw(least, best).await?;
-        require(source, &vectors, least, "its quantizer")?;
-        sample = Some(vectors);
+/// However wide the vectors are, k-means gets this many for each centroid.
+const MIN_SAMPLE_RATE: usize = 32;
+/// The budget does not make IVF partitions smaller than this, or more than Lance ever would.
+const MIN_PARTITION_BYTES: usize = 32 << 20;
+const MAX_AUTO_PARTITIONS: usize = 4096;
+
+/// Trains on this node what the settings lack.
+pub(super) async fn complete(sampler: &Sampler<'_>, mut settings: Settings) -> Result<Settings> {
+    if settings.centroids.is_none() {
+        settings.centroids = Some(Matrix::new(&centroids(sampler, &settings).await?)?);
     }
-    let drawn = sample.clone();
-    let ivf = async {
-        match &settings.centroids {
-            Some(given) => given.rows(),
-            None => centroids(source, &settings, drawn).await,
-        }
-    };
-    let (ivf, quantizing) = if settings.quantizing.needs_residuals(source.metric) {
-        let ivf = ivf.await?;
-        let quantizing = quantizer(source, &settings, sample, Some(ivf.clone())).await?;
-        (ivf, quantizing)
-    } else {
-        try_join(ivf, quantizer(source, &settings, sample, None)).await?
-    };
-    settings.centroids = Some(Matrix::new(&ivf)?);
-    settings.quantizing = quantizing;
+    if !settings.quantizer.is_trained() {
+        settings.quantizer = train_quantizer::train(sampler, &settings).await?;
+    }
     Ok(settings)
 }
 
-/// Trains the quantizer, if there is a sample: on its residuals, if there are centroids.
-async fn quantizer(
-    source: &Source<'_>,
-    settings: &Settings,
-    sample: Option<FixedSizeListArray>,
-    centroids: Option<FixedSizeListArray>,
-) -> Result<Quantizing> {
-    let mut quantizing = settings.quantizing.clone();
-    let Some(mut sample) = sample else {
-        return Ok(quantizing);
-    };
-    let (max_iters, sample_rate) = (settings.max_iters, settings.sample_rate);
-    let train = move |stop: Stop<'_>| {
-        if let Some(centroids) = centroids.filter(|_| !sample.is_empty()) {
-            sample = encoder::residuals(&sample, centroids, stop)?;
-        }
-        quantizing.train(&sample, max_iters, sample_rate, stop)?;
-        Ok(quantizing)
-    };
-    source.target.cores.start()?.run(train).await
+/// How many IVF partitions the rows get.
+pub(super) async fn partition_count(sampler: &Sampler<'_>, settings: &Settings) -> Result<usize> {
+    let by_rows = partitions_by_rows(settings, sampler.rows()?)?;
+    if settings.num_partitions.is_some() || settings.target_partition_size.is_some() {
+        return Ok(by_rows);
+    }
+    // A graph's build holds an IVF partition whole, and so does every search of any kind.
+    let target = sampler.target;
+    let code_bytes = settings.quantizer.code_bytes(&Shape::of(target)?);
+    let partition_bytes = (target.memory_budget / 2).max(MIN_PARTITION_BYTES);
+    let by_bytes = (sampler.estimated_vectors().await? * code_bytes).div_ceil(partition_bytes);
+    Ok(by_rows.max(by_bytes.min(MAX_AUTO_PARTITIONS)))
 }
 
-/// How many IVF partitions that many vectors get.
-pub(super) fn partition_count(settings: &Settings, vectors: usize) -> Result<usize> {
+fn partitions_by_rows(settings: &Settings, rows: usize) -> Result<usize> {
     let size = settings.target_partition_size;
     let size = size.unwrap_or(settings.kind()?.index_type.target_partition_size());
     let chosen = settings.num_partitions;
-    Ok(chosen.unwrap_or_else(|| recommended_num_partitions(vectors, size)))
+    Ok(chosen.unwrap_or_else(|| recommended_num_partitions(rows, size)))
 }
 
-/// `drawn` is the quantizer's sample, which saves reading another if it is large enough.
-async fn centroids(
-    source: &Source<'_>,
-    settings: &Settings,
-    drawn: Option<FixedSizeListArray>,
-) -> Result<FixedSizeListArray> {
-    let (target, metric) = (source.target, source.metric);
+/// How many of `wanted` vectors the driver samples for `count` centroids.
+pub(super) fn sample_size(sampler: &Sampler<'_>, count: usize, wanted: usize) -> Result<usize> {
+    Ok(wanted.min(sampler.capacity()?.max(count * MIN_SAMPLE_RATE)))
+}
+
+async fn centroids(sampler: &Sampler<'_>, settings: &Settings) -> Result<FixedSizeListArray> {
+    let (target, metric) = (sampler.target, sampler.metric);
     let shape = Shape::of(target)?;
-    let mut count = partition_count(settings, source.rows()?)?;
-    if count == 1 && !settings.quantizing.needs_residuals(metric) {
+    let mut count = partition_count(sampler, settings).await?;
+    if count == 1 && !settings.quantizer.needs_residuals(metric) {
         // Every vector falls into the only partition, wherever its centroid lies.
         return shape.zeros(1);
     }
 
-    let streams = settings.streams();
-    let wanted = count * streams.map_or(settings.sample_rate, |_| 2);
-    let enough = wanted.min(source.rows()?).max(count);
-    let sample = match drawn.filter(|drawn| drawn.len() >= enough) {
-        Some(drawn) => thinned(drawn, wanted)?,
-        None => source.draw(count, wanted).await?,
-    };
+    let streaming_rate = settings.streaming_rate();
+    let wanted = count * streaming_rate.map_or(settings.sample_rate, |_| 2);
+    let size = sample_size(sampler, count, wanted)?;
+    let sample = sampler.draw(count, size).await?;
     if sample.len() < count {
         // The rows that a default count went by are mostly null.
-        count = partition_count(settings, sample.len())?;
+        count = partitions_by_rows(settings, sample.len())?;
     }
-    require(source, &sample, count, format!("{count} partitions"))?;
-    let max_iters = settings.max_iters;
-    if streams.is_none() && kernels::take(&shape.element) {
+    require(sampler, sample.len(), count, format!("{count} partitions"))?;
+    let (max_iters, threads) = (settings.max_iters, target.cores.start()?);
+    if streaming_rate.is_none() && kernels::supports(&shape.element) {
         let train = move |stop: Stop<'_>| {
             let kmeans = kernels::kmeans(shape.dimension, metric, max_iters, stop);
             let centroids = kmeans.train(&kernels::floats(&sample)?, count);
             kernels::distinct(&kernels::vectors(centroids.ok_or_else(stopped)?, &sample)?)
         };
-        return target.cores.start()?.run(train).await;
+        return threads.run(train).await;
     }
 
+    let is_binary = shape.is_binary();
+    let sample = threads.run(move |_| match is_binary {
+        true => Ok(sample),
+        false => kernels::without(sample.clone(), &kernels::outliers(&sample)?, count),
+    });
+    let sample = sample.await?;
     let params = IvfBuildParams {
         max_iters,
         sample_rate: settings.sample_rate,
-        streaming_sample_rate: streams,
+        streaming_sample_rate: streaming_rate,
         ..IvfBuildParams::new(count)
     };
     let (dataset, path) = (target.dataset.clone(), target.column.path.clone());
-    let fragments = source.subset().map(<[u32]>::to_vec);
+    // Lance samples a whole table faster.
+    let is_subset = sampler.fragments.len() < dataset.count_fragments();
+    let fragments = is_subset.then(|| sampler.fragments.to_vec());
     let train = async move {
         let progress = noop_progress();
-        if streams.is_none() {
+        if streaming_rate.is_none() {
             return train_ivf_model_from_sample(sample, metric, &params, progress).await;
         }
         let (dimension, fragments) = (shape.dimension, fragments.as_deref());
@@ -140,23 +122,22 @@ async fn centroids(
     (model.centroids).ok_or_else(|| Error::internal("k-means gave no centroids"))
 }
 
-fn require(
-    Source { target, .. }: &Source<'_>,
-    sample: &FixedSizeListArray,
+/// Refuses a sample of `found` vectors, which is all that there are, if `what` needs more.
+pub(super) fn require(
+    Sampler { target, .. }: &Sampler<'_>,
+    found: usize,
     least: usize,
     what: impl std::fmt::Display,
 ) -> Result<()> {
-    if sample.len() >= least {
+    if found >= least {
         return Ok(());
     }
     Err(Error::new(
         ErrorKind::TooFewRows,
         format!(
             "too few rows to train: an {} index needs at least {least} vectors for {what}, \
-             and column {} has {}",
-            target.kind,
-            target.column.path,
-            sample.len()
+             and column {} has {found}",
+            target.kind, target.column.path
         ),
     ))
 }

@@ -3,11 +3,11 @@
 use std::sync::Arc;
 
 use arrow::array::{
-    Array, AsArray, BooleanArray, FixedSizeListArray, Float32Array, RecordBatch, UInt8Array,
-    UInt32Array, UInt64Array,
+    Array, ArrayRef, AsArray, BooleanArray, FixedSizeListArray, Float32Array, RecordBatch,
+    UInt8Array, UInt64Array,
 };
 use arrow::buffer::BooleanBuffer;
-use arrow::compute::{and, cast, filter_record_batch, take};
+use arrow::compute::{and, cast, filter};
 use arrow::datatypes::{DataType, Field, Schema};
 use lance_arrow::FixedSizeListArrayExt;
 use lance_core::ROW_ID_FIELD;
@@ -77,39 +77,57 @@ impl Shape {
     }
 }
 
-/// The vectors of a scanned batch that an index holds, one to a row beside its row id.
-pub(super) fn indexable(batch: &RecordBatch, metric: DistanceType) -> Result<RecordBatch> {
-    let mut ids = UInt64Array::from(row_ids(batch).to_vec());
-    let mut vectors = batch[VALUE].clone();
-    if let Some(lists) = batch[VALUE].as_list_opt::<i32>() {
-        let offsets = lists.value_offsets();
-        let (owners, items): (Vec<u64>, Vec<u32>) = (0..lists.len())
-            .filter(|&row| lists.is_valid(row))
-            .flat_map(|row| (offsets[row]..offsets[row + 1]).map(move |item| (row, item)))
-            .map(|(row, item)| (ids.value(row), item as u32))
-            .unzip();
-        vectors = take(lists.values(), &UInt32Array::from(items), None)?;
-        ids = owners.into();
-    }
-    let value = Field::new(VALUE, vectors.data_type().clone(), true);
-    let schema = Schema::new(vec![ROW_ID_FIELD.clone(), value]);
-    let batch = RecordBatch::try_new(Arc::new(schema), vec![Arc::new(ids), vectors])?;
-    Ok(filter_record_batch(
-        &batch,
-        &have_distances(of(&batch), metric)?,
-    )?)
+/// The vectors of a scanned batch that an index holds, and how many it leaves out.
+pub(super) struct Indexable {
+    /// One for each vector.
+    pub row_ids: UInt64Array,
+    pub original: FixedSizeListArray,
+    /// As a model sees them: of length 1 under the cosine metric.
+    pub normalized: FixedSizeListArray,
+    pub null_rows: usize,
+    pub without_distance: usize,
 }
 
-/// A vector that is null, not finite, or zero under the cosine metric has no distance to anything.
-pub(super) fn have_distances(
+pub(super) fn indexable(batch: &RecordBatch, metric: DistanceType) -> Result<Indexable> {
+    let mut ids = UInt64Array::from(row_ids(batch).to_vec());
+    let mut vectors = batch[VALUE].clone();
+    let (mut null_rows, mut null_vectors) = (vectors.null_count(), vectors.null_count());
+    if let Some(lists) = batch[VALUE].as_list_opt::<i32>() {
+        let (mut owners, mut is_item) = (Vec::new(), vec![false; lists.values().len()]);
+        for row in (0..lists.len()).filter(|row| lists.is_valid(*row)) {
+            let (first, length) = (lists.value_offsets()[row], lists.value_length(row));
+            is_item[first as usize..][..length as usize].fill(true);
+            owners.extend(std::iter::repeat_n(ids.value(row), length as usize));
+            null_rows += usize::from(length == 0);
+        }
+        vectors = filter(lists.values(), &is_item.into())?;
+        (ids, null_vectors) = (owners.into(), 0);
+    }
+    let (normalized, kept) = usable(vectors.as_fixed_size_list(), metric)?;
+    Ok(Indexable {
+        row_ids: filter(&ids, &kept)?.as_primitive().clone(),
+        original: match metric {
+            DistanceType::Cosine => filter(&vectors, &kept)?.as_fixed_size_list().clone(),
+            _ => normalized.clone(),
+        },
+        normalized,
+        null_rows,
+        without_distance: kept.false_count() - null_vectors,
+    })
+}
+
+/// The vectors that have a distance to others, as a model sees them, and which they are. One that
+/// is null, not finite, or zero under the cosine metric has none.
+pub(super) fn usable(
     vectors: &FixedSizeListArray,
     metric: DistanceType,
-) -> Result<BooleanArray> {
-    let finite = are_finite(vectors);
-    match metric {
-        DistanceType::Cosine => Ok(and(&finite, &are_finite(&normalized(vectors, metric)?))?),
-        _ => Ok(finite),
+) -> Result<(FixedSizeListArray, BooleanArray)> {
+    let (mut vectors, mut kept) = (vectors.clone(), are_finite(vectors));
+    if metric == DistanceType::Cosine && !vectors.is_empty() {
+        vectors = normalize_fsl(&vectors)?;
+        kept = and(&kept, &are_finite(&vectors))?;
     }
+    Ok((filter(&vectors, &kept)?.as_fixed_size_list().clone(), kept))
 }
 
 /// Lance's test makes an array of each vector, and nearly every batch passes as a whole.
@@ -124,18 +142,15 @@ fn are_finite(vectors: &FixedSizeListArray) -> BooleanArray {
     }
 }
 
-/// The vectors as a model sees them.
-pub(super) fn normalized(
-    vectors: &FixedSizeListArray,
-    metric: DistanceType,
-) -> Result<FixedSizeListArray> {
-    match metric == DistanceType::Cosine && !vectors.is_empty() {
-        true => Ok(normalize_fsl(vectors)?),
-        false => Ok(vectors.clone()),
-    }
+/// Vectors beside their row ids, as Lance's transformers take them.
+pub(super) fn batch(row_ids: UInt64Array, vectors: FixedSizeListArray) -> Result<RecordBatch> {
+    let value = Field::new(VALUE, vectors.data_type().clone(), true);
+    let schema = Arc::new(Schema::new(vec![ROW_ID_FIELD.clone(), value]));
+    let columns: Vec<ArrayRef> = vec![Arc::new(row_ids), Arc::new(vectors)];
+    Ok(RecordBatch::try_new(schema, columns)?)
 }
 
-/// The vectors of a batch from [`indexable`].
+/// The vectors of a [`batch`].
 pub(super) fn of(batch: &RecordBatch) -> &FixedSizeListArray {
     batch[VALUE].as_fixed_size_list()
 }
