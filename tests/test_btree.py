@@ -22,7 +22,7 @@ from harness.answers import (
 from harness.cli import BAD_INPUT, Cli
 
 ROWS = 1500
-# Partitions that end in the middle of a page are what the stitch has to get right.
+# Partitions that end in the middle of a page are what the merge has to get right.
 SMALL_PAGES = {"zone_size": 64, "build_partitions": 5}
 # UTF-16 puts the emoji before U+FF5E; UTF-8 puts it after.
 TEXTS = ["", " ", "a", "a\0", "A", "o'clock", "é", "東京", "\uff5e", "😀", "x" * 300, "x" * 300 + "y"]

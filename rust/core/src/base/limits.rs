@@ -38,6 +38,9 @@ pub(crate) const OPTION_BYTES: Limit = Limit::bytes(256 * MIB);
 pub(crate) const KEY_BYTES: Limit = Limit::bytes(16 * MIB);
 /// The IVF centroids of a vector index, which a plan holds.
 pub(crate) const CENTROID_BYTES: Limit = Limit::bytes(512 * MIB);
+/// The least, or the greatest, values of all pages of a B-tree's segment. Lance reads them into one
+/// array, whose offsets have 32 bits.
+pub(crate) const LOOKUP_BYTES: Limit = Limit::bytes(i32::MAX as usize);
 pub(crate) const NAME_BYTES: Limit = Limit::bytes(1024);
 pub(crate) const PARTITIONS: Limit = Limit {
     most: 100_000,

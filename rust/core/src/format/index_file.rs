@@ -4,12 +4,10 @@ use arrow::datatypes::Schema;
 use lance_file::version::ConcreteFileVersion;
 use lance_file::versions::create_writer;
 use lance_file::writer::{FileWriter, FileWriterOptions};
-use lance_io::local::to_local_path;
 use lance_io::traits::Writer;
 use uuid::Uuid;
 
 use crate::base::error::Result;
-use crate::format::local_file::LocalFile;
 use crate::format::output::folder_of;
 use crate::table::Target;
 
@@ -28,10 +26,7 @@ pub(crate) fn version(target: &Target) -> ConcreteFileVersion {
 pub(crate) async fn sink(target: &Target, attempt: Uuid, name: &str) -> Result<Box<dyn Writer>> {
     let store = target.dataset.object_store(None).await?;
     let path = folder_of(&target.dataset, attempt).join(name);
-    Ok(match store.has_direct_local_paths() {
-        true => Box::new(LocalFile::create(to_local_path(&path).as_ref())?),
-        false => store.create(&path).await?,
-    })
+    Ok(store.create(&path).await?)
 }
 
 /// A new file in an attempt's folder, for rows. It holds their arrays until a page is full, so

@@ -1,8 +1,9 @@
 //! The folders and files of an index, and all that knows the insides of Lance's files.
 
+pub(crate) mod concat;
 pub(crate) mod copy;
 pub(crate) mod index_file;
-pub(crate) mod local_file;
 pub(crate) mod output;
 pub(crate) mod packed_pages;
 pub(crate) mod pipelined_file;
+pub(crate) mod sized_reader;

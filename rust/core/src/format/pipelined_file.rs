@@ -15,7 +15,6 @@ use lance_encoding::repdef::RepDefBuilder;
 use lance_file::version::ConcreteFileVersion;
 use lance_file::versions::{create_lazy_writer, v2_0, v2_1, v2_2, v2_3};
 use lance_file::writer::FileWriter;
-use lance_io::traits::Writer;
 use uuid::Uuid;
 
 use crate::base::error::{Error, Result};
@@ -25,8 +24,6 @@ use crate::table::Target;
 
 /// A page that waits is held as rows, joined and encoded, and pages have this share of the budget.
 const BUDGET_PER_PAGE_BYTE: usize = 3 * 4;
-/// Smaller pages need less new memory. On an object store, they would cost the merge more requests.
-const LOCAL_PAGE_BYTES: u64 = 2 << 20;
 
 /// For columns whose pages have all their bytes, which is all but blobs.
 pub(crate) struct PipelinedFile {
@@ -44,41 +41,7 @@ pub(crate) struct PipelinedFile {
 impl PipelinedFile {
     pub async fn create(target: &Target, folder: Uuid, name: &str, schema: Schema) -> Result<Self> {
         let sink = index_file::sink(target, folder, name).await?;
-        Self::with(EncodingOptions::default(), target, sink, schema)
-    }
-
-    /// A file that only the merge reads.
-    pub async fn for_merge(
-        target: &Target,
-        folder: Uuid,
-        name: &str,
-        schema: Schema,
-    ) -> Result<Self> {
-        let mut options = EncodingOptions::default();
-        if target.dataset.object_store(None).await?.is_local() {
-            options.cache_bytes_per_column = LOCAL_PAGE_BYTES;
-        }
-        let sink = index_file::sink(target, folder, name).await?;
-        Self::with(options, target, sink, schema)
-    }
-
-    /// A file of flat columns, in each of which equal values are neighbours. Its task has one core,
-    /// so it waits for each page.
-    pub fn for_sorted(target: &Target, sink: Box<dyn Writer>, schema: Schema) -> Result<Self> {
-        let mut file = Self::with(EncodingOptions::default(), target, sink, schema)?;
-        let version = index_file::version(target);
-        let packing = |(lance, nth)| PackingEncoder::around(lance, nth, version, &file.options);
-        file.encoders = file.encoders.into_iter().zip(0..).map(packing).collect();
-        file.most_waiting = 0;
-        Ok(file)
-    }
-
-    fn with(
-        options: EncodingOptions,
-        target: &Target,
-        sink: Box<dyn Writer>,
-        schema: Schema,
-    ) -> Result<Self> {
+        let options = EncodingOptions::default();
         let version = index_file::version(target);
         let strategy = match version {
             ConcreteFileVersion::V1 | ConcreteFileVersion::V2_0 => v2_0::encoding_strategy(),
@@ -98,6 +61,24 @@ impl PipelinedFile {
             out: create_lazy_writer(version, sink, Default::default())?,
             rows: 0,
         })
+    }
+
+    /// A file of flat columns, in each of which equal values are neighbours. Its task has one core,
+    /// so it waits for each page.
+    pub async fn for_sorted(
+        target: &Target,
+        folder: Uuid,
+        name: &str,
+        schema: Schema,
+    ) -> Result<Self> {
+        let mut file = Self::create(target, folder, name, schema).await?;
+        let version = index_file::version(target);
+        let packing = |(lance, nth)| PackingEncoder::around(lance, nth, version, &file.options);
+        if std::env::var_os("LANCE_INDEXER_UNPACKED").is_none() {
+            file.encoders = file.encoders.into_iter().zip(0..).map(packing).collect();
+        }
+        file.most_waiting = 0;
+        Ok(file)
     }
 
     /// Takes columns by name, and holds them until a page is full, so none may be a small slice.

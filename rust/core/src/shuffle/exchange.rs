@@ -255,11 +255,92 @@ impl Run {
         self.0.is_empty()
     }
 
+    /// The size of its largest payload.
+    pub fn largest_block(&self) -> usize {
+        let sizes = self.0.iter().map(|slot| match slot {
+            Slot::Memory(payload) => payload.len(),
+            Slot::Disk { size, .. } => *size,
+        });
+        sizes.max().unwrap_or(0)
+    }
+
     pub fn next_payload(&mut self) -> Result<Option<Bytes>> {
         Ok(match self.0.pop_front() {
             None => None,
             Some(Slot::Memory(payload)) => Some(payload),
             Some(Slot::Disk { file, offset, size }) => Some(file.read(offset, size)?.into()),
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rand::SeedableRng;
+    use rand::rngs::SmallRng;
+    use rand::seq::SliceRandom;
+
+    use super::*;
+
+    /// The blocks of an attempt that cuts the bytes 0 to 99 into runs of two blocks.
+    fn attempt(split: u32, memory_budget: u64) -> Vec<Block> {
+        let mut label = Label {
+            split,
+            memory_budget,
+            ..Label::default()
+        };
+        let bytes: Vec<u8> = (0..100).collect();
+        let cut = (0..)
+            .zip(bytes.chunks(memory_budget as usize))
+            .map(|(nth, bytes)| {
+                (label.run, label.sequence) = (nth / 2, nth);
+                Block::new(label, bytes.len(), |out| out.put_slice(bytes))
+            });
+        let mut blocks: Vec<_> = cut.collect();
+        blocks.push(Block::new(label.last(), 0, |_| ()));
+        blocks
+    }
+
+    fn bytes_in(exchange: &Exchange) -> Vec<u8> {
+        let mut bytes = Vec::new();
+        for mut run in exchange.runs(Uuid::nil(), 0) {
+            while let Some(payload) = run.next_payload().unwrap() {
+                bytes.extend(payload);
+            }
+        }
+        bytes
+    }
+
+    #[test]
+    fn splits_count_once_whatever_the_order_and_the_budgets_of_their_attempts() {
+        for seed in 0..20 {
+            let broken_off = |budget| attempt(0, budget)[..3].to_vec();
+            let first = [broken_off(3), attempt(0, 7), broken_off(7), broken_off(20)];
+            let second = [attempt(1, 9), attempt(1, 9), attempt(1, 30)];
+            let mut blocks = [first.concat(), second.concat()].concat();
+            blocks.shuffle(&mut SmallRng::seed_from_u64(seed));
+            let exchange = Exchange::new(40 * seed as usize, None);
+            for block in blocks {
+                let received = Block::from_bytes(block.as_bytes().to_vec().into());
+                exchange.clone().put(received.unwrap()).unwrap();
+            }
+            let expected: Vec<u8> = (0..100).chain(0..100).collect();
+            assert_eq!(bytes_in(&exchange), expected, "seed {seed}");
+        }
+    }
+
+    #[test]
+    fn only_what_passes_the_budget_spills_and_a_freed_partition_makes_room() {
+        let folder = tempfile::tempdir().unwrap();
+        let exchange = Exchange::new(130, Some(folder.path().join("missing")));
+        let put = |split| {
+            attempt(split, 20)
+                .into_iter()
+                .try_for_each(|b| exchange.put(b))
+        };
+        put(0).unwrap();
+        assert!(put(1).unwrap_err().to_string().contains("cannot spill"));
+        exchange.free(Uuid::nil(), 0);
+        put(1).unwrap();
+        assert_eq!(bytes_in(&exchange), Vec::from_iter(0..100));
     }
 }

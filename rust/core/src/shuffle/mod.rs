@@ -1,5 +1,4 @@
 //! Moves sorted rows from the tasks of one round to those of the next.
 
 pub(crate) mod exchange;
-pub(crate) mod page_cache;
 mod spill;

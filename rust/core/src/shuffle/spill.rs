@@ -33,3 +33,34 @@ impl Spill {
         Ok(bytes)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use rand::rngs::SmallRng;
+    use rand::{Rng, SeedableRng};
+
+    use super::*;
+
+    #[test]
+    fn appends_from_rival_threads_read_back_whole() {
+        let folder = tempfile::tempdir().unwrap();
+        let spill = &Spill::new(folder.path()).unwrap();
+        let append_some = move |seed| {
+            let mut random = SmallRng::seed_from_u64(seed);
+            let append = |_| {
+                let mut bytes = vec![0_u8; random.random_range(0..20_000)];
+                random.fill(&mut bytes[..]);
+                (spill.append(&bytes).unwrap(), bytes)
+            };
+            (0..100).map(append).collect::<Vec<_>>()
+        };
+        let appended = std::thread::scope(|scope| {
+            let threads = [0, 1, 2].map(|seed| scope.spawn(move || append_some(seed)));
+            threads.map(|thread| thread.join().unwrap()).concat()
+        });
+        for (offset, bytes) in appended {
+            assert!(spill.read(offset, bytes.len()).unwrap() == bytes);
+        }
+        assert_eq!(folder.path().read_dir().unwrap().count(), 0);
+    }
+}

@@ -17,8 +17,8 @@ use rand::rngs::StdRng;
 use rand::{Rng, RngCore, SeedableRng};
 use serde_json::Value;
 
+use crate::stages;
 use crate::table::{Table, addresses, assert_refused, batch};
-use crate::{shared_file, stages};
 
 pub fn config(column: &str) -> IndexConfig {
     IndexConfig::new("idx", column, "btree")
@@ -251,63 +251,58 @@ async fn pages_are_in_arrows_order_when_runs_spill() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn a_segment_that_mostly_spills_keeps_half_as_much_in_memory() {
-    let values = random_values(&DataType::Int64, 200_000, &mut StdRng::seed_from_u64(7));
-    let table = Table::new(batch([("x", values)]), 200_000).await;
-    let builder = table.builder().workers(1).task_memory_budget(256 << 10);
-    let plan = builder.plan(config("x")).await.unwrap();
-    assert_eq!(plan.split_count(), 1);
-    let blocks = builder.split(&plan, 0).await.unwrap();
-    let blocks: Vec<_> = blocks.try_collect().await.unwrap();
-    let travelled: Vec<_> = blocks.iter().map(stages::as_received).collect();
-    let size: usize = blocks.iter().map(|block| block.as_bytes().len()).sum();
+async fn a_split_that_runs_again_with_another_budget_counts_once() {
+    for data_type in [DataType::Int64, DataType::Utf8] {
+        let values = random_values(&data_type, 300_000, &mut StdRng::seed_from_u64(7));
+        let table = Table::new(batch([("x", values.clone())]), 150_000).await;
+        let builder = table.builder().workers(2);
+        let plan = builder.plan(config("x")).await.unwrap();
+        let blocks = async |split: usize, budget: usize| -> Vec<Block> {
+            let worker = table.builder().task_memory_budget(budget);
+            let blocks = worker.split(&plan, split).await.unwrap();
+            blocks.try_collect().await.unwrap()
+        };
+        let exchange = Exchange::new(1 << 20, None);
+        for (split, [first, second]) in [(0, [1 << 20, 1 << 30]), (1, [1 << 30, 1 << 20])] {
+            let (first, again) = (blocks(split, first).await, blocks(split, first).await);
+            let second = blocks(split, second).await;
+            let bytes = Block::as_bytes;
+            assert!(first.iter().map(bytes).eq(again.iter().map(bytes)));
+            assert_ne!(first.len(), second.len());
+            for block in first[..first.len() / 2].iter().chain(&second) {
+                exchange.put(stages::as_received(block)).unwrap();
+            }
+        }
+        let built = stages::build_from(&builder, &plan, &exchange, 0..plan.partition_count()).await;
+        let merged = stages::merge(&builder, plan, &built).await;
+        stages::commit(&merged).await.unwrap();
 
-    // Without a spill folder, an exchange refuses what it does not keep in memory.
-    let folder = tempfile::tempdir().unwrap();
-    let kept_percent = |blocks: &[Block], budget: usize| {
-        let exchange = Exchange::new(budget, Some(folder.path().join("missing")));
-        let kept = (blocks.iter()).take_while(|&block| exchange.put(block.clone()).is_ok());
-        100 * kept.map(|block| block.as_bytes().len()).sum::<usize>() / budget
-    };
-    for (blocks, budget, expected) in [
-        (&blocks, size, 60..=72),
-        (&blocks, size / 5, 28..=37),
-        (&travelled, size / 5, 60..=72),
-    ] {
-        let kept = kept_percent(blocks, budget);
-        assert!(expected.contains(&kept), "{kept}% of {budget}");
+        assert_in_stable_order(&table, &values, 150_000, &data_type.to_string()).await;
     }
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn a_spill_that_is_being_written_out_reads_back_whole() {
-    const SPILLED_BYTES: usize = (2 << 30) + (64 << 20);
-    let values = random_values(&DataType::Int64, 200_000, &mut StdRng::seed_from_u64(7));
-    let table = Table::new(batch([("x", values.clone())]), 100_000).await;
-    let builder = table.builder().workers(2);
-    let config = config("x").option("build_partitions", 2);
-    let plan = builder.plan(config).await.unwrap();
+async fn partitions_with_a_missing_or_truncated_file_are_refused_and_built_again() {
+    let values = random_values(&DataType::Int64, 3000, &mut StdRng::seed_from_u64(7));
+    for length in [None, Some(1000)] {
+        let table = Table::new(batch([("x", values.clone())]), 1000).await;
+        let (builder, config) = (table.builder(), config("x").option("build_partitions", 2));
+        let plan = builder.plan(config.clone()).await.unwrap();
+        let built = stages::build(&builder, &plan, 0..2).await;
+        let path = table.path(&format!(
+            "_indices/{}/page_data.lance",
+            table.list("_indices")[0]
+        ));
+        match length {
+            None => std::fs::remove_file(path).unwrap(),
+            Some(length) => std::fs::write(path, vec![0; length]).unwrap(),
+        }
 
-    // One split's blocks lie at the start of the files. The other's come until those are long.
-    let exchange = stages::exchange(&builder, &plan, &[0]).await;
-    let blocks = builder.split(&plan, 1).await.unwrap();
-    let blocks: Vec<_> = blocks.try_collect().await.unwrap();
-    let size: usize = blocks.iter().map(|block| block.as_bytes().len()).sum();
-    for block in (0..SPILLED_BYTES / size).flat_map(|_| &blocks) {
-        exchange.put(block.clone()).unwrap();
+        let merged = builder.merge_metadata(&plan, 0, &built).await;
+        assert_refused(merged, ErrorKind::Stale, &["page_data.lance"]);
+        builder.execute(config).await.unwrap();
+        assert_in_stable_order(&table, &values, 1000, "built again").await;
     }
-    let mut results = Vec::new();
-    for partition in 0..2 {
-        results.extend(stages::build_from(&builder, &plan, &exchange, [partition]).await);
-        exchange.release(&results[partition]);
-    }
-    // So many blocks had the pages' file allocated at 3 GiB, where the disk has the room.
-    let shared = shared_file::only_file(&table, "pages.bin");
-    assert!(shared.metadata().unwrap().len() < 3 << 20);
-    let merged = stages::merge(&builder, plan, &results).await;
-    stages::commit(&merged).await.unwrap();
-
-    assert_in_stable_order(&table, &values, 100_000, "after a long spill").await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -374,31 +369,6 @@ async fn partitions_of_several_pages_arrive_whole() {
         let what = format!("two partitions of 20 MB, version {version}");
         assert_in_stable_order(&table, &values, 5_000, &what).await;
     }
-}
-
-#[cfg(target_os = "linux")]
-#[tokio::test(flavor = "multi_thread")]
-async fn large_partitions_are_removed_and_then_closed() {
-    let random = &mut StdRng::seed_from_u64(7);
-    let values = Int64Array::from_iter_values((0..300_000).map(|_| random.random()));
-    let table = Table::new(batch([("x", Arc::new(values) as _)]), 100_000).await;
-    let config = config("x").option("build_partitions", 2);
-    table.builder().execute(config).await.unwrap();
-    assert_eq!(table.list("_indices").len(), 1);
-
-    let is_held = || {
-        let open = std::fs::read_dir("/proc/self/fd").unwrap().flatten();
-        open.filter_map(|file| file.path().read_link().ok())
-            .any(|path| path.starts_with(table.path("_indices")))
-    };
-    let closed = async {
-        while is_held() {
-            tokio::time::sleep(std::time::Duration::from_millis(10)).await;
-        }
-    };
-    let closed = tokio::time::timeout(std::time::Duration::from_secs(60), closed).await;
-    closed.expect("a removed partition stays open");
-    table.assert_verified("idx").await;
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -1,17 +1,14 @@
 //! Saved builds and blocks decode as they were written, or are refused by name.
 
 use datafusion::logical_expr::{ident, lit};
-use lance::dataset::index::LanceIndexStoreExt;
-use lance_index::scalar::IndexStore;
-use lance_index::scalar::lance_format::LanceIndexStore;
-use lance_indexer::ErrorKind::InvalidInput;
+use lance_indexer::ErrorKind::{InvalidInput, Stale};
 use lance_indexer::{Block, PartitionResult, Plan, SavedBuild};
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngAlgorithm, TestRng, TestRunner};
 use serde_json::{Value, json};
 
 use crate::stages;
-use crate::table::{Table, assert_refused, batch};
+use crate::table::{Table, assert_refused};
 
 /// Format version 1: a B-tree of two segments, on a table with deleted rows.
 const SAVED: &[u8] = include_bytes!("frozen/saved-build-v1.json");
@@ -65,37 +62,20 @@ fn unmerged() -> (Table, Plan, Vec<Value>) {
     (table, plan, results)
 }
 
-async fn assert_merges(table: &Table, plan: Plan, results: &[Value]) {
+#[tokio::test(flavor = "multi_thread")]
+async fn unmerged_partitions_of_format_version_1_are_built_again() {
+    let (table, plan, results) = unmerged();
     let decode = |result| PartitionResult::decode(&sealed("partition result", result)).unwrap();
-    let results: Vec<_> = results.iter().map(decode).collect();
-    let merged = stages::merge(&table.builder(), plan, &results).await;
+    let (builder, results) = (table.builder(), Vec::from_iter(results.iter().map(decode)));
+    let merged = builder.merge_metadata(&plan, 0, &results).await;
+    assert_refused(merged, Stale, &["another release"]);
+
+    let results = stages::build(&builder, &plan, 0..3).await;
+    let merged = stages::merge(&builder, plan, &results).await;
     assert_eq!(stages::commit(&merged).await.unwrap().rows, 30);
     let filters = [ident("x").gt(lit(2_i64)), ident("x").is_null()];
     table.assert_equals_scan(&filters).await;
     table.assert_verified("by_x").await;
-}
-
-#[tokio::test(flavor = "multi_thread")]
-async fn partitions_of_format_version_1_merge() {
-    let (table, plan, results) = unmerged();
-    assert_merges(&table, plan, &results).await;
-}
-
-#[tokio::test(flavor = "multi_thread")]
-async fn partitions_whose_schemas_differ_merge() {
-    let (table, plan, mut results) = unmerged();
-    let output = &mut results[0]["output"];
-    let folder = output["uuid"].as_str().unwrap().parse().unwrap();
-    let store = LanceIndexStore::from_dataset_for_new(&table.open().await, &folder).unwrap();
-    let pages = store.open_index_file("page_data.lance").await.unwrap();
-    let rows = pages.read_range(0..pages.num_rows(), None).await.unwrap();
-    let rows = batch(["values", "ids"].map(|name| (name, rows[name].clone())));
-    let rewritten = store.new_index_file("page_data.lance", rows.schema());
-    let mut rewritten = rewritten.await.unwrap();
-    rewritten.write_record_batch(rows).await.unwrap();
-    output["files"][0][1] = json!(rewritten.finish().await.unwrap().size_bytes);
-
-    assert_merges(&table, plan, &results).await;
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -110,14 +110,14 @@ async fn chunks_of_every_width_are_laid_out_as_lances_whatever_the_batches() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn nulls_and_repeats_between_packed_pages_stay_in_order_and_small() {
-    // The values of each stretch of 1.1 million rows are null, distinct, repeated, and distinct.
-    const STRETCH: i64 = 1_100_000;
-    let value = |row: i64| match row / STRETCH {
+    // The values of each span of 1.1 million rows are null, distinct, repeated, and distinct.
+    const SPAN: i64 = 1_100_000;
+    let value = |row: i64| match row / SPAN {
         0 => None,
-        2 => Some((row / 5000 * 5000 - 2 * STRETCH) << 20),
-        _ => Some((row - 2 * STRETCH) << 20),
+        2 => Some((row / 5000 * 5000 - 2 * SPAN) << 20),
+        _ => Some((row - 2 * SPAN) << 20),
     };
-    let numbers = Int64Array::from_iter((STRETCH - 50_000..4 * STRETCH + 200_000).map(value));
+    let numbers = Int64Array::from_iter((SPAN - 50_000..4 * SPAN + 200_000).map(value));
     let types = [
         DataType::Float64,
         DataType::Timestamp(TimeUnit::Microsecond, None),

@@ -8,11 +8,10 @@ use futures::{StreamExt, TryStreamExt, stream};
 use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
 use serde::{Deserialize, Serialize};
-use tokio_util::task::AbortOnDropHandle;
 
 use super::codec::Codec;
 use super::rows::{KeyedRows, Position};
-use super::scan::ColumnReader;
+use super::scan;
 use crate::base::concurrent::CONCURRENT_READS;
 use crate::base::document::base64_bytes;
 use crate::base::error::{Error, Result};
@@ -27,8 +26,12 @@ const MOST_SAMPLES: usize = 1 << 18;
 /// A read costs as much as indexing a thousand rows, so a small table gives several rows to each.
 const ROWS_PER_READ: u64 = 1 << 17;
 const MOST_SAMPLES_PER_READ: u64 = 8;
-/// Any bytes make a bound, so longer keys are cut to keep the plan small.
-const LONGEST_BOUND: usize = 4096;
+/// Any bytes make a bound, so sampled keys are truncated to keep the sample and the plan small.
+const BOUND_BYTES: RangeInclusive<usize> = 256..=4096;
+/// What a read of long values may hold.
+const READ_BYTES: usize = 4 << 20;
+/// What a row takes in a block, beside its key.
+const ADDRESS_BYTES: usize = 6;
 
 /// The first position past a partition's range.
 #[derive(Serialize, Deserialize)]
@@ -65,15 +68,12 @@ pub(super) async fn sampled(
     counts: RangeInclusive<usize>,
 ) -> Result<Vec<PartitionInput>> {
     let (count, most) = counts.into_inner();
-    let mut sample = match count {
-        1 => Vec::new(),
-        _ => sample(target, codec, ids, count).await?,
+    let (mut sample, lengths): (Vec<Position>, Vec<usize>) = match count {
+        1 => Default::default(),
+        _ => (sample(target, codec, ids, count).await?.into_iter()).unzip(),
     };
     sample.sort_unstable();
-    let row_bytes = sample
-        .iter()
-        .map(|(key, _)| 6 + key.as_ref().map_or(0, Vec::len));
-    let row_bytes = row_bytes.sum::<usize>().div_ceil(sample.len().max(1));
+    let row_bytes = ADDRESS_BYTES + lengths.iter().sum::<usize>().div_ceil(sample.len().max(1));
     let bytes = fragments::live_rows(&target.dataset, ids)? as usize * row_bytes;
     let needed = bytes.div_ceil((target.memory_budget / 5 * 2).max(1));
     // A multiple of the count keeps every worker busy to the end.
@@ -109,14 +109,14 @@ pub(super) fn ends(layout: &Layout) -> Result<Vec<Option<Position>>> {
     layout.partitions.iter().map(end).collect()
 }
 
-/// A few neighbours at random from each of some equal stretches of rows. Deleted ones drop out.
+/// A few neighbours at random from each of some equal strata of rows, each with its key's whole
+/// length. Deleted ones drop out.
 async fn sample(
     target: &Target,
     codec: &Codec,
     ids: &[u32],
     partitions: usize,
-) -> Result<Vec<Position>> {
-    let fragments = fragments::open(&target.dataset, ids)?;
+) -> Result<Vec<(Position, usize)>> {
     let sizes = fragments::physical_rows(&target.dataset, ids).await?;
     let total: u64 = sizes.iter().sum();
     let SampleSize { rows, reads } = SampleSize::of(total, partitions);
@@ -131,33 +131,35 @@ async fn sample(
 
     let mut takes = Vec::new();
     let (mut picks, mut start) = (picks.as_slice(), 0);
-    for (fragment, size) in fragments.into_iter().zip(sizes) {
+    for (fragment, size) in ids.iter().copied().zip(sizes) {
         let within;
         (within, picks) = picks.split_at(picks.partition_point(|pick| *pick < start + size));
         let offsets: Vec<u32> = within.iter().map(|pick| (pick - start) as u32).collect();
         takes.extend((!offsets.is_empty()).then_some((fragment, offsets)));
         start += size;
     }
-    let reader = &ColumnReader::new(target);
-    let read = |(fragment, offsets): (_, Vec<u32>)| async move {
-        // As a task, so that all cores open files, which is most of the work.
-        let reader = reader.clone();
-        let take = async move { reader.take(&fragment, &offsets).await };
-        let mut positions = Vec::new();
-        for taken in AbortOnDropHandle::new(tokio::spawn(take)).await?? {
+    let longest = target.memory_budget / 2 / (rows as usize).max(1);
+    let longest = longest.clamp(*BOUND_BYTES.start(), *BOUND_BYTES.end());
+    let read = |(fragment, offsets): (u32, Vec<u32>)| async move {
+        let (mut batches, mut sampled) = (scan::take(target, fragment, offsets)?, Vec::new());
+        while let Some(taken) = batches.try_next().await? {
             let rows = KeyedRows::of(codec, &taken.values, &taken.addresses)?;
-            positions.extend((0..rows.len()).map(|at| {
+            sampled.extend((0..rows.len()).map(|at| {
                 let (key, address) = rows.position(at);
-                let cut = |key: Vec<u8>| key[..key.len().min(LONGEST_BOUND)].to_vec();
-                (key.map(cut), address)
+                let length = key.as_ref().map_or(0, Vec::len);
+                let key = key.map(|key| key[..length.min(longest)].to_vec());
+                ((key, address), length)
             }));
         }
-        Ok::<_, Error>(positions)
+        Ok::<_, Error>(sampled)
     };
     // The reads are tiny and all workers wait for them, so as many run as the store can take.
     let store = target.dataset.object_store(None).await?;
+    let mut at_once = store.io_parallelism().max(CONCURRENT_READS);
+    if !codec.has_words() {
+        at_once = at_once.min(target.memory_budget / READ_BYTES).max(2);
+    }
     let reads: Vec<_> = takes.into_iter().map(read).collect();
-    let samples =
-        stream::iter(reads).buffer_unordered(store.io_parallelism().max(CONCURRENT_READS));
+    let samples = stream::iter(reads).buffer_unordered(at_once);
     samples.try_concat().await
 }

@@ -3,7 +3,7 @@
 //! Some checks read pages and others read fragments. Both sum a hash of each row by fragment, and
 //! the sums must agree. Where they do not, the conclusion reads one fragment's rows to name them.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::ops::Range;
 
 use arrow::array::{Array, AsArray, RecordBatch};
@@ -16,17 +16,20 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::codec::Codec;
 use super::committed::{self, Segment};
+use super::files::{LOOKUP, PAGES};
 use super::key::Keys;
 use super::rows::KeyedRows;
-use super::scan::ColumnReader;
+use super::scan;
 use crate::base::concurrent::read_each;
 use crate::base::error::{Error, Result};
 use crate::base::opaque::Opaque;
 use crate::family::Findings;
+use crate::format::sized_reader::SizedReader;
 use crate::table::Target;
 use crate::table::fragments::{self, named};
 
-const ROWS_READ_AT_ONCE: usize = 1 << 16;
+/// The most rows with a wrong value whose right one is looked up.
+const MOST_WRONG_VALUES: usize = 20;
 
 #[derive(Serialize, Deserialize)]
 enum Check {
@@ -78,12 +81,8 @@ impl Checker<'_> {
             1
         };
         let mut add = |address: u64, key: Option<&[u8]>| {
-            let hash = match key {
-                Some(key) => xxh3_64_with_seed(key, address),
-                None => xxh3_64_with_seed(&[], !address),
-            };
             let sum = sums.entry((address >> 32) as u32).or_default();
-            *sum = sum.wrapping_add(hash.wrapping_mul(sign));
+            *sum = sum.wrapping_add(hash(address, key).wrapping_mul(sign));
         };
         match check {
             Check::Pages { segment, pages } => {
@@ -120,37 +119,44 @@ impl Checker<'_> {
     }
 
     async fn name_wrong_rows(&self, id: u32, findings: &mut Findings) -> Result<()> {
-        let mut unmet: BTreeMap<u64, Option<Vec<u8>>> = BTreeMap::new();
-        let mut remember =
-            |address, key: Option<&[u8]>| drop(unmet.insert(address, key.map(Vec::from)));
+        let mut unseen = BTreeMap::new();
+        let mut remember = |address, key: Option<&[u8]>| {
+            unseen.insert(address, hash(address, key));
+        };
         self.visit_table(&[id], &mut remember).await?;
-        let row = |address: u64| format!("row {} of fragment {id}", address as u32);
+        // Each with its indexed value, and whether the table has another.
+        let mut wrong = Vec::new();
         let mut compare = |address: u64, key: Option<&[u8]>| {
-            if address >> 32 != u64::from(id) {
-                return;
+            if address >> 32 == u64::from(id) {
+                let own = unseen.remove(&address);
+                if own != Some(hash(address, key)) && wrong.len() < MOST_WRONG_VALUES {
+                    wrong.push((address, self.codec.show(key), own.is_some()));
+                }
             }
-            let fault = match unmet.remove(&address) {
-                Some(own) if own.as_deref() == key => return,
-                Some(own) => format!("has {} in the table", self.codec.show(own.as_deref())),
-                None => "is there twice, or not in the table".to_string(),
-            };
-            let indexed = self.codec.show(key);
-            findings.fault(format!(
-                "{} is indexed as {indexed} but {fault}",
-                row(address)
-            ));
         };
         for segment in self.segments {
             (self.visit_pages(segment, None, &mut Findings::default(), &mut compare)).await?;
         }
-        for address in unmet.into_keys() {
+        let row = |address: u64| format!("row {} of fragment {id}", address as u32);
+        for (address, indexed, differs) in wrong {
+            let fault = if differs {
+                let own = scan::key_at(self.target, &self.codec, address).await?;
+                let own = self.codec.show(own.flatten().as_deref());
+                format!("has {own} in the table")
+            } else {
+                "is there twice, or not in the table".to_string()
+            };
+            let row = row(address);
+            findings.fault(format!("{row} is indexed as {indexed} but {fault}"));
+        }
+        for address in unseen.into_keys() {
             findings.fault(format!("{} is missing from the index", row(address)));
         }
         Ok(())
     }
 
     async fn visit_table(&self, ids: &[u32], visit: Visit<'_>) -> Result<()> {
-        let mut batches = ColumnReader::new(self.target).scan(ids, &self.codec)?;
+        let mut batches = scan::scan(self.target, &self.codec, ids)?;
         while let Some(batch) = batches.try_next().await? {
             let rows = KeyedRows::of(&self.codec, &batch.values, &batch.addresses)?;
             visit_rows(&rows, visit);
@@ -190,34 +196,58 @@ impl Checker<'_> {
             }
         };
         let numbers = numbers.unwrap_or(0..count);
-        let step = ROWS_READ_AT_ONCE.div_ceil(page_rows);
-        for first in numbers.clone().step_by(step) {
-            let read = first..numbers.end.min(first + step);
-            let lookup = segment.lookup.read_range(read.clone(), None).await?;
-            // One row more, to see the order from the page before.
-            let start = (first * page_rows).saturating_sub(1);
-            let end = pages.num_rows().min(read.end * page_rows);
-            let (values, ids) = committed::read(pages.as_ref(), start..end).await?;
+        let (first, end) = (
+            numbers.start * page_rows,
+            pages.num_rows().min(numbers.end * page_rows),
+        );
+        // One row more, to see the order from the page before.
+        let mut start = first.saturating_sub(1);
+        let mut pages = SizedReader::new(self.target, metadata, PAGES, pages, start..end).await?;
+        let lookup = SizedReader::new(self.target, metadata, LOOKUP, segment.lookup, numbers);
+        let (mut lookup, mut entries) = (lookup.await?, VecDeque::new());
+        // The key before the batch, and what is left of its page's entry while that fits the rows.
+        let (mut last_key, mut entry) = (None, None::<Entry>);
+        while let Some(batch) = pages.next().await? {
+            let (values, ids) = committed::columns(&batch)?;
             if values.data_type() != self.codec.data_type() {
                 let (theirs, own) = (values.data_type(), self.codec.data_type());
                 fault(format!("its values are {theirs}, and the column's {own}"));
                 return Ok(());
             }
-            let rows_at = |rows: Range<usize>| {
-                let (at, len) = (rows.start - start, rows.len());
-                KeyedRows::of(&self.codec, &values.slice(at, len), &ids[at..at + len])
-            };
+            let (all, stop) = (KeyedRows::of(&self.codec, values, ids)?, start + ids.len());
             let late_null = (0..values.null_count()).any(|at| values.is_valid(at));
-            if late_null || rows_at(start..end)?.keys.first_descent().is_some() {
-                fault(format!("its rows {start} to {} are out of order", end - 1));
+            let before = std::mem::replace(&mut last_key, all.position(all.len() - 1).0);
+            if late_null || before > all.position(0).0 || all.keys.first_descent().is_some() {
+                let from = start.saturating_sub(1);
+                fault(format!("its rows {from} to {} are out of order", stop - 1));
             }
-            for (at, page) in read.enumerate() {
-                let rows = rows_at(page * page_rows..end.min((page + 1) * page_rows))?;
-                if !self.lookup_fits(&lookup, at, page, &rows)? {
+            let mut row = start.max(first);
+            while row < stop {
+                let (page, at) = (row / page_rows, row - start);
+                let page_end = end.min((page + 1) * page_rows);
+                let len = page_end.min(stop) - row;
+                let rows = KeyedRows::of(&self.codec, &values.slice(at, len), &ids[at..at + len])?;
+                if row.is_multiple_of(page_rows) {
+                    if entries.is_empty()
+                        && let Some(batch) = lookup.next().await?
+                    {
+                        entries = self.entries(&batch)?;
+                    }
+                    let starts = |it: &Entry| it.page == page && it.min <= rows.position(0).0;
+                    entry = entries.pop_front().filter(starts);
+                }
+                entry = entry.and_then(|entry| {
+                    let nulls = entry.nulls.checked_sub(rows.null_addresses.len())?;
+                    Some(Entry { nulls, ..entry })
+                });
+                row += len;
+                let ends = |it: Entry| it.nulls == 0 && it.max >= rows.position(len - 1).0;
+                if row == page_end && !entry.take().is_some_and(ends) {
                     fault(format!("its lookup does not describe page {page}"));
                 }
                 visit_rows(&rows, &mut visit_live);
             }
+            start = stop;
         }
         Ok(())
     }
@@ -233,32 +263,44 @@ impl Checker<'_> {
         Ok(deleted.await?.into_iter().collect())
     }
 
-    /// Whether row `at` of `lookup` leads every query to the page's rows.
-    fn lookup_fits(
-        &self,
-        lookup: &RecordBatch,
-        at: usize,
-        page: usize,
-        rows: &KeyedRows,
-    ) -> Result<bool> {
-        let [min, max, nulls, number] = lookup.columns() else {
-            return Ok(false);
+    /// Some rows of a lookup. There are none if it has other columns than it should.
+    fn entries(&self, lookup: &RecordBatch) -> Result<VecDeque<Entry>> {
+        let [min, max, nulls, pages] = lookup.columns() else {
+            return Ok(VecDeque::new());
         };
-        let count = |column: &dyn Array| {
-            let counts = column.as_primitive_opt::<UInt32Type>();
-            counts.map(|counts| counts.value(at) as usize)
+        let counts = [nulls, pages].map(|column| column.as_primitive_opt::<UInt32Type>());
+        let are_values = [min, max].map(|it| it.data_type() == self.codec.data_type());
+        let ([Some(nulls), Some(pages)], [true, true]) = (counts, are_values) else {
+            return Ok(VecDeque::new());
         };
-        if min.data_type() != self.codec.data_type() || max.data_type() != min.data_type() {
-            return Ok(false);
-        }
-        let key = |column: &dyn Array| {
-            let row = KeyedRows::of(&self.codec, &column.slice(at, 1), &[0]);
-            row.map(|row| row.position(0).0)
+        let entry = |at: usize| {
+            let key = |column: &dyn Array| {
+                let row = KeyedRows::of(&self.codec, &column.slice(at, 1), &[0]);
+                row.map(|row| row.position(0).0)
+            };
+            Ok(Entry {
+                min: key(min)?,
+                max: key(max)?,
+                nulls: nulls.value(at) as usize,
+                page: pages.value(at) as usize,
+            })
         };
-        Ok(key(min)? <= rows.position(0).0
-            && key(max)? >= rows.position(rows.len() - 1).0
-            && count(nulls) == Some(rows.null_addresses.len())
-            && count(number) == Some(page))
+        (0..lookup.num_rows()).map(entry).collect()
+    }
+}
+
+/// What a lookup says of one page.
+struct Entry {
+    min: Option<Vec<u8>>,
+    max: Option<Vec<u8>>,
+    nulls: usize,
+    page: usize,
+}
+
+fn hash(address: u64, key: Option<&[u8]>) -> u64 {
+    match key {
+        Some(key) => xxh3_64_with_seed(key, address),
+        None => xxh3_64_with_seed(&[], !address),
     }
 }
 

@@ -1,9 +1,8 @@
 //! Reads a committed B-tree segment, whoever built it.
 
-use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray};
+use arrow::array::{ArrayRef, AsArray, RecordBatch};
 use arrow::datatypes::UInt64Type;
 use futures::TryStreamExt;
 use lance::dataset::index::LanceIndexStoreExt;
@@ -13,11 +12,14 @@ use lance_index::metrics::NoOpMetricsCollector;
 use lance_index::scalar::lance_format::LanceIndexStore;
 use lance_index::scalar::{IndexReader, IndexStore};
 use lance_table::format::IndexMetadata;
-use roaring::RoaringBitmap;
+use roaring::{RoaringBitmap, RoaringTreemap};
 
 use super::files::{self, IDS, LOOKUP, PAGES};
 use crate::base::error::{Error, Result};
+use crate::family::coverage;
 use crate::table::{Target, fragments};
+
+const BATCH_ROWS: u64 = 1 << 18;
 
 pub(super) struct Segment {
     store: LanceIndexStore,
@@ -45,15 +47,11 @@ impl Segment {
 }
 
 /// The values and the ids of some rows.
-pub(super) async fn read(
-    pages: &dyn IndexReader,
-    rows: Range<usize>,
-) -> Result<(ArrayRef, Vec<u64>)> {
-    let batch = pages.read_range(rows, None).await?;
+pub(super) fn columns(batch: &RecordBatch) -> Result<(&ArrayRef, &[u64])> {
     let [values, ids] = batch.columns() else {
         return Err(Error::internal("its pages do not have two columns"));
     };
-    Ok((values.clone(), as_ids(ids)?.to_vec()))
+    Ok((values, as_ids(ids)?))
 }
 
 fn as_ids(column: &ArrayRef) -> Result<&[u64]> {
@@ -82,12 +80,31 @@ pub(super) async fn translation(target: &Target, segment: &IndexMetadata) -> Res
     )
 }
 
+/// The ids in the segment's pages.
+pub(super) async fn held_rows(
+    target: &Target,
+    segment: &IndexMetadata,
+) -> Result<Option<RoaringTreemap>> {
+    let Some(pages) = Segment::open(target, segment).await?.pages().await? else {
+        return Ok(None);
+    };
+    let all = 0..pages.num_rows();
+    let mut batches = (pages.read_range_stream(all, Some(&[IDS]), BATCH_ROWS, 2)).await?;
+    let mut held = RoaringTreemap::new();
+    while let Some(batch) = batches.try_next().await? {
+        // Inserting in order is several times faster than at random.
+        let mut ids = as_ids(batch.column(0))?.to_vec();
+        ids.sort_unstable();
+        held |= RoaringTreemap::from_iter(ids);
+    }
+    coverage::if_current(target, held).await
+}
+
 /// The fragments that the segment's addresses name.
 pub(super) async fn held_fragments(
     target: &Target,
     segment: &IndexMetadata,
 ) -> Result<Option<RoaringBitmap>> {
-    const BATCH_ROWS: u64 = 1 << 16;
     let Some(pages) = Segment::open(target, segment).await?.pages().await? else {
         return Ok(None);
     };

@@ -7,16 +7,15 @@ use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt, stream};
 use lance_core::ROW_ADDR;
-use lance_core::utils::address::RowAddress;
 
 use super::codec::Codec;
 use super::partition::PageWriter;
 use super::rows::{KeyedRows, Position};
-use super::scan::ColumnReader;
+use super::scan;
 use crate::base::concurrent::read_each;
 use crate::base::error::{Error, Result};
 use crate::family::Task;
-use crate::table::{Target, fragments};
+use crate::table::Target;
 
 pub(super) fn key_schema(codec: &Codec) -> SchemaRef {
     Arc::new(Schema::new(vec![
@@ -31,7 +30,7 @@ pub(super) fn scan_keys(
     split: usize,
 ) -> Result<BoxStream<'static, Result<RecordBatch>>> {
     let schema = key_schema(&codec);
-    let values = ColumnReader::new(task.target).scan(&task.layout.splits[split], &codec)?;
+    let values = scan::scan(task.target, &codec, &task.layout.splits[split])?;
     let batches = values.map(move |read| {
         let read = read?;
         let rows = KeyedRows::of(&codec, &read.values, &read.addresses)?;
@@ -124,16 +123,9 @@ fn keyed(
 /// Order and counts cannot show that the engine sent another column, or changed the values. A few
 /// rows do, and with the first and last key among them, all keys are in the type's range.
 async fn compare_with_table(target: &Target, codec: &Codec, sample: Vec<Position>) -> Result<()> {
-    let reader = &ColumnReader::new(target);
     let compared = read_each(sample, |(key, address)| async move {
-        let address = RowAddress::from(address);
-        let (id, offset) = (address.fragment_id(), address.row_offset());
-        let fragment = fragments::open(&target.dataset, &[id])?;
-        let mut rows = KeyedRows::new(codec);
-        for taken in reader.take(&fragment[0], &[offset]).await? {
-            rows.append(codec, &taken.values, &taken.addresses)?;
-        }
-        let in_table = match (rows.len() > 0).then(|| rows.position(0).0) {
+        let (id, offset) = ((address >> 32) as u32, address as u32);
+        let in_table = match scan::key_at(target, codec, address).await? {
             Some(own) if own == key => return Ok(()),
             Some(own) => format!("has {}", codec.show(own.as_deref())),
             None => "has deleted it".to_string(),

@@ -4,7 +4,6 @@
 //! `page_lookup.lance` has each page's first value, last value and number of nulls.
 
 use std::collections::HashMap;
-use std::path::PathBuf;
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, RecordBatch, UInt32Array};
@@ -17,13 +16,13 @@ use lance_index::scalar::btree::{
     DEFAULT_BTREE_BATCH_SIZE,
 };
 use lance_index::scalar::lance_format::LanceIndexStore;
-use lance_index::scalar::{IndexReader, IndexStore};
-use lance_io::local::to_local_path;
+use lance_index::scalar::{IndexReader, IndexStore, IndexWriter};
 use prost_types::Any;
 use uuid::Uuid;
 
 use crate::base::error::{Error, Result};
-use crate::format::output::{Output, folder_of};
+use crate::base::limits;
+use crate::format::output::Output;
 use crate::table::Target;
 
 pub(super) const PAGES: &str = "page_data.lance";
@@ -49,11 +48,6 @@ pub(super) fn store(target: &Target, uuid: Uuid) -> Result<LanceIndexStore> {
     )?)
 }
 
-/// Where a folder's file is, in a store that has local paths.
-pub(super) fn local(target: &Target, folder: Uuid, name: &str) -> PathBuf {
-    to_local_path(&folder_of(&target.dataset, folder).join(name)).into()
-}
-
 pub(super) fn output(target: &Target, uuid: Uuid, files: Vec<(String, u64)>) -> Result<Output> {
     // Without stable row ids, an id is an address, and older readers know only that version.
     let version = match target.dataset.manifest().uses_stable_row_ids() {
@@ -77,44 +71,79 @@ pub(super) fn is_range_partitioned(lookup: &dyn IndexReader) -> bool {
     recorded.is_some_and(|flag| flag == "true")
 }
 
-/// Writes the lookup of pages that have `rows` rows, of which the first `nulls` are null. `edges`
-/// has each page's first and last value. Returns the file's size.
-pub(super) async fn write_lookup(
-    store: &LanceIndexStore,
-    edges: ArrayRef,
+pub(super) struct LookupWriter {
+    file: Box<dyn IndexWriter>,
+    schema: SchemaRef,
     page_rows: usize,
-    rows: usize,
     nulls: usize,
-) -> Result<u64> {
-    let fields = vec![
-        Field::new("min", edges.data_type().clone(), true),
-        Field::new("max", edges.data_type().clone(), true),
-        Field::new("null_count", DataType::UInt32, false),
-        Field::new("page_idx", DataType::UInt32, false),
-    ];
-    let metadata = HashMap::from([
-        (PAGE_ROWS_KEY.to_string(), page_rows.to_string()),
-        (RANGE_PARTITIONED_KEY.to_string(), false.to_string()),
-    ]);
-    let schema = Arc::new(Schema::new_with_metadata(fields, metadata));
-    let pages = rows.div_ceil(page_rows);
-    if edges.len() != 2 * pages {
-        return Err(Error::internal("the pages and their edges do not match"));
+    /// Written so far, with the bytes of their least and of their greatest values.
+    pages: usize,
+    bytes: [usize; 2],
+}
+
+impl LookupWriter {
+    /// For pages whose first `nulls` rows are null.
+    pub async fn new(
+        store: &LanceIndexStore,
+        value_type: &DataType,
+        page_rows: usize,
+        nulls: usize,
+    ) -> Result<Self> {
+        let fields = vec![
+            Field::new("min", value_type.clone(), true),
+            Field::new("max", value_type.clone(), true),
+            Field::new("null_count", DataType::UInt32, false),
+            Field::new("page_idx", DataType::UInt32, false),
+        ];
+        let metadata = HashMap::from([
+            (PAGE_ROWS_KEY.to_string(), page_rows.to_string()),
+            (RANGE_PARTITIONED_KEY.to_string(), false.to_string()),
+        ]);
+        let schema = Arc::new(Schema::new_with_metadata(fields, metadata));
+        Ok(Self {
+            file: store.new_index_file(LOOKUP, schema.clone()).await?,
+            schema,
+            page_rows,
+            nulls,
+            pages: 0,
+            bytes: [0; 2],
+        })
     }
-    let each = |number: &dyn Fn(usize) -> usize| {
-        UInt32Array::from_iter_values((0..pages).map(|page| number(page) as u32))
-    };
-    let columns: Vec<ArrayRef> = vec![
-        take(&edges, &each(&|page| 2 * page), None)?,
-        take(&edges, &each(&|page| 2 * page + 1), None)?,
-        Arc::new(each(&|page| {
-            nulls.saturating_sub(page * page_rows).min(page_rows)
-        })),
-        Arc::new(each(&|page| page)),
-    ];
-    let mut writer = store.new_index_file(LOOKUP, schema.clone()).await?;
-    if pages > 0 {
-        (writer.write_record_batch(RecordBatch::try_new(schema, columns)?)).await?;
+
+    /// Takes the first and the last value of each of the next pages.
+    pub async fn write(&mut self, min_max: ArrayRef) -> Result<()> {
+        let (first, count) = (self.pages, min_max.len() / 2);
+        if count == 0 {
+            return Ok(());
+        }
+        let each = |number: &dyn Fn(usize) -> usize| {
+            UInt32Array::from_iter_values((0..count).map(|nth| number(nth) as u32))
+        };
+        let (nulls, page_rows) = (self.nulls, self.page_rows);
+        let columns: Vec<ArrayRef> = vec![
+            take(&min_max, &each(&|nth| 2 * nth), None)?,
+            take(&min_max, &each(&|nth| 2 * nth + 1), None)?,
+            Arc::new(each(&|nth| {
+                (nulls.saturating_sub((first + nth) * page_rows)).min(page_rows)
+            })),
+            Arc::new(each(&|nth| first + nth)),
+        ];
+        for (bytes, column) in self.bytes.iter_mut().zip(&columns) {
+            *bytes += column.to_data().get_slice_memory_size()?;
+            let checked = limits::LOOKUP_BYTES.check(*bytes, "a column of the B-tree's lookup");
+            checked.map_err(|error| Error::invalid(format!("{error}; raise num_segments")))?;
+        }
+        self.pages += count;
+        let batch = RecordBatch::try_new(self.schema.clone(), columns)?;
+        self.file.write_record_batch(batch).await?;
+        Ok(())
     }
-    Ok(writer.finish().await?.size_bytes)
+
+    /// Gives the file's size.
+    pub async fn finish(mut self, rows: usize) -> Result<u64> {
+        if self.pages != rows.div_ceil(self.page_rows) {
+            return Err(Error::internal("the pages and their lookup do not match"));
+        }
+        Ok(self.file.finish().await?.size_bytes)
+    }
 }

@@ -1,27 +1,26 @@
-//! The B-tree: each partition owns a range of values, and the merge only stitches their pages.
+//! The B-tree: each partition owns a range of values, and the merge only concatenates their pages.
 
 mod bounds;
+mod buckets;
 mod check;
 mod codec;
 mod committed;
-mod edges;
 mod engine;
 mod files;
-mod gather;
-mod groups;
 mod key;
+mod lengths;
+mod merge;
+mod min_max;
 mod partition;
 mod payload;
-mod pieces;
 mod rows;
 mod runs;
 mod scan;
-mod shared_file;
 mod sort;
-mod splice;
 mod split;
-mod stitch;
 mod tally;
+#[cfg(test)]
+mod tests;
 
 use std::collections::BTreeMap;
 
@@ -31,7 +30,7 @@ use async_trait::async_trait;
 use futures::stream::BoxStream;
 use lance_index::scalar::btree::DEFAULT_BTREE_BATCH_SIZE;
 use lance_table::format::IndexMetadata;
-use roaring::RoaringBitmap;
+use roaring::{RoaringBitmap, RoaringTreemap};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
@@ -179,7 +178,8 @@ impl Family for BTree {
         let mut writer = PageWriter::new(task, codec.clone(), attempt).await?;
         match rows {
             Rows::Runs { runs } => {
-                let mut merger = runs::Merger::new(codec, runs)?;
+                let (budget, folder) = (task.target.memory_budget, &task.target.spill_folder);
+                let mut merger = runs::Merger::within(codec, runs, budget, folder).await?;
                 writer.start_at(merger.earlier_rows());
                 while let Some(rows) = merger.next_batch()? {
                     writer.write(rows).await?;
@@ -194,11 +194,19 @@ impl Family for BTree {
     }
 
     async fn merge(&self, task: Task<'_>, parts: Vec<Output>, attempt: Uuid) -> Result<Output> {
-        stitch::merge(task, &codec(task.target)?, parts, attempt).await
+        merge::merge(task, &codec(task.target)?, parts, attempt).await
     }
 
     async fn create_empty(&self, task: Task<'_>, attempt: Uuid) -> Result<Output> {
         self.merge(task, Vec::new(), attempt).await
+    }
+
+    async fn held_rows(
+        &self,
+        target: &Target,
+        segment: &IndexMetadata,
+    ) -> Result<Option<RoaringTreemap>> {
+        committed::held_rows(target, segment).await
     }
 
     async fn held_fragments(

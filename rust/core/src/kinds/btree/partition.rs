@@ -9,25 +9,25 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::codec::Codec;
-use super::edges::{EDGES, Recorder};
 use super::files::{self, PAGES};
+use super::lengths::KeyLengths;
+use super::min_max::{MIN_MAX, Recorder};
 use super::rows::KeyedRows;
-use super::shared_file::{Appender, DEPOSIT};
 use super::tally::{Counter, Tally};
 use crate::base::error::{Error, Result};
 use crate::base::opaque::Opaque;
 use crate::family::Task;
-use crate::format::index_file;
 use crate::format::output::Output;
 use crate::format::pipelined_file::PipelinedFile;
 
-/// What a merge needs to know about a partition, beside its edges.
+/// What a merge needs to know about a partition, beside its files.
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) struct Summary {
     pub rows: u64,
     pub nulls: u64,
-    /// The row of the segment at which its edges take it to start.
-    pub start: u64,
+    /// The row of the segment from which it recorded its pages' least and greatest values.
+    pub start: Option<u64>,
+    pub lengths: KeyLengths,
     pub tally: Tally,
 }
 
@@ -36,13 +36,11 @@ pub(super) struct PageWriter<'a> {
     codec: Codec,
     attempt: Uuid,
     schema: SchemaRef,
-    is_local: bool,
-    /// About the size of the segment's pages that this process will write, or 0.
-    expected_bytes: u64,
     /// An empty partition writes no file.
     file: Option<PipelinedFile>,
     counter: Counter,
-    edges: Recorder,
+    min_max: Recorder,
+    lengths: KeyLengths,
     rows: u64,
     nulls: u64,
     last_key: Option<Vec<u8>>,
@@ -50,14 +48,14 @@ pub(super) struct PageWriter<'a> {
 
 impl<'a> PageWriter<'a> {
     pub async fn new(task: Task<'a>, codec: Codec, attempt: Uuid) -> Result<Self> {
-        let store = task.target.dataset.object_store(None).await?;
+        // The merge holds what all partitions recorded, in a few forms at once.
+        let recorded_bytes = task.target.memory_budget / 4 / task.layout.partitions.len();
         Ok(Self {
             task,
             attempt,
             schema: files::pages_schema(codec.data_type()),
-            is_local: store.has_direct_local_paths(),
-            expected_bytes: 0,
-            edges: Recorder::new(&codec, super::page_rows(task)?),
+            min_max: Recorder::new(&codec, super::page_rows(task)?, recorded_bytes),
+            lengths: KeyLengths::default(),
             codec,
             file: None,
             counter: Counter::new(task).await?,
@@ -69,13 +67,7 @@ impl<'a> PageWriter<'a> {
 
     /// Says how many rows the earlier partitions have, before any is written.
     pub fn start_at(&mut self, row: u64) {
-        self.edges.start = row;
-    }
-
-    /// Says how large the blocks are from which this process builds the segment's partitions.
-    /// They pack numbers more tightly than pages do.
-    pub fn expect_from(&mut self, block_bytes: u64) {
-        self.expected_bytes = block_bytes + block_bytes / 2;
+        self.min_max.start = Some(row);
     }
 
     pub fn rows(&self) -> u64 {
@@ -83,7 +75,7 @@ impl<'a> PageWriter<'a> {
     }
 
     pub async fn write(&mut self, rows: KeyedRows) -> Result<()> {
-        self.edges.record(self.rows, &rows)?;
+        self.min_max.record(self.rows, &rows)?;
         let nulls = rows.null_addresses.len();
         if nulls > 0 {
             if let Some(before) = &self.last_key {
@@ -104,6 +96,7 @@ impl<'a> PageWriter<'a> {
             return Err(self.out_of_order(at, Some(&key(at)), &key(at - 1)));
         }
         self.last_key = Some(key(last));
+        self.lengths.add(&rows.keys);
         let values = self.codec.decode(rows.keys)?;
         self.append(values, rows.addresses).await
     }
@@ -136,38 +129,33 @@ impl<'a> PageWriter<'a> {
         let file = match self.file.take() {
             Some(file) => file,
             None => {
-                let sink = match self.is_local {
-                    true => Box::new(Appender::new(self.task, self.attempt, self.expected_bytes)?),
-                    false => index_file::sink(self.task.target, self.attempt, PAGES).await?,
-                };
                 let schema = self.schema.as_ref().try_into()?;
-                PipelinedFile::for_sorted(self.task.target, sink, schema)?
+                PipelinedFile::for_sorted(self.task.target, self.attempt, PAGES, schema).await?
             }
         };
         self.file.insert(file).write(&batch).await?;
-        // The writer may never have to wait, and a cancel needs a pause.
+        // The writer may never have to wait, and a cancel takes effect only at an await.
         tokio::task::yield_now().await;
         Ok(())
     }
 
     pub async fn finish(self) -> Result<Output> {
-        let (mut written, start) = (Vec::new(), self.edges.start);
+        let (mut written, start) = (Vec::new(), self.min_max.start);
         if let Some(file) = self.file {
             let mut file = file.end_rows().await?;
-            let edges = self.edges.write(self.task.target, self.attempt);
-            let (pages, edges) = futures::join!(file.finish(), edges);
-            let mut pages = (PAGES.into(), pages?.size_bytes);
-            if self.is_local {
-                let deposit = files::local(self.task.target, self.attempt, DEPOSIT);
-                pages = (DEPOSIT.into(), deposit.metadata()?.len());
-            }
-            written.extend([pages, (EDGES.into(), edges?)]);
+            let min_max = self.min_max.write(self.task.target, self.attempt);
+            let (pages, min_max) = futures::join!(file.finish(), min_max);
+            written.extend([
+                (PAGES.into(), pages?.size_bytes),
+                (MIN_MAX.into(), min_max?),
+            ]);
         }
         let mut output = files::output(self.task.target, self.attempt, written)?;
         output.note = Opaque::new(&Summary {
             rows: self.rows,
             nulls: self.nulls,
             start,
+            lengths: self.lengths,
             tally: self.counter.finish(),
         })?;
         Ok(output)

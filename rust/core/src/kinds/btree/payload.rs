@@ -1,12 +1,12 @@
 //! What a block of a B-tree's run holds.
 //!
 //! Little-endian: a count of earlier rows (u64), then lists of the addresses of nulls, of the other
-//! addresses, and of the keys. For words that is the step to each but the first, which comes last
+//! addresses, and of the keys. For words that is the delta to each but the first, which comes last
 //! (u64). For other keys it is their lengths, and their bytes come last.
 //!
 //! A list is its length (u32) and, unless that is 0, its first number (u64), a count of low bits
 //! (u8), a width (u8), that many bytes for each number, and eight of padding. Those bytes hold the
-//! number's exclusive or with the first: the low bits of its lower half, and then its upper half.
+//! number's XOR with the first: the low bits of its lower half, and then its upper half.
 
 use std::ops::Range;
 
@@ -30,9 +30,9 @@ pub(super) fn of_rows(label: Label, rows: &KeyedRows, range: Range<usize>) -> Bl
     let (keys, rest): (Vec<u64>, &[u8]) = match &rows.keys {
         Keys::Words(words) => {
             let words = &words[keyed.clone()];
-            let steps = words.windows(2).map(|pair| pair[1].wrapping_sub(pair[0]));
+            let deltas = words.windows(2).map(|pair| pair[1].wrapping_sub(pair[0]));
             first_word = words.first().map(|first| first.to_le_bytes());
-            (steps.collect(), first_word.as_slice().as_flattened())
+            (deltas.collect(), first_word.as_slice().as_flattened())
         }
         Keys::Bytes(keys) => {
             let offsets = &keys.offsets[keyed.start..=keyed.end];
@@ -70,7 +70,7 @@ pub(super) struct Reader {
     pub rows: usize,
     nulls: List,
     addresses: List,
-    /// The steps between words, or the lengths of other keys.
+    /// The deltas between words, or the lengths of other keys.
     keys: List,
     /// The first word, or the bytes of the other keys.
     rest: Bytes,
@@ -108,9 +108,9 @@ impl Reader {
                     words.push(self.last_word);
                 }
                 let mut word = self.last_word;
-                let steps = self.keys.next(rows.addresses.len() - words.len());
-                words.extend(steps.map(move |step| {
-                    word = word.wrapping_add(step);
+                let deltas = self.keys.next(rows.addresses.len() - words.len());
+                words.extend(deltas.map(move |delta| {
+                    word = word.wrapping_add(delta);
                     word
                 }));
                 self.last_word = words.last().copied().unwrap_or(0);
@@ -232,7 +232,7 @@ impl List {
     }
 }
 
-/// Has the processor fetch up to `size` bytes. It cannot foresee the reads of hundreds of runs.
+/// Prefetches up to `size` bytes. The processor does not follow the reads of hundreds of runs.
 fn prefetch(bytes: &[u8], size: usize) {
     const MOST_BYTES: usize = 4096;
     let bytes = &bytes[..bytes.len().min(size).min(MOST_BYTES)];

@@ -84,6 +84,12 @@ impl KeyedRows {
         8 * range.len() + self.keys.bytes_in(self.split(range).1)
     }
 
+    /// Where the first rows of a range reach `bytes`, or else its end. That leaves at least one row.
+    pub fn end_within(&self, range: Range<usize>, bytes: usize) -> usize {
+        let ends = range.start + 1..range.end;
+        partition_point(ends, |end| self.bytes_in(range.start..end) < bytes)
+    }
+
     pub fn reserve(&mut self, keyed: usize) {
         self.addresses.reserve(keyed);
         match &mut self.keys {

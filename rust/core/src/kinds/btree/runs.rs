@@ -2,26 +2,33 @@
 //!
 //! Each step takes, from every run, the rows up to a common limit, and a radix sort orders them
 //! within the cache. That costs the same for each row however many runs there are, and about a
-//! third of a tree of losers. Runs come in the order of their addresses, so equal keys go to the
+//! third of a loser tree. Runs come in the order of their addresses, so equal keys go to the
 //! earlier run first.
 
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, VecDeque};
+use std::path::PathBuf;
+
+use uuid::Uuid;
 
 use super::codec::Codec;
 use super::payload;
 use super::rows::{KeyedRows, partition_point};
 use super::sort::Sorter;
 use crate::base::error::{Error, Result};
-use crate::shuffle::exchange::Run;
+use crate::shuffle::exchange::{Exchange, Label, Run, block_bytes};
 
 const BATCH_ROWS: usize = 1 << 15;
 const BATCH_BYTES: usize = 2 << 20;
 /// Fewer rows than this from one run would not repay the work of finding them.
 const SHORTEST_STRIDE: usize = 256;
+/// A merge holds about four times a block of each run: as it came, decoded, and the key in the heap.
+const BUDGET_PER_BLOCK_BYTE: usize = 4;
+/// Keeps a batch within 32-bit offsets under any budget.
+const MOST_BLOCK_BYTES: usize = 256 << 20;
 
 /// A key, and the number of its run.
-type Mark = (Vec<u8>, usize);
+type Head = (Vec<u8>, usize);
 
 struct Cursor {
     run: Run,
@@ -67,19 +74,63 @@ pub(super) struct Merger {
     codec: Codec,
     sorter: Sorter,
     /// Words are sorted in place, so in the same cached memory each time. The writer gets a copy.
-    spare: KeyedRows,
+    buffer: KeyedRows,
     cursors: Vec<Cursor>,
     /// The runs that may still have nulls.
     waiting: VecDeque<usize>,
     /// The next key of each other run that has one.
-    heads: BinaryHeap<Reverse<Mark>>,
+    heads: BinaryHeap<Reverse<Head>>,
     /// The most rows that a step takes from one run.
     stride: usize,
     earlier_rows: u64,
 }
 
 impl Merger {
-    pub fn new(codec: Codec, runs: Vec<Run>) -> Result<Self> {
+    /// Where a block of each run would not fit the budget, as with long values, neighbouring runs
+    /// are first merged into longer ones on disk.
+    pub async fn within(
+        codec: Codec,
+        mut runs: Vec<Run>,
+        memory_budget: usize,
+        spill_folder: &Option<PathBuf>,
+    ) -> Result<Self> {
+        let most = (memory_budget / BUDGET_PER_BLOCK_BYTE).min(MOST_BLOCK_BYTES);
+        let mut earlier_rows = 0_u64;
+        while runs.len() > 2 && runs.iter().map(Run::largest_block).sum::<usize>() > most {
+            let size = block_bytes(memory_budget, runs.len());
+            let (longer, mut label) = (Exchange::new(0, spill_folder.clone()), Label::default());
+            let mut left = runs.into_iter().peekable();
+            while left.peek().is_some() {
+                let (mut group, mut bytes) = (Vec::new(), 0);
+                while let Some(run) =
+                    left.next_if(|run| group.len() < 2 || bytes + run.largest_block() <= most)
+                {
+                    bytes += run.largest_block();
+                    group.push(run);
+                }
+                let mut merger = Self::new(codec.clone(), group)?;
+                earlier_rows = earlier_rows.saturating_add(merger.earlier_rows);
+                label.run += 1;
+                while let Some(rows) = merger.next_batch()? {
+                    let mut start = 0;
+                    while start < rows.len() {
+                        let end = rows.end_within(start..rows.len(), size);
+                        label.sequence += 1;
+                        longer.put(payload::of_rows(label, &rows, start..end))?;
+                        start = end;
+                    }
+                    // A cancel takes effect only at an await.
+                    tokio::task::yield_now().await;
+                }
+            }
+            runs = longer.runs(Uuid::nil(), 0);
+        }
+        let mut merger = Self::new(codec, runs)?;
+        merger.earlier_rows = merger.earlier_rows.saturating_add(earlier_rows);
+        Ok(merger)
+    }
+
+    fn new(codec: Codec, runs: Vec<Run>) -> Result<Self> {
         let (mut cursors, mut earlier_rows) = (Vec::new(), 0_u64);
         for run in runs {
             let mut cursor = Cursor {
@@ -93,7 +144,7 @@ impl Merger {
             cursors.extend((cursor.left() > 0).then_some(cursor));
         }
         Ok(Self {
-            spare: KeyedRows::new(&codec),
+            buffer: KeyedRows::new(&codec),
             codec,
             sorter: Sorter::default(),
             waiting: (0..cursors.len()).collect(),
@@ -110,7 +161,7 @@ impl Merger {
     }
 
     pub fn next_batch(&mut self) -> Result<Option<KeyedRows>> {
-        let mut batch = std::mem::replace(&mut self.spare, KeyedRows::new(&self.codec));
+        let mut batch = std::mem::replace(&mut self.buffer, KeyedRows::new(&self.codec));
         batch.discard(batch.len());
         self.take_nulls(&mut batch.null_addresses)?;
         if batch.len() == 0 {
@@ -125,7 +176,7 @@ impl Merger {
         }
         if self.codec.has_words() {
             let copy = batch.clone();
-            self.spare = std::mem::replace(&mut batch, copy);
+            self.buffer = std::mem::replace(&mut batch, copy);
         }
         Ok((batch.len() > 0).then_some(batch))
     }
@@ -160,7 +211,7 @@ impl Merger {
 
     /// Appends rows that no row left behind precedes, in the order of their runs.
     fn step(&mut self, batch: &mut KeyedRows) -> Result<()> {
-        let mut limit: Option<Mark> = None;
+        let mut limit: Option<Head> = None;
         let mut reached = Vec::new();
         while let Some(Reverse(head)) = self.heads.peek()
             && limit.as_ref().is_none_or(|limit| head <= limit)

@@ -4,7 +4,7 @@ use super::key::{ByteKeys, Keys};
 use super::rows::KeyedRows;
 use crate::base::cores::prefetch_for_write;
 
-/// Up to this many keys, moving each into place is faster than counting them.
+/// Up to this many keys, an insertion sort is faster than a radix sort.
 const FEW: usize = 24;
 /// Sorting on this many bits more than the rows need leaves few that the bits do not settle.
 const SPARE_BITS: u32 = 4;
@@ -12,9 +12,9 @@ const MOST_BITS: u32 = 24;
 /// The bytes of a key that one prefix holds.
 const PREFIX_BYTES: usize = 7;
 
-/// Both passes over more rows than this would leave the processor's cache, and wait at every row.
+/// Both passes over more rows than this would leave the processor's cache, and miss it at every row.
 const CACHED_ROWS: usize = 1 << 18;
-/// A processor can follow this many streams of writes through memory.
+/// A processor prefetches this many streams of writes by itself.
 const TOP_BITS: u32 = 5;
 
 /// Keeps its scratch space from one sort to the next.
@@ -47,7 +47,7 @@ impl Sorter {
 }
 
 /// A key's first seven bytes and then its length, up to eight. Prefixes that differ compare as
-/// their keys do, and equal ones mean equal keys unless [`is_cut`].
+/// their keys do, and equal ones mean equal keys unless [`is_truncated`].
 #[inline]
 fn prefix(key: &[u8]) -> u64 {
     match key.first_chunk() {
@@ -60,7 +60,7 @@ fn prefix(key: &[u8]) -> u64 {
     }
 }
 
-fn is_cut(prefix: u64) -> bool {
+fn is_truncated(prefix: u64) -> bool {
     prefix & 0xff == 8
 }
 
@@ -82,7 +82,7 @@ fn by_bytes(keys: &ByteKeys, scratch: &mut [(u64, u64)]) -> Vec<u64> {
         }
         by_word(prefixes, places, scratch);
         for equal in prefixes.chunk_by(|a, b| a == b) {
-            if equal.len() > 1 && is_cut(equal[0]) {
+            if equal.len() > 1 && is_truncated(equal[0]) {
                 unsettled.push((start..start + equal.len(), depth + PREFIX_BYTES));
             }
             start += equal.len();
@@ -101,7 +101,7 @@ pub(super) fn extremes(keys: &[u64]) -> (u64, u64) {
 /// Sorts on the top bits of the keys' span in two passes, and then the groups left out of order.
 fn by_word(keys: &mut [u64], rows: &mut [u64], scratch: &mut [(u64, u64)]) {
     if keys.len() <= FEW {
-        return insert_each(keys, rows);
+        return insertion_sort(keys, rows);
     }
     if keys.is_sorted() {
         return;
@@ -127,12 +127,12 @@ fn by_word(keys: &mut [u64], rows: &mut [u64], scratch: &mut [(u64, u64)]) {
     }
     into_starts(low_starts);
     into_starts(high_starts);
-    let dealt = &mut scratch[..keys.len()];
+    let scattered = &mut scratch[..keys.len()];
     for (key, row) in keys.iter().zip(rows.iter()) {
         let place = next_place(&mut low_starts[low_digit(*key)]);
-        put(dealt, place, (*key, *row));
+        put(scattered, place, (*key, *row));
     }
-    for (key, row) in dealt.iter() {
+    for (key, row) in scattered.iter() {
         let place = next_place(&mut high_starts[high_digit(*key)]);
         put(keys, place, *key);
         put(rows, place, *row);
@@ -151,7 +151,7 @@ fn by_word(keys: &mut [u64], rows: &mut [u64], scratch: &mut [(u64, u64)]) {
     }
 }
 
-/// Deals the rows into a few groups by the top bits of the keys' span, and sorts each of those.
+/// Scatters the rows into a few buckets by the top bits of the keys' span, and sorts each of those.
 /// Declines if most rows would be in one.
 fn by_top_bits(
     keys: &mut [u64],
@@ -174,8 +174,8 @@ fn by_top_bits(
     let mut start = 0;
     for end in places.map(|end| end as usize) {
         let (keys, rows) = (&mut keys[start..end], &mut rows[start..end]);
-        for ((key, row), dealt) in keys.iter_mut().zip(rows.iter_mut()).zip(&scratch[start..]) {
-            (*key, *row) = *dealt;
+        for ((key, row), scattered) in keys.iter_mut().zip(rows.iter_mut()).zip(&scratch[start..]) {
+            (*key, *row) = *scattered;
         }
         by_word(keys, rows, &mut scratch[start..end]);
         start = end;
@@ -196,7 +196,7 @@ fn next_place(start: &mut u32) -> usize {
     *start as usize - 1
 }
 
-/// Writes to one of more streams than the processor can follow, and tells it what comes next.
+/// Writes to one of more streams than the processor prefetches by itself, so prefetches ahead.
 #[inline]
 fn put<T>(values: &mut [T], place: usize, value: T) {
     const AHEAD_BYTES: usize = 32;
@@ -206,7 +206,7 @@ fn put<T>(values: &mut [T], place: usize, value: T) {
 }
 
 #[inline]
-fn insert_each(keys: &mut [u64], rows: &mut [u64]) {
+fn insertion_sort(keys: &mut [u64], rows: &mut [u64]) {
     for next in 1..keys.len() {
         let (key, row) = (keys[next], rows[next]);
         let mut at = next;

@@ -1,12 +1,14 @@
 //! The split stage: reads fragments, sorts them in runs, and cuts each run at the bounds.
+//!
+//! Its blocks depend only on the plan and the memory budget, so a repeated split gives the same.
 
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt, stream};
 
+use super::buckets::Buckets;
 use super::codec::Codec;
-use super::groups::Groups;
 use super::rows::{KeyedRows, Position, partition_point};
-use super::scan::{ColumnReader, Values, WORD_BATCH_ROWS};
+use super::scan::{self, Values, WORD_BATCH_ROWS};
 use super::sort::Sorter;
 use super::{bounds, payload};
 use crate::base::error::{Error, Result};
@@ -20,9 +22,9 @@ const CACHED_RUN_ROWS: usize = 1 << 17;
 /// of many more leaves the processor's cache, which costs more than sorting longer runs.
 const RUNS: usize = 200;
 const PIECE_ROWS: usize = 2048;
-/// A long run's first keys, which tell where the others will lie.
-const TELLING_ROWS: usize = 1 << 15;
-/// A larger run makes a cancel wait.
+/// A long run's first keys, which are the sample for its buckets.
+const SAMPLED_ROWS: usize = 1 << 15;
+/// A sort cannot be cancelled, so a larger run would make a cancel wait.
 const LARGEST_RUN: usize = 128 << 20;
 /// What a row needs while it is sorted, beside a copy of itself.
 const SORTING_BYTES: usize = 16;
@@ -32,11 +34,11 @@ struct Splitter {
     values: BoxStream<'static, Result<Values>>,
     codec: Codec,
     sorter: Sorter,
-    /// The current run or group of one, and the first of its rows that is in no block yet.
+    /// The current run or bucket of one, and the first of its rows that is in no block yet.
     rows: KeyedRows,
     next_row: usize,
-    /// The run's other groups, and its whole length.
-    groups: Option<Groups>,
+    /// The run's other buckets, and its whole length.
+    buckets: Option<Buckets>,
     run_rows: usize,
     /// Each partition's end as a position, and as one of `rows`.
     bounds: Vec<Option<Position>>,
@@ -54,14 +56,14 @@ pub(super) fn blocks(
     codec: Codec,
     split: usize,
 ) -> Result<BoxStream<'static, Result<Block>>> {
-    let values = ColumnReader::new(task.target).scan(&task.layout.splits[split], &codec)?;
+    let values = scan::scan(task.target, &codec, &task.layout.splits[split])?;
     let splitter = Splitter {
         values: values.fuse().boxed(),
         rows: KeyedRows::new(&codec),
         codec,
         sorter: Sorter::default(),
         next_row: 0,
-        groups: None,
+        buckets: None,
         run_rows: 0,
         bounds: bounds::ends(task.layout)?,
         cuts: Vec::new(),
@@ -90,7 +92,7 @@ impl Splitter {
         Ok(earlier.map(|count| payload::of_earlier_rows(label, count)))
     }
 
-    /// Reads a run into `rows`, or else its nulls and first group.
+    /// Reads a run into `rows`, or else its nulls and first bucket.
     async fn read_run(&mut self) -> Result<()> {
         let most_rows = CACHED_RUN_ROWS
             .max(self.segment_rows / RUNS)
@@ -101,7 +103,7 @@ impl Splitter {
         let expected_rows = most_rows.min(fitting_words).min(self.segment_rows);
         let mut is_undecided = self.codec.has_words() && expected_rows > 2 * CACHED_RUN_ROWS;
         let (rows, mut bytes) = (&mut self.rows, 0);
-        (self.groups, self.run_rows) = (None, 0);
+        (self.buckets, self.run_rows) = (None, 0);
         while self.run_rows < most_rows
             && 2 * bytes + SORTING_BYTES * self.run_rows < most_bytes
             && let Some(batch) = self.values.try_next().await?
@@ -110,31 +112,31 @@ impl Splitter {
             rows.append(&self.codec, &batch.values, &batch.addresses)?;
             self.run_rows += rows.len() - rows_before;
             bytes += rows.bytes_in(0..rows.len()) - bytes_before;
-            if is_undecided && rows.addresses.len() >= TELLING_ROWS {
+            if is_undecided && rows.addresses.len() >= SAMPLED_ROWS {
                 is_undecided = false;
-                self.groups = Groups::for_run(rows, expected_rows);
-                if self.groups.is_none() {
+                self.buckets = Buckets::for_run(rows, expected_rows);
+                if self.buckets.is_none() {
                     // Vectors that grew would leave as much again with the allocator.
                     rows.reserve((expected_rows + WORD_BATCH_ROWS).saturating_sub(rows.len()));
                 }
             }
-            if let Some(groups) = &mut self.groups {
-                groups.take(rows);
+            if let Some(buckets) = &mut self.buckets {
+                buckets.scatter(rows);
             }
         }
-        if let Some(groups) = &mut self.groups {
-            groups.give_next(rows);
+        if let Some(buckets) = &mut self.buckets {
+            buckets.pop_into(rows);
         }
         self.label.run += 1;
         Ok(())
     }
 
-    /// Sorts the next group of this run, or else the next run.
+    /// Sorts the next bucket of this run, or else the next run.
     async fn sort_more(&mut self) -> Result<()> {
         self.rows.discard(self.rows.len());
         self.next_row = 0;
-        if let Some(groups) = &mut self.groups {
-            groups.give_next(&mut self.rows);
+        if let Some(buckets) = &mut self.buckets {
+            buckets.pop_into(&mut self.rows);
         }
         if self.rows.len() == 0 {
             self.read_run().await?;
@@ -160,8 +162,7 @@ impl Splitter {
         let (rows, start) = (&self.rows, self.next_row);
         let partition = self.cuts.partition_point(|cut| *cut <= start);
         let size = block_bytes(self.memory_budget, self.segment_rows / self.run_rows);
-        let ends = start + 1..self.cuts[partition];
-        self.next_row = partition_point(ends, |end| rows.bytes_in(start..end) < size);
+        self.next_row = rows.end_within(start..self.cuts[partition], size);
         self.label.sequence += 1;
         let label = self.label.for_partition(partition);
         payload::of_rows(label, rows, start..self.next_row)
