@@ -1,5 +1,6 @@
 """B-trees built by the command line, as stock Lance reads them."""
 
+import sys
 from decimal import Decimal
 from itertools import pairwise
 from pathlib import Path
@@ -19,7 +20,8 @@ from harness.answers import (
     index_names,
     segment_ids,
 )
-from harness.cli import BAD_INPUT, Cli
+from harness.cli import BAD_INPUT, Cli, create_arguments, run
+from harness.locations import DIST
 
 ROWS = 1500
 # Partitions that end in the middle of a page are what the merge has to get right.
@@ -204,3 +206,21 @@ def test_an_index_of_an_empty_table_is_filled_by_refresh(cli, tmp_path):
 
     assert_covered(lance.dataset(path), "by_amount")
     assert_equals_scan(lance.dataset(path), "by_amount", "amount")
+
+
+@pytest.mark.parametrize("short_rows", [0, 20], ids=["even", "skewed"])
+def test_long_values_are_built_and_verified_within_the_budget(tmp_path, short_rows):
+    """600 MB of values. The limit is the budget, half as much again, and what an idle JVM takes."""
+
+    def rows(first):
+        long = [f"{n * 7919 % 10007} " + "lorem " * 17_000 for n in range(first, first + 250)]
+        return pa.record_batch({"s": [*map(str, range(250 * short_rows)), *long]})
+
+    path = str(tmp_path / "long.lance")
+    lance.write_dataset(map(rows, range(0, 6000, 250)), path, schema=pa.schema({"s": pa.string()}))
+    # From a small process, because a child's peak starts from its parent's.
+    code = "import resource as r, subprocess as s, sys; s.run(sys.argv[1:], stdout=s.DEVNULL, check=True)\n"
+    code += "print(r.getrusage(r.RUSAGE_CHILDREN).ru_maxrss // 1024)"
+    for arguments in (create_arguments(path, "by_s", "s", "btree"), ["verify", path, "by_s"]):
+        command = [DIST / "bin" / "lance-indexer", *arguments, "--memory", "256M", "--workers", 2]
+        assert int(run(sys.executable, "-c", code, *command, cwd=tmp_path)) <= 550, arguments[0]

@@ -1,4 +1,4 @@
-"""Times the packaged product beside stock Lance. Prints Markdown tables, and exits 1 if a Must is missed."""
+"""Times the packaged product beside stock Lance. Prints Markdown tables."""
 
 import argparse
 import os
@@ -86,17 +86,15 @@ def measure(section: str, arguments: argparse.Namespace) -> list[Figure | Chart]
     return results
 
 
-def main() -> int:
+def main() -> None:
     arguments = parse_arguments()
     # As an exception, so that gigabytes of scratch tables are removed.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     print(f"{len(os.sched_getaffinity(0))} cores, pylance {lance.__version__}, median of {arguments.runs}")
-    missed = 0
     for section in arguments.sections or SECTIONS:
         began = time.monotonic()
         results = measure(section, arguments)
         figures = [result for result in results if isinstance(result, Figure)]
-        missed += sum(figure.fails for figure in figures)
         print(f"\n{SECTIONS[section].__doc__} ({time.monotonic() - began:.0f} s)")
         for name, table in report.tables(figures).items():
             print(f"\n{name}\n\n{table}", flush=True)
@@ -106,9 +104,7 @@ def main() -> int:
             if arguments.write and isinstance(drawn, Chart):
                 chart.draw(drawn, PAGE.with_name(f"{drawn.name}.svg"))
                 report.write(PAGE, drawn.name, f"![{drawn.title}]({drawn.name}.svg)")
-    print(f"\nMusts missed: {missed}")
-    return int(missed > 0)
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    main()

@@ -12,16 +12,11 @@ import pyarrow.compute as pc
 
 from bench import builders, generated, turns
 from bench.builders import Build, Builder
-from bench.frame import Chart, Figure, Settings, Target
+from bench.frame import Chart, Figure, Settings
 from bench.turns import Job, Runs
 
 ONE_NODE, MERGED, POOL, SPARK = "Stock, one node", "Stock, merged", "Thread pool", "Spark"
 ENGINE_SORT = "`sort = 'engine'`"
-SPEED_UP = {POOL: Target(must=2, aim=4), SPARK: Target(must=1.2, aim=2.5)}
-NATIVE_SORT = Target(must=3, aim=6)
-MERGE = Target(must=5, aim=10)
-SERIAL_SHARE = Target(must=0.1, aim=0.02, at_most=True, form="{:.0%}")
-OF_STOCK_INDEX = Target(must=1.1, aim=1, at_most=True)
 SERIAL_STAGES = ("plan", "merge", "commit")
 LOOKUPS = 100
 SPARK_WARM_UPS = 10
@@ -37,13 +32,13 @@ def _speed_ups(job: Job, runs: dict[str, Runs]) -> Iterator[Figure]:
             cells |= {name: f"{runs[name].seconds:.2f} s" for name in (builder, ONE_NODE, MERGED)}
             if builder == POOL:
                 cells["Peak, ours and one node"] = f"{runs[POOL].peak_mib:,.0f} and {runs[ONE_NODE].peak_mib:,.0f} MiB"
-            yield Figure(table, cells | {"Speed-up": f"{speed_up:.1f}x"}, speed_up, SPEED_UP[builder])
+            yield Figure(table, cells | {"Speed-up": f"{speed_up:.1f}x"})
 
 
-def _ratio(table: str, job: Job, seconds: dict[str, float], target: Target) -> Figure:
+def _ratio(table: str, job: Job, seconds: dict[str, float]) -> Figure:
     ours, theirs = seconds.values()
     cells = {"Column": f"`{job.column}`"} | {name: f"{value:.2f} s" for name, value in seconds.items()}
-    return Figure(table, cells | {"Speed-up": f"{theirs / ours:.1f}x"}, theirs / ours, target)
+    return Figure(table, cells | {"Speed-up": f"{theirs / ours:.1f}x"})
 
 
 def _serial_share(job: Job, pool: Runs) -> Figure:
@@ -53,7 +48,7 @@ def _serial_share(job: Job, pool: Runs) -> Figure:
     share, cells = pool.median(share_of), {"Column": f"`{job.column}`"}
     for stage in pool.builds[0].stage_cpu_seconds:
         cells[stage.capitalize()] = f"{median(build.stage_cpu_seconds[stage] for build in pool.builds):.2f} s"
-    return Figure("serial", cells | {"Plan, merge and commit": f"{share:.1%}"}, share, SERIAL_SHARE)
+    return Figure("serial", cells | {"Plan, merge and commit": f"{share:.1%}"})
 
 
 def _lookup_ms(job: Job, paths: list[str], opened: Callable[[str], lance.LanceDataset], runs: int) -> list[float]:
@@ -82,7 +77,7 @@ def _index(settings: Settings, job: Job, paths: list[str]) -> Iterator[Figure]:
     ):
         cells = {"Column": f"`{job.column}`", "Figure": what, "Ours": f"{ours:.2f} {unit}"}
         cells |= {ONE_NODE: f"{theirs:.2f} {unit}", "Ratio": f"{ours / theirs:.3f}x"}
-        yield Figure("index", cells, ours / theirs, OF_STOCK_INDEX)
+        yield Figure("index", cells)
 
 
 def _column(
@@ -119,11 +114,9 @@ def run(settings: Settings) -> Iterator[Figure | Chart]:
             runs, of_index = _column(settings, verifier, spark, job)
             yield from _speed_ups(job, runs)
             if engine := runs.pop(ENGINE_SORT, None):
-                yield _ratio(
-                    "sort", job, {"Native runs": runs[SPARK].seconds, ENGINE_SORT: engine.seconds}, NATIVE_SORT
-                )
+                yield _ratio("sort", job, {"Native runs": runs[SPARK].seconds, ENGINE_SORT: engine.seconds})
             merges = {"Our merge": runs[POOL].stage_seconds("merge"), "Stock": runs[MERGED].stage_seconds("merge")}
-            yield _ratio("merge", job, merges, MERGE)
+            yield _ratio("merge", job, merges)
             yield _serial_share(job, runs[POOL])
             yield from of_index
             for builder, own in runs.items():

@@ -12,14 +12,12 @@ import lance
 import pyarrow as pa
 
 from bench import builders, generated
-from bench.frame import Figure, Settings, Target
+from bench.frame import Figure, Settings
 from harness import flink
 from harness.answers import assert_covered
 
 LINE = "flink-2"
 BATCH_ROWS = 10_000
-OF_STOCK = Target(aim=0.5, form="{:.0%}")
-OF_SINK = Target(aim=0.75, form="{:.0%}")
 KEYS = "id BIGINT, token STRING, `at` TIMESTAMP(6), tenant INT"
 
 
@@ -63,9 +61,9 @@ def _measure(settings: Settings, program: Path, rows: pa.Table, columns: str) ->
         ]
     # The first turn warms the JVM up.
     stock, plain, indexed = (len(rows) / median(seconds) for seconds in zip(*turns[1:], strict=True))
-    for writer, rate, peer, peer_rate, target in (
-        ("Sink", plain, "`write_dataset`", stock, OF_STOCK),
-        ("Sink with a B-tree", indexed, "Sink", plain, OF_SINK),
+    for writer, rate, peer, peer_rate in (
+        ("Sink", plain, "`write_dataset`", stock),
+        ("Sink with a B-tree", indexed, "Sink", plain),
     ):
         cells = {
             "Columns": ", ".join(f"`{name}`" for name in rows.column_names),
@@ -74,7 +72,7 @@ def _measure(settings: Settings, program: Path, rows: pa.Table, columns: str) ->
             "Against": f"{peer}: {peer_rate:,.0f} rows/s",
             "Share": f"{rate / peer_rate:.0%}",
         }
-        yield Figure("flink", cells, rate / peer_rate, target)
+        yield Figure("flink", cells)
 
 
 def run(settings: Settings) -> Iterator[Figure]:

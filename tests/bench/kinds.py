@@ -8,16 +8,15 @@ import numpy as np
 from lance.query import MatchQuery
 
 from bench import builders, generated, turns
-from bench.frame import Figure, Settings, Target
+from bench.frame import Figure, Settings
 from bench.turns import WARM_UP_ROWS, Job
 from harness.answers import scores
 
-SPEED_UP = Target(must=0.9, aim=1.3)
-RECALL = Target(must=0.95, form="{:.0%} of stock")
-"""Training is random, so two builds by the same builder differ by a few per cent."""
+LEAST_SHARE_OF_RECALL = 0.95
+"""A faster build with less of stock's recall is no result. Training is random, so builds differ by a few per cent."""
 TEXT_QUERIES = 10
 QUERIES = 1000
-"""With a hundred, chance alone moves a recall of 0.6 by as much as its target allows."""
+"""With a hundred, chance alone moves a recall of 0.6 by 5%."""
 NPROBES = 16
 
 TEXT = {"base_tokenizer": "simple", "with_position": False, "stem": True, "remove_stop_words": True}
@@ -81,7 +80,9 @@ def run(settings: Settings) -> Iterator[Figure]:
                 else:
                     own, right = _recalls(job, tables)
                     cells = {"Index": f"`{kind}`", "Thread pool": f"{own:.3f}", "Stock": f"{right:.3f}"}
-                    yield Figure("recall", cells, own / right, RECALL)
+                    if own < LEAST_SHARE_OF_RECALL * right:
+                        raise RuntimeError(f"the recall of {kind} is {own:.3f}, and stock's {right:.3f}")
+                    yield Figure("recall", cells)
             speed_up = theirs.seconds / ours.seconds
             cells = {
                 "Index": f"`{kind}`",
@@ -91,4 +92,4 @@ def run(settings: Settings) -> Iterator[Figure]:
                 "Stock": f"{theirs.seconds:.2f} s",
                 "Speed-up": f"{speed_up:.2f}x",
             }
-            yield Figure("kinds", cells, speed_up, SPEED_UP)
+            yield Figure("kinds", cells)

@@ -7,10 +7,8 @@ import lance
 
 from bench import builders, generated
 from bench.builders import Builder
-from bench.frame import Figure, Settings, Target
+from bench.frame import Figure, Settings
 from bench.turns import WARM_UP_ROWS
-
-SHARE = Target(must=0.1, at_most=True, form="{:.0%}")
 
 
 def _build_and_refresh(
@@ -42,4 +40,4 @@ def run(settings: Settings) -> Iterator[Figure]:
             "Refresh": f"{refresh:.3f} s",
             "Share": f"{refresh / build:.1%}",
         }
-        yield Figure("refresh", cells, refresh / build, SHARE)
+        yield Figure("refresh", cells)

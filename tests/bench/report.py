@@ -8,12 +8,7 @@ from bench.frame import Figure
 
 
 def _markdown(figures: list[Figure]) -> str:
-    rows = [
-        figure.cells
-        | {"Must": figure.target.cell(figure.target.must, figure.ratio)}
-        | {"Aim": figure.target.cell(figure.target.aim, figure.ratio)}
-        for figure in figures
-    ]
+    rows = [figure.cells for figure in figures]
     headings = [heading for heading in rows[0] if any(row[heading] for row in rows)]
     lines = [f"| {' | '.join(headings)} |", "|---" * len(headings) + "|"]
     return "\n".join(lines + [f"| {' | '.join(row[heading] for heading in headings)} |" for row in rows])

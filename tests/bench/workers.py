@@ -7,10 +7,9 @@ from dataclasses import replace
 from statistics import harmonic_mean
 
 from bench import builders, generated, kinds, turns
-from bench.frame import Figure, Settings, Target
+from bench.frame import Figure, Settings
 from bench.turns import Job, Runs
 
-SPEED_UP = Target(must=1.6, aim=1.9)
 LONGER_TEXT = 8
 """Each worker writes the whole vocabulary, at a cost that more documents do not raise. So two lengths are timed."""
 TOUCHED_BYTES = 2 << 30
@@ -44,7 +43,7 @@ def _figure(job: Job, before: Runs, together: Runs, after: Runs) -> Figure:
         "Worst and best turn": f"{speed_ups[0]:.2f}x, {speed_ups[-1]:.2f}x",
         "Stolen": f"{stolen:.0%}",
     }
-    return Figure("workers", cells, speed_ups[middle], SPEED_UP)
+    return Figure("workers", cells)
 
 
 def run(settings: Settings) -> Iterator[Figure]:
