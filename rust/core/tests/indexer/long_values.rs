@@ -19,7 +19,7 @@ async fn a_few_long_values_among_short_ones_pass_through_a_small_budget() {
     let random = &mut StdRng::seed_from_u64(7);
     // The long ones are neighbours both in the table and in the index.
     let value = |row: usize| match row {
-        _ if row % 97 == 0 => None,
+        _ if row.is_multiple_of(97) => None,
         20_000..20_200 => Some(format!("5 {}{}", "lorem ".repeat(17_000), row * 7919 % 200)),
         _ => Some(random.random::<u32>().to_string()),
     };
