@@ -17,7 +17,7 @@ use roaring::{RoaringBitmap, RoaringTreemap};
 use super::files::{self, IDS, LOOKUP, PAGES};
 use crate::base::error::{Error, Result};
 use crate::family::coverage;
-use crate::table::{Target, fragments};
+use crate::table::{Target, deferred_remaps, fragments};
 
 const BATCH_ROWS: u64 = 1 << 18;
 
@@ -108,9 +108,12 @@ pub(super) async fn held_fragments(
     let Some(pages) = Segment::open(target, segment).await?.pages().await? else {
         return Ok(None);
     };
-    // It has every live row that it covers, so with as many rows it has no others.
+    // It has every live row that it covers, so with as many rows it has no others. But after a
+    // deferred remap, its addresses may be the rows' old ones.
     let covered = fragments::covered(&target.dataset, [segment]);
-    if pages.num_rows() as u64 == fragments::live_rows(&target.dataset, &covered)? {
+    if pages.num_rows() as u64 == fragments::live_rows(&target.dataset, &covered)?
+        && deferred_remaps::entry(&target.dataset).await?.is_none()
+    {
         return Ok(Some(covered.iter().collect()));
     }
     let all = 0..pages.num_rows();
