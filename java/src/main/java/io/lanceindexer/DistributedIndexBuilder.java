@@ -255,8 +255,12 @@ public final class DistributedIndexBuilder extends WorkerOwner implements AutoCl
    * vector's place in {@code vectors}, and ascend by that. With no vectors there is only a schema.
    */
   public ArrowReader joinNeighbours(Search search, double[][] vectors, BufferAllocator allocator) {
-    byte[] plan = table.call("plan_join", search.toJson());
-    return table.joinNeighbours(plan, vectors, /* portable= */ false, allocator);
+    return Driver.restarting(
+        FirstRound.ofSearch(search.toJson()),
+        first -> {
+          byte[] plan = table.call("plan_join", search.toJson());
+          return table.joinNeighbours(plan, vectors, /* portable= */ false, allocator);
+        });
   }
 
   /** Cancels the running calls, and frees the builder. Closing again does nothing. */

@@ -29,21 +29,30 @@ public final class Driver {
     return run(first, worker::finish);
   }
 
-  /** Runs a job, starts it again where the native library says so, and has it finished. */
+  /** Runs a job, and has its last round finished. */
   public <T> T run(Round first, Function<Round, T> finish) {
-    T outcome;
-    try {
-      outcome = finish.apply(runUntil(first, Round::isLast));
-    } catch (RuntimeException e) {
-      progress.reset();
-      return run(first.recover(e).orElseThrow(() -> e), finish);
-    }
+    T outcome =
+        restarting(
+            first,
+            start -> {
+              progress.reset();
+              return finish.apply(runUntil(start, Round::isLast));
+            });
     try {
       progress.complete();
     } catch (RuntimeException e) {
       LOG.warn("The progress listener failed after the job had finished", e);
     }
     return outcome;
+  }
+
+  /** Repeats an attempt at a job for as long as the native library starts that again. */
+  public static <T> T restarting(Round first, Function<Round, T> attempt) {
+    try {
+      return attempt.apply(first);
+    } catch (RuntimeException e) {
+      return restarting(first.recover(e).orElseThrow(() -> e), attempt);
+    }
   }
 
   /** Runs rounds up to the first that is {@code wanted}, or the last, and gives that one. */
