@@ -11,6 +11,7 @@ from lance.query import MinHashQuery
 
 from harness import tables
 from harness.answers import assert_covered, assert_filters_equal_scan, segment_ids
+from harness.cli import BAD_INPUT, Cli
 
 
 @dataclass
@@ -36,8 +37,7 @@ KINDS = [
         ],
     ),
     Kind("ngram", "text", [*PIECES, "NOT contains(text, 'bax')"]),
-    # Lance answers NOT from any fm index with the null rows too, so that is not asked here.
-    Kind("fm", "text", PIECES),
+    Kind("fm", "title", ["contains(title, 'kenk')", "contains(title, 'lt ba')", "NOT contains(title, 'bax')"]),
     Kind("zonemap", "amount", AMOUNTS, {"rows_per_zone": 8}),
     Kind("bloomfilter", "id", ["id = 1234", "id IN (5, 2100, 9999)", "id IS NULL"], {"number_of_items": 128}),
     Kind(
@@ -52,6 +52,7 @@ KINDS = [
 def rows(start, stop):
     events = tables.events(start, stop)
     documents = [json.dumps(row) for row in events.select(["amount", "label"]).to_pylist()]
+    events = events.append_column("title", events["text"].fill_null(""))
     return events.append_column("document", pa.array(documents, pa.json_()))
 
 
@@ -107,3 +108,26 @@ def test_minhash_finds_what_a_one_node_index_finds(cli, events, builder):
     lance.dataset(events).insert(tables.events(2000, 2300))
     cli("refresh", events, "idx")
     assert_equals_one_node()
+
+
+@pytest.mark.parametrize(
+    ("column", "kind", "options"),
+    [("text", "ngram", {}), ("tags", "label_list", {}), ("document", "json", {"path": "amount"})],
+)
+def test_a_build_needs_no_temporary_folder_beside_its_spill_folder(tmp_path, column, kind, options):
+    path = tables.write(tmp_path, rows(0, 4000))
+    (tmp_path / "spill").mkdir()
+    cli = Cli({"TMPDIR": str(tmp_path / "missing")})
+    cli.create(path, "idx", column, kind, "--spill-folder", tmp_path / "spill", **options)
+    cli("verify", path, "idx", "--spill-folder", tmp_path / "spill")
+
+
+@pytest.mark.parametrize(("config", "missing"), [(None, "dict.txt"), ({"main": "words.txt"}, "words.txt")])
+def test_a_missing_jieba_dictionary_is_named(tmp_path, events, config, missing):
+    folder = tmp_path / "models" / "jieba" / "default"
+    folder.mkdir(parents=True)
+    if config:
+        (folder / "config.json").write_text(json.dumps(config))
+    cli = Cli({"LANCE_LANGUAGE_MODEL_HOME": str(tmp_path / "models")})
+    refused = cli.create(events, "idx", "text", "fts", expect=BAD_INPUT, base_tokenizer="jieba/default")
+    assert str(folder / missing) in refused.stderr

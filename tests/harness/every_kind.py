@@ -18,7 +18,7 @@ KINDS: dict[str, tuple[str, dict[str, object]]] = {
     "bitmap": ("label", {}),
     "label_list": ("tags", {}),
     "ngram": ("text", {}),
-    "fm": ("text", {}),
+    "fm": ("title", {}),
     "zonemap": ("amount", {"rows_per_zone": 8}),
     "bloomfilter": ("id", {"number_of_items": 64}),
     "minhash": ("text", {}),
@@ -47,6 +47,7 @@ def rows() -> pa.Table:
     events = tables.events(0, 600)
     documents = [json.dumps(row) for row in events.select(["amount"]).to_pylist()]
     events = events.append_column("document", pa.array(documents, pa.json_()))
+    events = events.append_column("title", events["text"].fill_null(""))
     return pa.table({"id": events["id"]} | {f"{kind}_column": events[source] for kind, (source, _) in KINDS.items()})
 
 

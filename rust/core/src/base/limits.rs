@@ -41,6 +41,18 @@ pub(crate) const CENTROID_BYTES: Limit = Limit::bytes(512 * MIB);
 /// The least, or the greatest, values of all pages of a B-tree's segment. Lance reads them into one
 /// array, whose offsets have 32 bits.
 pub(crate) const LOOKUP_BYTES: Limit = Limit::bytes(i32::MAX as usize);
+/// One zone's filter in a `bloomfilter` index. Each fragment has at least one.
+pub(crate) const BLOOM_FILTER_BYTES: Limit = Limit::bytes(16 * MIB);
+/// Every segment of a full-text index stores them, and every query sets them up.
+pub(crate) const STOP_WORDS: Limit = Limit {
+    most: 100_000,
+    unit: "words",
+};
+/// How many n-grams begin at each character of a text.
+pub(crate) const NGRAM_LENGTHS: Limit = Limit {
+    most: 32,
+    unit: "lengths",
+};
 pub(crate) const NAME_BYTES: Limit = Limit::bytes(1024);
 pub(crate) const PARTITIONS: Limit = Limit {
     most: 100_000,

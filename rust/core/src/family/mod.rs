@@ -1,6 +1,8 @@
 //! The trait that an index family implements, and the types in its signatures.
 
+pub(crate) mod accounting;
 pub(crate) mod coverage;
+pub(crate) mod feed;
 pub(crate) mod fetch;
 mod findings;
 pub(crate) mod search;

@@ -1,4 +1,4 @@
 //! Moves sorted rows from the tasks of one round to those of the next.
 
 pub(crate) mod exchange;
-mod spill;
+pub(crate) mod spill;

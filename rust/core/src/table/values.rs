@@ -10,8 +10,7 @@ use futures::stream::BoxStream;
 use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 use lance::Dataset;
 use lance::dataset::fragment::{BaseSchedulers, FileFragment, FragReadConfig, FragmentReader};
-use lance::dataset::scanner::Scanner;
-use lance_core::datatypes::{Schema, escape_field_path_for_project};
+use lance_core::datatypes::Schema;
 use lance_core::{ROW_ADDR, ROW_ADDR_FIELD, ROW_ID, ROW_ID_FIELD};
 use lance_index::scalar::IndexStore;
 use lance_io::scheduler::{ScanScheduler, SchedulerConfig};
@@ -21,7 +20,7 @@ use tokio::sync::mpsc;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::base::concurrent::read_each;
-use crate::base::error::{Error, Result};
+use crate::base::error::{Error, ErrorKind, Result};
 use crate::table::column::Column;
 use crate::table::row_sizes::RowSizes;
 use crate::table::{Target, fragments};
@@ -30,20 +29,6 @@ const BATCH_ROWS: usize = 8192;
 
 /// The name that the column has in scanned batches. Lance's trainers expect this one.
 pub(crate) const VALUE: &str = lance_index::scalar::registry::VALUE_COLUMN_NAME;
-
-/// A scan of `fragments` that gives the target's column as [`VALUE`].
-pub(crate) fn scan(target: &Target, fragments: &[u32]) -> Result<Scanner> {
-    scan_path(target, &target.column.path, fragments)
-}
-
-/// A scan of `fragments` that gives the field at `path` as [`VALUE`].
-pub(crate) fn scan_path(target: &Target, path: &str, fragments: &[u32]) -> Result<Scanner> {
-    let mut scanner = target.dataset.scan();
-    scanner
-        .with_fragments(fragments::select(&target.dataset, fragments)?)
-        .project_with_transform(&[(VALUE, escape_field_path_for_project(path))])?;
-    Ok(scanner)
-}
 
 /// A read of one column, straight from fragments, in batches that are bounded in bytes.
 ///
@@ -135,8 +120,9 @@ impl Scan {
             .try_flatten();
         // As tasks, so that the next rows are fetched while these are decoded.
         let started = reads.map_ok(|read: Read| {
-            let starting = AbortOnDropHandle::new(tokio::spawn(read.start().boxed()));
-            async { starting.await? }
+            let place = read.source.place.clone();
+ let starting = AbortOnDropHandle::new(tokio::spawn(read.start().boxed()));
+            async move { starting.await.map_err(|error| unreadable(error, &place))? }
         });
         let batches = started.try_buffered(READS_AT_ONCE).try_flatten();
         Ok(ahead(batches.boxed(), 1))
@@ -176,9 +162,9 @@ impl Scan {
         let (sizes, reader) = futures::join!(sizes, fragment.open(&projection, config).boxed());
         let files = metadata.files.iter().map(|file| file.path.as_str());
         let place = format!("data file {}", files.collect::<Vec<_>>().join(" or "));
-        let sizes = sizes?;
+        let sizes = sizes.map_err(|error| error.with_kind(ErrorKind::Storage))?;
         let source = Arc::new(Source {
-            reader: reader.map_err(|error| Error::from(error).at(&place))?,
+            reader: reader.map_err(|error| unreadable(error, &place))?,
             place,
             first_address: metadata.id << 32,
             decoded_rows: sizes.batch_rows(self.batch_bytes).min(self.batch_rows),
@@ -201,6 +187,11 @@ impl Scan {
         });
         Ok(reads.collect())
     }
+}
+
+/// Whatever Lance calls it, a failure to read the table is no fault of an index or of the request.
+fn unreadable(error: impl Into<Error>, place: &str) -> Error {
+    error.into().with_kind(ErrorKind::Storage).at(place)
 }
 
 const READS_AT_ONCE: usize = 2;
@@ -239,12 +230,12 @@ impl Read {
             ),
             Rows::Offsets(offsets) => (0, reader.take(offsets, step, None).boxed().await),
         };
-        let decoded = started.map_err(|error| Error::from(error).at(&source.place))?;
+        let decoded = started.map_err(|error| unreadable(error, &source.place))?;
         let (bytes, rows) = (source.scan.batch_bytes, source.scan.batch_rows);
         let is_joined = source.decoded_rows < rows;
         let mut next = source.first_address + u64::from(first);
         let batches = decoded.buffered(DECODED_AT_ONCE).map(move |batch| {
-            let batch = batch.map_err(|error| Error::from(error).at(&source.place))?;
+            let batch = batch.map_err(|error| unreadable(error, &source.place))?;
             source.project(&batch, &mut next)
         });
         let batches = batches.try_filter(|batch| std::future::ready(batch.num_rows() > 0));

@@ -130,13 +130,14 @@ async fn scores_equal_one_node_before_and_after_refresh() {
         (TEXT, json!({"analyzer": "code", "split_identifiers": true})),
         (
             TEXT,
-            json!({"base_tokenizer": "icu", "stem": false, "lower_case": false, "format_version": 1}),
+            json!({"base_tokenizer": "icu", "stem": false, "lower_case": false, "format_version": "v1"}),
         ),
         (
             "tags",
             json!({"with_position": true, "max_token_length": 6}),
         ),
         ("tags", json!({"document_granularity": "list_element"})),
+        ("notes.text", json!({"document_granularity": "list_element"})),
         (
             "notes.text",
             json!({"base_tokenizer": "whitespace", "ascii_folding": false}),
@@ -282,12 +283,27 @@ async fn wrong_columns_and_options_are_refused_at_planning() {
         (TEXT, ("base_tokenizer", "simpel"), "simpel"),
         (TEXT, ("language", "Klingon"), "Klingon"),
         (TEXT, ("block_size", "200"), "128 or 256"),
+        (TEXT, ("format_version", "v4"), "v1, v2 or v3"),
         (TEXT, ("split_identifiers", "true"), "code"),
         (TEXT, ("document_granularity", "list_element"), "a list"),
     ] {
         let planned = table.builder().plan(config(column, "fts", &[option])).await;
         assert_refused(planned, ErrorKind::InvalidInput, &[words]);
     }
+    let ngrams = [("base_tokenizer", "ngram"), ("max_ngram_length", "1000")];
+    let planned = table.builder().plan(config(TEXT, "fts", &ngrams)).await;
+    assert_refused(planned, ErrorKind::InvalidInput, &["the limit is 32"]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn verify_asks_no_more_queries_of_many_fragments_than_of_a_few() {
+    let table = Table::new(rows(200..800), 2).await;
+    table.create(TEXT, "fts", &[]).await;
+    let verdict = table.builder().workers(1).verify(INDEX).await.unwrap();
+    let counts = verdict.notes.iter().find_map(|note| note.strip_prefix("compared "));
+    let (queries, rest) = counts.unwrap().split_once(' ').unwrap();
+    assert!((1..=32).contains(&queries.parse::<u32>().unwrap()), "{verdict:?}");
+    assert!(rest.ends_with("600 rows") && verdict.faults.is_empty(), "{verdict:?}");
 }
 
 #[tokio::test(flavor = "multi_thread")]

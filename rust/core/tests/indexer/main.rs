@@ -24,6 +24,7 @@ mod postings;
 mod read;
 mod resume;
 mod scalar;
+mod scalar_values;
 mod schedules;
 mod search;
 mod stages;

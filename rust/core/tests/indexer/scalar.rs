@@ -44,11 +44,13 @@ fn rows(range: Range<i64>) -> RecordBatch {
     };
     let points: ArrayRef = Arc::new(StructArray::from(vec![axis("x", 7), axis("y", 13)]));
     let point = extension("point", points.data_type(), "geoarrow.point");
+    let titles = (range.clone()).map(|row| words(row).unwrap_or_default().join(" "));
     let mut rows = with_json(range.clone(), StringArray::from_iter(documents));
     for (name, values) in [
         ("amount", amounts.clone()),
         ("sale", Arc::new(StructArray::from(vec![(member, amounts)]))),
         ("text", sentences(range.clone())),
+        ("title", Arc::new(StringArray::from_iter_values(titles))),
         ("tags", word_lists(range)),
     ] {
         let field = Field::new(name, values.data_type().clone(), true);
@@ -112,7 +114,7 @@ const CASES: &[Case] = &[
         ],
     ),
     case("ngram", "text", &[], PIECES),
-    case("fm", "text", &[], PIECES),
+    case("fm", "title", &[], &["contains(title, 'er ban')", "NOT contains(title, 'zebr')"]),
     case("zonemap", "amount", &[("rows_per_zone", "8")], AMOUNTS),
     case(
         "bloomfilter",
@@ -292,6 +294,13 @@ async fn wrong_columns_and_options_are_refused_at_planning() {
             &[("num_bands", "7")],
             "multiple of num_bands",
         ),
+        ("bloomfilter", "amount", &[("probability", "1e-15")], "at least 1e-9"),
+        ("bloomfilter", "amount", &[("number_of_items", "9000000"), ("probability", "1e-6")], "the limit is 16777216"),
+        ("zonemap", "sale", &[], "a member of a struct"),
+        ("minhash", "text", &[("tokenizer", r#"{"min_ngram_length": 0}"#)], "from 1 to 1024"),
+        ("minhash", "text", &[("tokenizer", r#"{"stemm": true}"#)], "did you mean 'stem'"),
+        ("json", "document", &[("path", "a"), ("target_index_parameters", r#"{"zone_size": 0}"#)], "in option target_index_parameters: option zone_size"),
+        ("json", "document", &[("path", "a"), ("target_index_parameters", r#"{"range_id": 1}"#)], "unknown option 'range_id'"),
         ("json", "document", &[], "path"),
         ("json", "document", &[("path", "$.a.b")], "top-level key"),
         ("json", "text", &[("path", "a")], "JSON"),

@@ -23,7 +23,7 @@ use crate::family::coverage::{
 };
 use crate::family::{Family, Findings};
 use crate::table::Target;
-use crate::table::values::{self, VALUE, row_ids};
+use crate::table::values::{self, Scan, VALUE, row_ids};
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -112,7 +112,7 @@ async fn check_deleted(
 
 /// What a scan says of a scope of rows.
 #[derive(Default)]
-struct Truth {
+struct Expected {
     live: RoaringTreemap,
     with_tokens: RoaringTreemap,
     /// For each query, the rows that have one of its tokens.
@@ -126,15 +126,15 @@ async fn check_rows(
 ) -> Result<Findings> {
     let documents = Documents::of(target)?;
     let params = params_of(target, segment).await?;
-    let mut tokenizer = params.build()?;
+    let mut tokenizer = tokenizer::build(&params)?;
     let queries = draw_queries(target, &documents, fragments, &mut tokenizer).await?;
-    let truth = scan(target, &documents, fragments, &params, &queries).await?;
+    let scanned = scan(target, &documents, fragments, &params, &queries).await?;
 
     let mut findings = Findings::default();
     let held = FullText.held_rows(target, segment).await?;
-    check_held(segment, &truth.with_tokens, held, &mut findings);
+    check_held(segment, &scanned.with_tokens, held, &mut findings);
     let granularity = params.get_document_granularity();
-    for (query, expected) in queries.iter().zip(&truth.matches) {
+    for (query, expected) in queries.iter().zip(&scanned.matches) {
         let mut scanner = search(target, &documents, granularity, query)?;
         scanner.disable_scoring_autoprojection();
         let mut batches = scanner.empty_project()?.try_into_stream().await?;
@@ -142,12 +142,12 @@ async fn check_rows(
         while let Some(batch) = batches.try_next().await? {
             found |= values::row_id_set(&batch);
         }
-        found &= &truth.live;
+        found &= &scanned.live;
         let (missed, spurious) = (expected - &found, found - expected);
         check_answer(format!("'{query}'"), &missed, &spurious, &mut findings);
     }
     findings.evidence = Opaque::new(&QueryCounts {
-        rows: truth.live.len(),
+        rows: scanned.live.len(),
         queries: queries.len(),
     })?;
     Ok(findings)
@@ -184,46 +184,43 @@ async fn scan(
     fragments: &[u32],
     params: &InvertedIndexParams,
     queries: &[String],
-) -> Result<Truth> {
-    let mut tokenizer = params.build()?;
-    let mut askers: HashMap<String, Vec<usize>> = HashMap::new();
+) -> Result<Expected> {
+    let mut tokenizer = tokenizer::build(params)?;
+    let mut queries_by_token: HashMap<String, Vec<usize>> = HashMap::new();
     for (number, query) in queries.iter().enumerate() {
         for token in collect_query_tokens(query, &mut tokenizer) {
-            askers.entry(token).or_default().push(number);
+            queries_by_token.entry(token).or_default().push(number);
         }
     }
-    let mut truth = Truth {
+    let mut scanned = Expected {
         matches: vec![RoaringTreemap::new(); queries.len()],
-        ..Truth::default()
+        ..Expected::default()
     };
     let by_element = params.get_document_granularity().is_list_element();
-    let mut scanner = values::scan_path(target, &documents.scanned_path, fragments)?;
-    let mut batches = scanner.with_row_id().try_into_stream().await?;
+    let scan = Scan::new(target, fragments).column(&documents.scanned);
+    let mut batches = scan.with_row_id().stream()?;
     while let Some(batch) = batches.try_next().await? {
         for (row, &id) in row_ids(&batch).iter().enumerate() {
-            truth.live.insert(id);
-            let mut strings = documents.strings(&batch[VALUE], row);
-            let joined;
-            if !by_element && strings.len() > 1 {
-                joined = strings.join(" ");
-                strings = vec![joined.trim_start_matches(' ')];
-            }
+            scanned.live.insert(id);
             let mut has_tokens = false;
-            for text in strings.into_iter().filter(|text| !text.is_empty()) {
+            documents.each(&batch[VALUE], row, by_element, &mut |text, _| {
+                if text.is_empty() {
+                    return;
+                }
                 let mut tokens = tokenizer.token_stream_for_doc(text);
                 while let Some(token) = tokens.next() {
                     has_tokens = true;
-                    for &number in askers.get(&token.text).into_iter().flatten() {
-                        truth.matches[number].insert(id);
+                    for &number in queries_by_token.get(&token.text).into_iter().flatten() {
+                        scanned.matches[number].insert(id);
                     }
                 }
-            }
+            });
             if has_tokens {
-                truth.with_tokens.insert(id);
+                scanned.with_tokens.insert(id);
             }
         }
     }
-    Ok(truth)
+    Ok(scanned)
 }
 
 /// A search as a reader of the table makes it, without the rows that no segment covers.

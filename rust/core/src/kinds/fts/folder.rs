@@ -63,8 +63,7 @@ impl IndexStore for Folder {
             return self.files.copy_index_file_to(name, new_name, other).await;
         };
         let to = within(folder.path.clone(), new_name);
-        copy(&self.store, &within(self.path.clone(), name), &to).await?;
-        let size_bytes = self.store.size(&to).await?;
+        let size_bytes = copy(&self.store, &within(self.path.clone(), name), &to).await?;
         let path = new_name.into();
         Ok(IndexFile { path, size_bytes })
     }

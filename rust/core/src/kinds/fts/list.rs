@@ -1,7 +1,6 @@
 //! One term's postings, compact in memory until its part is written.
 
-/// The postings in a block of Lance's default layout.
-pub(super) const BLOCK: usize = 128;
+use crate::format::posting_lists::{BLOCK, Block, put_varint, take_varint};
 
 #[derive(Clone, Copy, Default)]
 pub(super) struct Occurrence {
@@ -16,15 +15,6 @@ pub(super) struct List {
     bytes: Vec<u8>,
     last_document: u32,
     len: u32,
-}
-
-/// Up to [`BLOCK`] postings.
-#[derive(Default)]
-pub(super) struct Block {
-    pub documents: Vec<u32>,
-    pub frequencies: Vec<u32>,
-    /// For each document, its first position and then the distance to each next one.
-    pub gaps: Vec<u32>,
 }
 
 impl List {
@@ -104,24 +94,36 @@ impl Reader<'_> {
 
     #[inline]
     fn varint(&mut self) -> u64 {
-        let (mut value, mut shift) = (0, 0);
-        for byte in &mut self.bytes {
-            value |= u64::from(byte & 0x7f) << shift;
-            if *byte < 0x80 {
-                break;
-            }
-            shift += 7;
-        }
-        value
+        take_varint(&mut self.bytes)
     }
 }
 
-/// Seven bits to a byte, the lowest first, as in Lance's files.
-#[inline]
-pub(super) fn put_varint(bytes: &mut Vec<u8>, mut value: u64) {
-    while value >= 0x80 {
-        bytes.push(value as u8 | 0x80);
-        value >>= 7;
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_list_reads_back_in_blocks() {
+        let positions = |document: u32| (0..=document % 3).map(move |nth| nth * 200 + 1);
+        let documents = Vec::from_iter((0..300_u32).map(|nth| nth * nth * nth));
+        let occurrences = |document: &u32| {
+            let document = *document;
+            positions(document).map(move |position| Occurrence { document, position })
+        };
+        for with_positions in [false, true] {
+            let mut list = List::default();
+            for chunk in documents.chunks(7) {
+                list.extend(&Vec::from_iter(chunk.iter().flat_map(occurrences)), with_positions);
+            }
+            let (mut reader, mut block) = (list.reader(with_positions), Block::default());
+            for chunk in documents.chunks(BLOCK) {
+                assert!(reader.read(&mut block));
+                assert_eq!(block.documents, chunk);
+                assert!(block.frequencies.iter().copied().eq(chunk.iter().map(|d| d % 3 + 1)));
+                let gaps = chunk.iter().flat_map(|d| positions(*d).map(|p| p.min(200)));
+                assert_eq!(block.gaps, Vec::from_iter(gaps.filter(|_| with_positions)));
+            }
+            assert!(!reader.read(&mut block));
+        }
     }
-    bytes.push(value as u8);
 }

@@ -7,33 +7,32 @@ mod check;
 mod documents;
 mod folder;
 mod fuzzy;
-mod impacts;
+mod held;
 mod list;
 mod part_files;
 mod postings;
 mod query;
-mod rows;
 mod search;
 mod terms;
 pub(super) mod tokenizer;
+mod trainer;
 mod vocabulary;
 mod words;
 
 use std::collections::BTreeMap;
 
 use async_trait::async_trait;
-use lance::Dataset;
 use lance::dataset::index::LanceIndexStoreExt;
-use lance::index::DatasetIndexExt;
 use lance::index::scalar::{load_segment_details, load_segment_params};
-use lance_index::IndexType;
 use lance_index::progress::noop_progress;
 use lance_index::scalar::inverted::builder::{
     FinalizeOptions, is_staged_path, merge_index_files_with_options,
 };
 use lance_index::scalar::inverted::{DOCS_FILE, InvertedIndexParams};
 use lance_index::scalar::lance_format::LanceIndexStore;
-use lance_index::scalar::{IndexStore, ScalarIndexParams};
+use lance_index::scalar::IndexStore;
+use lance_index::pbold::InvertedIndexDetails;
+use prost::Message;
 use lance_table::format::IndexMetadata;
 use roaring::RoaringTreemap;
 use serde_json::{Map, Value};
@@ -44,6 +43,7 @@ use self::folder::Folder;
 use crate::base::error::{Error, Result};
 use crate::base::opaque::Opaque;
 use crate::base::options::Options;
+use crate::family::accounting::LeftOut;
 use crate::family::coverage::{QueryCounts, if_current};
 use crate::family::search::Searcher;
 use crate::family::{Family, Findings, Rows, Task, not_sorted};
@@ -105,11 +105,22 @@ impl Family for FullText {
         Ok(tokenizer::as_options(&params.to_training_json()?))
     }
 
+    fn recorded_options(&self, _: &Target, segment: &IndexMetadata) -> Result<BTreeMap<String, String>> {
+        let details = segment.index_details.clone().unwrap_or_default();
+        let params = InvertedIndexParams::try_from(&InvertedIndexDetails::decode(details.value.as_slice())?)?;
+        Ok(tokenizer::as_options(&params.to_training_json()?))
+    }
+
     async fn build(&self, task: Task<'_>, rows: Rows<'_>, attempt: Uuid) -> Result<Output> {
         let Rows::Fragments(fragments) = rows else {
             return Err(not_sorted(task.target));
         };
-        write(task, Some(fragments), attempt).await
+        let (target, params) = (task.target, params_for(task)?);
+        let mut output = Box::pin(write(task, fragments, attempt)).await?;
+        let held = held::rows(target, &params, &output).await?;
+        let left_out = held.account(target, fragments, || held::omissions(target, &params));
+        output.note = Opaque::new(&left_out.await?)?;
+        Ok(output)
     }
 
     async fn merge(&self, task: Task<'_>, parts: Vec<Output>, attempt: Uuid) -> Result<Output> {
@@ -133,15 +144,23 @@ impl Family for FullText {
             noop_progress(),
         )
         .await?;
+        // The partitions of release 0.1.0 have no note.
+        let notes = parts.iter().map(|part| part.note.read::<Option<LeftOut>>());
+        let left_out = notes.collect::<Result<Option<LeftOut>>>()?;
         let mut merged = (parts.into_iter().next())
             .ok_or_else(|| Error::internal("a merge needs at least one partition"))?;
         merged.uuid = attempt;
         merged.files = files.into_iter().map(|f| (f.path, f.size_bytes)).collect();
+        merged.note = Opaque::default();
+        let (target, params) = (task.target, params_for(task)?);
+        let held = held::rows(target, &params, &merged).await?;
+        let omissions = || held::omissions(target, &params);
+        held.confirm(target, task.fragments, left_out, omissions).await?;
         Ok(merged)
     }
 
     async fn create_empty(&self, task: Task<'_>, attempt: Uuid) -> Result<Output> {
-        write(task, None, attempt).await
+        Box::pin(write(task, &[], attempt)).await
     }
 
     async fn held_rows(
@@ -202,36 +221,32 @@ async fn params_of(target: &Target, segment: &IndexMetadata) -> Result<InvertedI
         .format_version(recorded.resolved_format_version()))
 }
 
-/// Writes the staged parts of `fragments`, or without them a finished, empty segment.
-async fn write(task: Task<'_>, fragments: Option<&[u32]>, attempt: Uuid) -> Result<Output> {
+/// The parameters with which a task's rows are tokenized.
+fn params_for(task: Task<'_>) -> Result<InvertedIndexParams> {
     let mut settings: Map<String, Value> = task.settings.read()?;
-    let budget = (task.target.memory_budget as u64 >> 20).max(1);
-    let memory = settings.entry("memory_limit").or_insert(budget.into());
-    let (memory, documents) = (
-        memory.as_u64().unwrap_or(budget),
-        Documents::of(task.target)?,
-    );
-    if let Some(fragments) = fragments.filter(|_| words::suit(&documents, &settings)) {
-        let (params, bytes) = (
-            serde_json::from_value(settings.into())?,
-            memory.saturating_mul(1 << 20),
-        );
-        return words::write(task.target, params, fragments, bytes as usize, attempt).await;
+    if Documents::of(task.target)?.is_json && settings.get("lance_tokenizer").is_none_or(Value::is_null) {
+        settings.insert("lance_tokenizer".into(), "json".into());
     }
-    let threads = (memory / LEAST_THREAD_MEMORY).clamp(1, task.target.cores.count as u64);
-    settings.entry("num_workers").or_insert(threads.into());
-    let params = ScalarIndexParams::new("inverted".into()).with_params(&settings);
+    Ok(serde_json::from_value(settings.into())?)
+}
 
-    let mut dataset = Dataset::clone(&task.target.dataset);
-    let columns = [documents.path.as_str()];
-    // Lance refuses a name in use, and the name is not stored in the files.
-    let mut builder = dataset
-        .create_index_builder(&columns, IndexType::Inverted, &params)
-        .name(attempt.to_string())
-        .index_uuid(attempt)
-        .train(fragments.is_some());
-    if let Some(fragments) = fragments {
-        builder = builder.fragments(fragments.to_vec());
+/// Writes the staged parts of `fragments`, or without any a finished, empty segment.
+async fn write(task: Task<'_>, fragments: &[u32], attempt: Uuid) -> Result<Output> {
+    let target = task.target;
+    let mut settings: Map<String, Value> = task.settings.read()?;
+    let budget = target.memory_budget as u64 >> 20;
+    let given = |settings: &Map<String, Value>, name: &str| settings.get(name).and_then(Value::as_u64);
+    let memory = given(&settings, "memory_limit").unwrap_or(budget.max(1));
+    settings.insert("memory_limit".into(), memory.into());
+    if !fragments.is_empty() && words::can_build(&Documents::of(target)?, &settings) {
+        let params = serde_json::from_value(settings.into())?;
+        return words::write(target, params, fragments, (memory << 20) as usize, attempt).await;
     }
-    Output::from_metadata(builder.execute_uncommitted().await?)
+    let threads = (memory / LEAST_THREAD_MEMORY).clamp(1, target.cores.count as u64);
+    let threads = given(&settings, "num_workers").unwrap_or(threads);
+    settings.insert("num_workers".into(), threads.into());
+    let params: InvertedIndexParams = serde_json::from_value(settings.into())?;
+    // Only a worker can tell that it lacks a dictionary, and Lance's error would not name it.
+    let output = trainer::write(target, params.clone(), threads as usize, fragments, attempt).await;
+    output.map_err(|error| tokenizer::build(&params).err().unwrap_or(error))
 }

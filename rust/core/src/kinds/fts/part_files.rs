@@ -15,14 +15,14 @@ use lance_index::scalar::inverted::{
 };
 use lance_indexer_kernels::Stop;
 
-use super::list::{Block, List};
-use super::rows;
+use super::list::List;
 use super::terms::Terms;
 use crate::base::cores::{Cores, stopped};
 use crate::base::error::{Error, Result};
+use crate::format::posting_lists::{self, Block, Encoder};
 
 /// One thread encodes lists of about this much memory at a time.
-const SHARE_BYTES: usize = 256 << 10;
+const CHUNK_BYTES: usize = 256 << 10;
 /// Where the documents file records the sum of their lengths.
 const TOTAL_TERMS_KEY: &str = "total_tokens";
 
@@ -39,7 +39,7 @@ impl Contents {
     /// Uses the cores that the builder's other tasks leave idle.
     pub async fn write(self, store: &dyn IndexStore, cores: &Cores) -> Result<()> {
         let threads = cores.start()?;
-        let Some(schema) = rows::schema(&self.params) else {
+        let Some(schema) = posting_lists::schema(&self.params).filter(|_| std::env::var_os("MEASURE_STOCK_POSTINGS").is_none()) else {
             let mut builder = threads.run(|stop| self.into_builder(stop)).await?;
             Box::pin(builder.write(store)).await?;
             return Ok(());
@@ -91,11 +91,11 @@ async fn write_postings(
 ) -> Result<()> {
     let (threads, documents) = (cores.start()?, documents.clone());
     let mut writer = store.new_index_file(name, layout.0.clone()).await?;
-    let encode = move |share: Vec<List>| {
+    let spawn = move |chunk: Vec<List>| {
         let (documents, layout) = (documents.clone(), layout.clone());
-        (threads.clone()).run(move |stop| rows::encode(share, &documents, layout, stop))
+        (threads.clone()).run(move |stop| encode(chunk, &documents, layout, stop))
     };
-    let encoded = stream::iter(shares(lists)).map(encode);
+    let encoded = stream::iter(chunks(lists)).map(spawn);
     let mut batches = encoded.buffered(cores.count + 1).boxed();
     while let Some(batch) = batches.try_next().await? {
         writer.write_record_batch(batch).await?;
@@ -103,17 +103,35 @@ async fn write_postings(
     writer.finish().await.map(drop).map_err(Error::from)
 }
 
-fn shares(lists: Vec<List>) -> impl Iterator<Item = Vec<List>> {
+fn encode(
+    lists: Vec<List>,
+    documents: &DocSet,
+    (schema, with_positions): (SchemaRef, bool),
+    stop: Stop<'_>,
+) -> Result<RecordBatch> {
+    let mut encoder = Encoder::default();
+    for list in lists {
+        let mut reader = list.reader(with_positions);
+        let read = |block: &mut Block| match stop() {
+            true => Err(stopped()),
+            false => Ok(reader.read(block)),
+        };
+        encoder.add(list.len(), documents, with_positions, read)?;
+    }
+    encoder.finish(schema)
+}
+
+fn chunks(lists: Vec<List>) -> impl Iterator<Item = Vec<List>> {
     let mut lists = lists.into_iter();
     std::iter::from_fn(move || {
-        let (mut share, mut bytes) = (Vec::new(), 0);
-        while bytes < SHARE_BYTES
+        let (mut chunk, mut bytes) = (Vec::new(), 0);
+        while bytes < CHUNK_BYTES
             && let Some(list) = lists.next()
         {
             bytes += size_of::<List>() + list.heap_bytes();
-            share.push(list);
+            chunk.push(list);
         }
-        (!share.is_empty()).then_some(share)
+        (!chunk.is_empty()).then_some(chunk)
     })
 }
 

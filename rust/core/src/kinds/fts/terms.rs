@@ -87,7 +87,15 @@ impl Terms {
         let sorted = (0..)
             .zip(order)
             .map(|(nth, (_, term))| (sorted.get(nth).as_bytes(), term));
-        let map = term_map::encode(sorted);
+        let started = std::time::Instant::now();
+        let map = match std::env::var_os("MEASURE_STOCK_FST") {
+            None => term_map::encode(sorted),
+            Some(_) => fst::Map::from_iter(sorted.map(|(text, term)| (text, u64::from(term))))
+                .map_err(|error| crate::base::error::Error::internal(error.to_string()))?
+                .into_fst()
+                .into_inner(),
+        };
+        log::debug!("encoded {count} terms in {:?}", started.elapsed());
         let length = texts.joined.len() as u64;
         let columns: [(_, ArrayRef); 3] = [
             (

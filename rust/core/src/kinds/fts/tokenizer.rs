@@ -1,11 +1,14 @@
 //! Turns text options into Lance's full-text parameters, and back.
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 
-use lance_index::scalar::inverted::{InvertedIndexParams, Language};
+use lance_index::scalar::inverted::document_tokenizer::LanceTokenizer;
+use lance_index::scalar::inverted::{InvertedIndexParams, Language, language_model_home};
 use serde_json::{Map, Value};
 
 use crate::base::error::{Error, Result};
+use crate::base::limits;
 use crate::base::options::Options;
 
 const FLAGS: [&str; 9] = [
@@ -56,11 +59,17 @@ pub(in crate::kinds) fn take(options: &mut Options) -> Result<Map<String, Value>
 }
 
 /// Takes the options that only a full-text index has.
-pub(super) fn take_layout(options: &mut Options, given: &mut Map<String, Value>) -> Result<()> {
+pub(in crate::kinds) fn take_layout(options: &mut Options, given: &mut Map<String, Value>) -> Result<()> {
     put(given, "with_position", options.flag("with_position")?);
     let expected = "a JSON array of words, or words between commas";
     let stop_words = options.parsed("custom_stop_words", expected, words)?;
+    limits::STOP_WORDS.check(stop_words.as_ref().map_or(0, Vec::len), "option custom_stop_words")?;
     put(given, "custom_stop_words", stop_words);
+    let version = options.parsed("format_version", "1, 2 or 3, or v1, v2 or v3", |text| {
+        let number = text.strip_prefix(['v', 'V']).unwrap_or(text);
+        number.parse::<u32>().ok().filter(|number| (1..=3).contains(number))
+    })?;
+    put(given, "format_version", version);
     for (name, choices) in [
         ("lance_tokenizer", ["text", "json"]),
         ("document_granularity", ["row", "list_element"]),
@@ -69,7 +78,6 @@ pub(super) fn take_layout(options: &mut Options, given: &mut Map<String, Value>)
     }
     for (name, range) in [
         ("block_size", 128..=256u32),
-        ("format_version", 1..=3),
         ("memory_limit", 1..=1 << 24),
         ("num_workers", 1..=1024),
     ] {
@@ -78,18 +86,56 @@ pub(super) fn take_layout(options: &mut Options, given: &mut Map<String, Value>)
     Ok(())
 }
 
+/// Each character of a text begins an n-gram of every length, unless only prefixes count.
+pub(in crate::kinds) fn check_ngram_lengths(given: &Map<String, Value>) -> Result<()> {
+    /// Lance's default for both.
+    const LENGTH: u64 = 3;
+    let is = |name: &str, value: Value| given.get(name) == Some(&value);
+    if !is("base_tokenizer", "ngram".into()) || is("prefix_only", true.into()) {
+        return Ok(());
+    }
+    let length = |name: &str| given.get(name).and_then(Value::as_u64).unwrap_or(LENGTH);
+    let lengths = (length("max_ngram_length") + 1).saturating_sub(length("min_ngram_length"));
+    let range = "the range from min_ngram_length to max_ngram_length";
+    limits::NGRAM_LENGTHS.check(lengths as usize, range)
+}
+
 /// Fills in Lance's defaults, and refuses options that do not go together.
 pub(super) fn resolve(given: Map<String, Value>) -> Result<InvertedIndexParams> {
+    check_ngram_lengths(&given)?;
     let params: InvertedIndexParams = serde_json::from_value(given.into())
         .map_err(|error| Error::invalid(format!("the full-text options do not fit: {error}")))?;
     params.validate_format_version()?;
-    if let Err(error) = params.build() {
-        let error = Error::from(error);
-        return Err(Error::invalid(format!(
-            "the tokenizer cannot be set up: {error}"
-        )));
-    }
+    build(&params)?;
     Ok(params)
+}
+
+/// Sets up the tokenizer, whose dictionary this machine may lack.
+pub(super) fn build(params: &InvertedIndexParams) -> Result<Box<dyn LanceTokenizer>> {
+    params.build().map_err(|error| {
+        let file = unreadable_dictionary(params).map(|file| format!("{}: ", file.display()));
+        let (file, error) = (file.unwrap_or_default(), Error::from(error));
+        Error::invalid(format!("the tokenizer cannot be set up: {file}{error}"))
+    })
+}
+
+/// Lance does not say which of a jieba tokenizer's files it could not read.
+fn unreadable_dictionary(params: &InvertedIndexParams) -> Option<PathBuf> {
+    let params = params.to_training_json().ok()?;
+    let name = match params["base_tokenizer"].as_str()? {
+        "jieba" => "jieba/default",
+        name => name.starts_with("jieba/").then_some(name)?,
+    };
+    let folder = language_model_home()?.join(name);
+    let config_file = folder.join("config.json");
+    let config = std::fs::read(&config_file).map(|bytes| serde_json::from_slice(&bytes));
+    let Ok::<Value, _>(config) = config.unwrap_or(Ok(Value::Null)) else {
+        return Some(config_file);
+    };
+    let users = config["users"].as_array().into_iter().flatten();
+    let names = [config["main"].as_str().unwrap_or("dict.txt")];
+    let names = names.into_iter().chain(users.filter_map(Value::as_str));
+    names.map(|name| folder.join(name)).find(|file| std::fs::File::open(file).is_err())
 }
 
 /// Lance's parameters, in JSON, as the options that give them.

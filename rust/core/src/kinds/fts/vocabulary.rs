@@ -22,7 +22,7 @@ const WORDS_AT_ONCE: usize = 32;
 type ShortKey = [u64; 2];
 
 pub(super) struct Vocabulary {
-    analysis: Box<dyn LanceTokenizer>,
+    analyzer: Box<dyn LanceTokenizer>,
     /// Each word's number. They count up from 0.
     short_words: HashTable<(ShortKey, u32)>,
     hasher: RandomState,
@@ -45,7 +45,7 @@ struct Word<'a> {
 impl Vocabulary {
     pub fn new(params: &InvertedIndexParams) -> Result<Self> {
         Ok(Self {
-            analysis: params.build()?,
+            analyzer: params.build()?,
             short_words: HashTable::new(),
             hasher: RandomState::new(),
             long_words: AHashMap::new(),
@@ -70,16 +70,16 @@ impl Vocabulary {
         while count == WORDS_AT_ONCE {
             count = 0;
             for (place, text) in found.iter_mut().zip(&mut words) {
-                *place = self.expect(text);
+                *place = self.prefetch(text);
                 count += 1;
             }
             numbers.extend(found[..count].iter().map(|word| self.number_of(word)));
         }
     }
 
-    /// Starts to fetch a word's entry. A hash's tag nearly always names the right one.
+    /// Prefetches a word's entry: the first with its hash's tag, which is nearly always its own.
     #[inline]
-    fn expect<'a>(&self, text: &'a str) -> Word<'a> {
+    fn prefetch<'a>(&self, text: &'a str) -> Word<'a> {
         let short = short_key(text.as_bytes());
         let hash = self.hasher.hash_one(short.unwrap_or_default());
         if let Some(likely) = self.short_words.find(hash, |_| true) {
@@ -94,11 +94,11 @@ impl Vocabulary {
             Some(key) => (self.short_words.find(word.hash, |at| at.0 == key)).map(|at| at.1),
             None => self.long_words.get(word.text).copied(),
         };
-        known.unwrap_or_else(|| self.learn(word))
+        known.unwrap_or_else(|| self.insert(word))
     }
 
     #[cold]
-    fn learn(&mut self, &Word { text, short, hash }: &Word<'_>) -> u32 {
+    fn insert(&mut self, &Word { text, short, hash }: &Word<'_>) -> u32 {
         let number = (self.short_words.len() + self.long_words.len()) as u32;
         self.new_words.push_str(text);
         self.new_words.push(' ');
@@ -119,7 +119,7 @@ impl Vocabulary {
         self.term_of_word.resize(count, DROPPED);
         // As one text, since Lance takes longer to start on a text than to analyse a word.
         let new_words = std::mem::take(&mut self.new_words);
-        let mut tokens = self.analysis.token_stream_for_doc(&new_words);
+        let mut tokens = self.analyzer.token_stream_for_doc(&new_words);
         while let Some(token) = tokens.next() {
             self.term_of_word[first + token.position] = self.terms.add(&token.text);
         }

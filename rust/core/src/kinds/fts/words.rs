@@ -36,7 +36,7 @@ const BATCH_ROWS: usize = 2048;
 const WORDS_ANALYSED: usize = 1 << 15;
 
 /// Whether this module can build with these settings.
-pub(super) fn suit(documents: &Documents, settings: &Map<String, Value>) -> bool {
+pub(super) fn can_build(documents: &Documents, settings: &Map<String, Value>) -> bool {
     let is_given = |name: &str| settings.get(name).is_some_and(|value| !value.is_null());
     settings
         .get("base_tokenizer")
@@ -148,7 +148,7 @@ impl Part {
                 ends.push((words.len(), *row_id));
             }
             self.vocabulary.analyse(&mut words);
-            self.postings.include(self.vocabulary.terms.len());
+            self.postings.resize(self.vocabulary.terms.len());
             let mut start = 0;
             for (end, row_id) in ends.drain(..) {
                 self.add_document(&words[std::mem::replace(&mut start, end)..end], row_id)?;

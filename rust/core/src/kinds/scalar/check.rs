@@ -2,15 +2,15 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, AsArray, RecordBatch};
-use arrow::compute::cast;
-use arrow::datatypes::{DataType, SchemaRef};
+use arrow::array::{AsArray, RecordBatch};
+use arrow::datatypes::{Schema, SchemaRef};
+use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::physical_expr::PhysicalExpr;
-use datafusion::prelude::Expr;
+use datafusion::prelude::{Expr, ident};
 use futures::TryStreamExt;
 use lance::index::DatasetIndexInternalExt;
 use lance::index::scalar::open_scalar_index;
-use lance_datafusion::exec::{LanceExecutionOptions, execute_plan};
+use lance_arrow::iter_str_array;
 use lance_datafusion::planner::Planner;
 use lance_index::metrics::NoOpMetricsCollector;
 use lance_index::scalar::expression::PlannerIndexExt;
@@ -19,14 +19,15 @@ use lance_select::{IndexExprResult, RowAddrMask, RowAddrTreeMap};
 use lance_table::format::IndexMetadata;
 use roaring::RoaringTreemap;
 
-use super::held;
+use super::Scalar;
 use super::kinds::ScalarKind;
 use super::probes::Probes;
 use crate::base::error::{Error, Result};
 use crate::base::opaque::Opaque;
 use crate::family::Findings;
-use crate::family::coverage::{CheckScope, QueryCounts, check_answer, check_held};
-use crate::table::values::{self, VALUE, row_ids};
+use crate::family::accounting::live_rows;
+use crate::family::coverage::{CheckScope, QueryCounts, check_answer, check_held, if_current};
+use crate::table::values::{Scan, VALUE, row_ids};
 use crate::table::{Target, fragments};
 
 pub(super) async fn run(
@@ -37,17 +38,34 @@ pub(super) async fn run(
     let (segment, fragments) = (scope.segment(segments)?, &scope.fragments);
     let mut findings = Findings::default();
     let probes = ScalarKind::of(target)?.probes;
-    let (queries, expected) = if probes == Probes::Signatures {
+    let queries = if probes == Probes::Signatures {
         check_signatures(target, segment, fragments, &mut findings).await?
     } else {
         let filters = probes.filters(target, segment, fragments).await?;
         check_filters(target, segments, fragments, filters, &mut findings).await?
     };
-    let held = held::rows(target, segment).await?;
-    check_held(segment, &expected, held, &mut findings);
+    check_rows(target, segment, fragments, &mut findings).await?;
     let rows = fragments::live_rows(&target.dataset, fragments)?;
     findings.evidence = Opaque::new(&QueryCounts { rows, queries })?;
     Ok(findings)
+}
+
+/// Each live row must be in the segment's files, unless its kind leaves such a value out.
+async fn check_rows(
+    target: &Target,
+    segment: &IndexMetadata,
+    fragments: &[u32],
+    findings: &mut Findings,
+) -> Result<()> {
+    let held = Scalar.held(target, segment).await?;
+    let Some(rows) = if_current(target, held.rows).await? else {
+        return Ok(());
+    };
+    let absent = live_rows(target, fragments, held.are_addresses).await? - &rows;
+    let mut omissions = Scalar.recorded_files(target, segment)?.omissions()?;
+    let (_, lost) = omissions.explain(target, fragments, absent, held.are_addresses).await?;
+    check_held(segment, &lost, Some(rows), findings);
+    Ok(())
 }
 
 /// One filter, with the index's answer to it and where a scan disagrees.
@@ -66,18 +84,26 @@ impl Comparison {
     async fn ask(
         target: &Target,
         segments: &[IndexMetadata],
-        schema: SchemaRef,
+        scanned: SchemaRef,
         filter: Expr,
     ) -> Result<Option<Self>> {
         let indexes = (target.dataset.scalar_index_info_for_segments(segments)).await?;
-        let planner = Planner::new(schema);
+        let stored = target.dataset.schema().project_by_ids(&[target.column.id], true);
+        let planner = Planner::new(Arc::new(Schema::from(&stored)));
         let plan = planner.create_filter_plan(filter.clone(), &indexes, true)?;
-        let (Some(query), Some(whole)) = (&plan.index_query, &plan.full_expr) else {
+        let Some(query) = &plan.index_query else {
             return Ok(None);
         };
+        let column = target.column.expr();
+        let on_values = filter.clone().transform_down(|part| match part == column {
+            true => Ok(Transformed::yes(ident(VALUE))),
+            false => Ok(Transformed::no(part)),
+        });
+        let planner = Planner::new(scanned);
+        let on_values = planner.optimize_expr(on_values.map_err(lance::Error::from)?.data)?;
         Ok(Some(Self {
             filter,
-            on_rows: planner.create_physical_expr(whole)?,
+            on_rows: planner.create_physical_expr(&on_values)?,
             answer: (query.evaluate(&*target.dataset, &NoOpMetricsCollector)).await?,
             rechecked: !plan.is_exact_index_search(),
             missed: RoaringTreemap::new(),
@@ -102,92 +128,60 @@ impl Comparison {
     }
 }
 
-/// Returns the number of filters that the index served, and the rows that its files must list.
+/// Returns the number of filters that the index served.
 async fn check_filters(
     target: &Target,
     segments: &[IndexMetadata],
     fragments: &[u32],
     filters: Vec<Expr>,
     findings: &mut Findings,
-) -> Result<(usize, RoaringTreemap)> {
-    let mut scanner = target.dataset.scan();
-    scanner
-        .with_fragments(fragments::select(&target.dataset, fragments)?)
-        .project_with_schema(
-            &target
-                .dataset
-                .schema()
-                .project_by_ids(&[target.column.id], true),
-        )?
-        .with_row_id();
-    // Run as a plan, because a scanner's own stream turns JSON into text.
-    let plan = scanner.create_plan().await?;
+) -> Result<usize> {
+    let scan = Scan::new(target, fragments).with_row_id();
     let mut comparisons = Vec::new();
     for filter in filters {
-        comparisons.extend(Comparison::ask(target, segments, plan.schema(), filter).await?);
+        comparisons.extend(Comparison::ask(target, segments, scan.schema(), filter).await?);
     }
-    let mut expected = RoaringTreemap::new();
-    let mut batches = execute_plan(plan, LanceExecutionOptions::default())?;
-    while let Some(batch) = batches.try_next().await.map_err(lance::Error::from)? {
+    let mut batches = scan.stream()?;
+    while let Some(batch) = batches.try_next().await? {
         for comparison in &mut comparisons {
             comparison.compare(&batch)?;
         }
-        expected.extend(listed_rows(target, &batch)?);
     }
     for comparison in &comparisons {
         let (missed, spurious) = (&comparison.missed, &comparison.spurious);
         check_answer(&comparison.filter, missed, spurious, findings);
     }
-    Ok((comparisons.len(), expected))
+    Ok(comparisons.len())
 }
 
-/// All rows but those with a list that has no label: no key has them.
-fn listed_rows(target: &Target, batch: &RecordBatch) -> Result<Vec<u64>> {
-    let ids = row_ids(batch);
-    let mut column = batch.column(0);
-    for name in &target.column.names[1..] {
-        column = (column.as_struct_opt().and_then(|s| s.column_by_name(name)))
-            .ok_or_else(|| Error::internal("a scan lacks the indexed field"))?;
-    }
-    let (DataType::List(item) | DataType::LargeList(item)) = column.data_type() else {
-        return Ok(ids.to_vec());
-    };
-    let lists = cast(column, &DataType::LargeList(item.clone()))?;
-    let rows = ids.iter().zip(lists.as_list::<i64>().iter());
-    Ok(rows
-        .filter(|(_, list)| list.as_ref().is_some_and(|l| l.null_count() < l.len()))
-        .map(|(&id, _)| id)
-        .collect())
-}
-
-/// A row's own text must find it, at distance zero. Returns the number of such searches, and the
-/// rows that have a signature.
+/// A row's own text must find it, at distance zero. Returns the number of such searches.
 async fn check_signatures(
     target: &Target,
     segment: &IndexMetadata,
     fragments: &[u32],
     findings: &mut Findings,
-) -> Result<(usize, RoaringTreemap)> {
-    const SEARCHES_PER_BATCH: usize = 2;
+) -> Result<usize> {
+    /// Each search reads much of the index.
+    const MOST_SEARCHES: u64 = 32;
     let (dataset, path) = (&target.dataset, &target.column.path);
     let index = open_scalar_index(dataset, path, segment, &NoOpMetricsCollector).await?;
     let index: &MinHashLshIndex = (index.as_any().downcast_ref())
         .ok_or_else(|| Error::internal("the segment is not a MinHash index"))?;
     let mut tokenizer = index.params().tokenizer.build()?;
-    let mut expected = RoaringTreemap::new();
-    let mut searches = 0;
-    let mut scanner = values::scan(target, fragments)?;
-    let mut batches = scanner.with_row_id().try_into_stream().await?;
+    let step = fragments::live_rows(dataset, fragments)?.div_ceil(MOST_SEARCHES);
+    let (mut searches, mut passed) = (0, step);
+    let mut batches = Scan::new(target, fragments).with_row_id().stream()?;
     while let Some(batch) = batches.try_next().await? {
-        let texts = cast(&batch[VALUE], &DataType::LargeUtf8)?;
-        let rows = row_ids(&batch).iter().zip(texts.as_string::<i64>());
-        let signed: Vec<(u64, &str)> = rows
-            .filter_map(|(&id, text)| Some((id, text?)))
-            .filter(|(_, text)| tokenizer.token_stream_for_doc(text).advance())
-            .collect();
-        expected.extend(signed.iter().map(|(id, _)| id));
-        let step = signed.len().div_ceil(SEARCHES_PER_BATCH).max(1);
-        for &(id, text) in signed.iter().step_by(step) {
+        let texts = Vec::from_iter(iter_str_array(&batch[VALUE]));
+        for (&id, text) in row_ids(&batch).iter().zip(texts) {
+            passed += 1;
+            let Some(text) = text.filter(|_| passed >= step) else {
+                continue;
+            };
+            if !tokenizer.token_stream_for_doc(text).advance() {
+                continue;
+            }
+            passed = 0;
             searches += 1;
             let only = RowAddrMask::from_allowed(RowAddrTreeMap::from_iter([id]));
             let hits = (index.search_text(text, 1, &only, &NoOpMetricsCollector)).await?;
@@ -199,5 +193,5 @@ async fn check_signatures(
             }
         }
     }
-    Ok((searches, expected))
+    Ok(searches)
 }

@@ -1,39 +1,47 @@
-//! The scalar kinds other than the B-tree. Lance's own trainer indexes each run of fragments.
+//! The scalar kinds other than the B-tree. Each partition indexes a run of fragments.
 
 mod check;
-mod held;
+mod files;
+mod fm;
+mod input;
 mod json;
 mod kinds;
 mod probes;
+mod row_sets;
+#[cfg(feature = "geo")]
+mod rtree;
+mod sort;
+mod zones;
 
 use std::collections::BTreeMap;
 
 use async_trait::async_trait;
-use datafusion::physical_plan::SendableRecordBatchStream;
 use lance::dataset::index::LanceIndexStoreExt;
-use lance::dataset::scanner::ColumnOrdering;
-use lance::index::DatasetIndexExt;
 use lance::index::scalar::open_scalar_index;
-use lance_datafusion::exec::{LanceExecutionOptions, execute_plan};
 use lance_index::metrics::NoOpMetricsCollector;
-use lance_index::progress::noop_progress;
+use lance_index::pbold::ZoneMapIndexDetails;
+use lance_index::scalar::IndexStore;
 use lance_index::scalar::lance_format::LanceIndexStore;
-use lance_index::scalar::registry::{TrainingCriteria, TrainingOrdering};
+use lance_index::scalar::minhash_lsh::MinHashLshIndexParams;
 use lance_table::format::IndexMetadata;
+use prost::Message;
 use roaring::RoaringTreemap;
 use serde_json::Value;
 use uuid::Uuid;
 
-use self::kinds::{Merge, ScalarKind};
-use crate::base::error::{Error, Result};
+use self::files::{Files, IndexFiles};
+use self::kinds::ScalarKind;
+use crate::base::error::Result;
 use crate::base::opaque::Opaque;
 use crate::base::options::Options;
-use crate::family::coverage::{CheckScope, QueryCounts};
-use crate::family::{Family, Findings, PartitionInput, Rows, Task, Training, not_sorted};
-use crate::format::copy::{Transfer, copy_into};
+use crate::family::accounting::Held;
+use crate::family::coverage::{CheckScope, QueryCounts, if_current};
+use crate::family::{Family, Findings, Rows, Task, Training, not_sorted};
 use crate::format::output::Output;
+use crate::format::row_sets::Layout;
+use crate::format::zones::{self as zone_file, ZONEMAP_FILE};
 use crate::kinds::fts::tokenizer::as_options;
-use crate::table::{Target, values};
+use crate::table::{Target, fragments};
 
 pub(super) struct Scalar;
 
@@ -63,8 +71,8 @@ impl Family for Scalar {
     }
 
     async fn adopt(&self, target: &Target, segment: &IndexMetadata) -> Result<Opaque> {
-        let mut options = Options::new(self.options_of(target, segment).await?)?;
-        Opaque::new(&take_params(target, &mut options)?)
+        let options = self.typed_options(target, segment).await?;
+        Opaque::new(&take_params(target, &mut Options::new(options)?)?)
     }
 
     async fn train(
@@ -94,43 +102,69 @@ impl Family for Scalar {
         let params = index.derive_index_params()?.params;
         let mut options = as_options(&serde_json::from_str(params.as_deref().unwrap_or("{}"))?);
         if kind.name == json::KIND {
+            // Lance does not know the type of the values under zones.
+            if let Files::Zones(file) = self.files_of(target, segment)? {
+                let store = LanceIndexStore::from_dataset_for_existing(dataset, segment).await?;
+                let recorded = zone_file::value_type(store.open_index_file(file).await?.as_ref());
+                options.extend(recorded.map(|name| (json::TYPE.to_string(), name)));
+            }
             json::forget_assumed_type(segment, &mut options);
         }
         Ok(options)
     }
 
+    fn recorded_options(&self, target: &Target, segment: &IndexMetadata) -> Result<BTreeMap<String, String>> {
+        let Some(details) = &segment.index_details else {
+            return Ok(BTreeMap::new());
+        };
+        Ok(match ScalarKind::of(target)?.files {
+            Files::Json => json::recorded_options(details)?,
+            Files::MinHash => as_options(&serde_json::json!(MinHashLshIndexParams::from_details_any(details)?)),
+            Files::Zones(ZONEMAP_FILE) => {
+                let details = ZoneMapIndexDetails::decode(details.value.as_slice())?;
+                as_options(&serde_json::json!({"rows_per_zone": details.rows_per_zone, "use_seeds": details.use_seeds}))
+            }
+            _ => BTreeMap::new(),
+        })
+    }
+
     fn merges(&self, target: &Target) -> bool {
-        ScalarKind::of(target).is_ok_and(|kind| !matches!(kind.merge, Merge::Never))
+        target.kind != json::KIND
     }
 
     async fn build(&self, task: Task<'_>, rows: Rows<'_>, attempt: Uuid) -> Result<Output> {
         let Rows::Fragments(fragments) = rows else {
             return Err(not_sorted(task.target));
         };
-        write(task, fragments, attempt).await
+        IndexFiles::new(task.target, task.settings.read()?)?.build(fragments, attempt).await
     }
 
-    async fn merge(&self, task: Task<'_>, mut parts: Vec<Output>, attempt: Uuid) -> Result<Output> {
-        if parts.len() == 1 {
-            return Ok(parts.remove(0));
-        }
-        match ScalarKind::of(task.target)?.merge {
-            Merge::ByLance => merge_by_lance(task, &parts).await,
-            Merge::ByCopying { file_name } => renumber(task, &parts, file_name, attempt).await,
-            Merge::Never => Err(Error::internal("partitions of this kind do not merge")),
-        }
+    async fn merge(&self, task: Task<'_>, parts: Vec<Output>, attempt: Uuid) -> Result<Output> {
+        let files = IndexFiles::new(task.target, task.settings.read()?)?;
+        files.merge(task.fragments, parts, attempt).await
     }
 
     async fn create_empty(&self, task: Task<'_>, attempt: Uuid) -> Result<Output> {
-        write(task, &[], attempt).await
+        IndexFiles::new(task.target, task.settings.read()?)?.build(&[], attempt).await
     }
 
-    async fn held_rows(
-        &self,
-        target: &Target,
-        segment: &IndexMetadata,
-    ) -> Result<Option<RoaringTreemap>> {
-        held::rows(target, segment).await
+    async fn held_rows(&self, target: &Target, segment: &IndexMetadata) -> Result<Option<RoaringTreemap>> {
+        match self.files_of(target, segment)? {
+            Files::RowSets(Layout::Bitmap | Layout::LabelList) | Files::MinHash | Files::Btree => {
+                if_current(target, self.held(target, segment).await?.rows).await
+            }
+            _ => Ok(None),
+        }
+    }
+
+    async fn damage(&self, target: &Target, segment: &IndexMetadata) -> Result<Option<String>> {
+        let may_have_nan = target.kind == json::KIND || target.column.data_type.is_floating();
+        if !may_have_nan || self.files_of(target, segment)? != Files::Zones(ZONEMAP_FILE) {
+            return Ok(None);
+        }
+        let store = LanceIndexStore::from_dataset_for_existing(&target.dataset, segment).await?;
+        let is_unsafe = zone_file::has_unbounded_nans(store.open_index_file(ZONEMAP_FILE).await?).await?;
+        Ok(is_unsafe.then(|| "its zones with NaN have bounds by which filters may skip them".into()))
     }
 
     async fn plan_checks(
@@ -162,6 +196,41 @@ impl Family for Scalar {
     }
 }
 
+impl Scalar {
+    /// A segment's options. If a `json` index does not record its type, its rows tell.
+    async fn typed_options(&self, target: &Target, segment: &IndexMetadata) -> Result<BTreeMap<String, String>> {
+        let mut options = self.options_of(target, segment).await?;
+        if target.kind == json::KIND && !options.contains_key(json::TYPE) {
+            let covered = fragments::covered(&target.dataset, [segment]);
+            let found = json::infer_type(target, &options[json::PATH], &covered).await?;
+            options.extend(found.map(|name| (json::TYPE.to_string(), name.to_string())));
+        }
+        Ok(options)
+    }
+
+    /// The files of a committed segment, which for a `json` index are those of the wrapped kind.
+    fn files_of(&self, target: &Target, segment: &IndexMetadata) -> Result<Files> {
+        Ok(self.recorded_files(target, segment)?.kind.files)
+    }
+
+    fn recorded_files<'a>(&self, target: &'a Target, segment: &IndexMetadata) -> Result<IndexFiles<'a>> {
+        let settings = match ScalarKind::of(target)?.files {
+            Files::Json => serde_json::json!(self.recorded_options(target, segment)?),
+            Files::MinHash => {
+                let details = segment.index_details.clone().unwrap_or_default();
+                serde_json::json!(MinHashLshIndexParams::from_details_any(&details)?)
+            }
+            _ => serde_json::json!({}),
+        };
+        IndexFiles::new(target, settings)
+    }
+
+    async fn held(&self, target: &Target, segment: &IndexMetadata) -> Result<Held> {
+        let store = LanceIndexStore::from_dataset_for_existing(&target.dataset, segment).await?;
+        self.recorded_files(target, segment)?.held(&store).await
+    }
+}
+
 /// Checks the column, and takes and checks the kind's options.
 fn take_params(target: &Target, options: &mut Options) -> Result<Value> {
     let kind = ScalarKind::of(target)?;
@@ -169,92 +238,10 @@ fn take_params(target: &Target, options: &mut Options) -> Result<Value> {
     if column.repeated || !(kind.takes)(&kinds::field(target)?) {
         return Err(column.wrong_type(kind.name, kind.wanted));
     }
-    let params = kind.take_options.map(|take| take(options)).transpose()?;
-    let params = Value::from(params.unwrap_or_default());
-    let request = kind.request(target, &params)?;
+    let params = Value::from(kind.take(options)?);
+    let request = kind.request(target, &kinds::field(target)?, &params)?;
     if kind.name == json::KIND {
         json::check_row_ids(target, request.criteria())?;
     }
     Ok(params)
-}
-
-/// Writes a finished segment over `fragments`. The trainer is called directly, because Lance's
-/// builder picks the folder for some kinds, and then nothing could trace a failed attempt's files.
-async fn write(task: Task<'_>, fragments: &[u32], attempt: Uuid) -> Result<Output> {
-    let target = task.target;
-    let kind = ScalarKind::of(target)?;
-    let request = kind.request(target, &task.settings.read()?)?;
-    let rows = training_rows(target, fragments, request.criteria()).await?;
-    let store = LanceIndexStore::from_dataset_for_new(&target.dataset, &attempt)?;
-    let created = (kind.trainer()?)
-        .train_index(rows, &store, request, None, noop_progress())
-        .await?;
-    Ok(Output::new(
-        attempt,
-        created.index_details,
-        created.index_version as i32,
-        created.files.into_iter().map(|f| (f.path, f.size_bytes)),
-    ))
-}
-
-async fn training_rows(
-    target: &Target,
-    fragments: &[u32],
-    criteria: &TrainingCriteria,
-) -> Result<SendableRecordBatchStream> {
-    let mut scanner = values::scan(target, fragments)?;
-    if criteria.ordering == TrainingOrdering::Values {
-        let ascending = ColumnOrdering::asc_nulls_first(target.column.path.clone());
-        scanner.order_by(Some(vec![ascending]))?;
-    }
-    if criteria.needs_row_ids {
-        scanner.with_row_id();
-    }
-    if criteria.needs_row_addrs {
-        scanner.with_row_address();
-    }
-    let options = LanceExecutionOptions {
-        use_spilling: true,
-        ..LanceExecutionOptions::default()
-    };
-    Ok(execute_plan(scanner.create_plan().await?, options)?)
-}
-
-async fn merge_by_lance(task: Task<'_>, parts: &[Output]) -> Result<Output> {
-    let mut segments = Vec::new();
-    for (part, input) in parts.iter().zip(&task.layout.partitions) {
-        let PartitionInput::Fragments(fragments) = input else {
-            return Err(not_sorted(task.target));
-        };
-        segments.push(part.to_metadata(task.target, fragments));
-    }
-    let dataset = &task.target.dataset;
-    Output::from_metadata(dataset.merge_existing_index_segments(segments).await?)
-}
-
-/// Copies all partitions' files into one folder, numbered in order.
-async fn renumber(
-    task: Task<'_>,
-    parts: &[Output],
-    file_name: fn(usize) -> String,
-    attempt: Uuid,
-) -> Result<Output> {
-    let mut merged = (parts.first().cloned())
-        .ok_or_else(|| Error::internal("a merge needs at least one partition"))?;
-    merged.uuid = attempt;
-    merged.files.clear();
-    let mut transfers = Vec::new();
-    for part in parts {
-        for (path, size) in &part.files {
-            let to = file_name(transfers.len());
-            merged.files.push((to.clone(), *size));
-            transfers.push(Transfer {
-                folder: part.uuid,
-                from: path.clone(),
-                to,
-            });
-        }
-    }
-    copy_into(&task.target.dataset, attempt, transfers).await?;
-    Ok(merged)
 }

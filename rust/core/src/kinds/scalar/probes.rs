@@ -1,17 +1,15 @@
 //! Draws the filters that `verify` puts to a scalar index from the table's own values.
 
-use arrow::array::{Array, ArrayRef, AsArray};
+use arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
 use arrow::datatypes::DataType;
 use datafusion::common::ScalarValue;
 use datafusion::execution::FunctionRegistry;
 use datafusion::prelude::{Expr, lit};
 use lance_datafusion::exec::{LanceExecutionOptions, get_session_context};
 use lance_table::format::IndexMetadata;
-use serde_json::Value;
 
 use super::{Scalar, json};
 use crate::base::error::Result;
-use crate::family::Family;
 use crate::family::coverage::sample_rows;
 use crate::table::Target;
 use crate::table::values::VALUE;
@@ -30,7 +28,7 @@ pub(super) enum Probes {
 }
 
 impl Probes {
-    /// Filters that rows of every one of `fragments` pass. The index need not serve them all.
+    /// Filters that some rows of `fragments` pass. The index need not serve them all.
     pub async fn filters(
         self,
         target: &Target,
@@ -49,7 +47,7 @@ impl Probes {
                 let literals = values.into_iter().map(|value| scalar(value, 0).map(lit));
                 filters = comparisons(&column, literals.collect::<Result<_>>()?);
             }
-            Self::JsonComparisons => return json_comparisons(target, segment, &values).await,
+            Self::JsonComparisons => return json_comparisons(target, segment, &sample).await,
             Self::Labels => {
                 for labels in values.into_iter().filter_map(items) {
                     if let Some(last) = (0..labels.len()).rfind(|&item| labels.is_valid(item)) {
@@ -63,6 +61,7 @@ impl Probes {
                 for needle in values.into_iter().filter_map(substring) {
                     filters.push(call("contains", vec![column.clone(), lit(needle)])?);
                 }
+                filters.extend(filters.first().cloned().map(|filter| !filter));
             }
             #[cfg(feature = "geo")]
             Self::Intersections => {
@@ -94,27 +93,19 @@ fn comparisons(subject: &Expr, mut literals: Vec<Expr>) -> Vec<Expr> {
 async fn json_comparisons(
     target: &Target,
     segment: &IndexMetadata,
-    documents: &[&ArrayRef],
+    documents: &[RecordBatch],
 ) -> Result<Vec<Expr>> {
-    let options = Scalar.options_of(target, segment).await?;
-    let option = |name| options.get(name).map_or("", String::as_str);
-    let path = option(json::PATH);
-    let (getter, literal): (_, fn(&Value) -> Option<Expr>) = match option(json::TYPE) {
-        "Boolean" => ("json_get_bool", |value| value.as_bool().map(lit)),
-        "Int64" => ("json_get_int", |value| value.as_i64().map(lit)),
-        "Float64" => ("json_get_float", |value| value.as_f64().map(lit)),
-        _ => ("json_get_string", |value| value.as_str().map(lit)),
-    };
+    let options = Scalar.typed_options(target, segment).await?;
+    let option = |name: &str| options.get(name).map_or("", String::as_str);
+    let (path, (getter, _)) = (option(json::PATH), json::getter(option(json::TYPE)));
     let mut literals = Vec::new();
     for document in documents {
-        // A scan hands JSON back as text.
-        let text = scalar(document, 0)?;
-        let text = text.try_as_str().flatten().unwrap_or("null");
-        if let Ok(document) = lance_arrow::json::encode_json(text) {
-            literals.extend(literal(&json::value_at(&document, path)?));
+        let value = json::call(&getter, document, path)?;
+        if value.is_valid(0) {
+            literals.push(lit(scalar(&value, 0)?));
         }
     }
-    let subject = call(getter, vec![target.column.expr(), lit(path)])?;
+    let subject = getter.call(vec![target.column.expr(), lit(path)]);
     let mut filters = comparisons(&subject, literals);
     filters.push(subject.is_null());
     Ok(filters)

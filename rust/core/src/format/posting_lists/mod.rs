@@ -1,7 +1,10 @@
-//! Encodes posting lists as the rows of a part's postings file, in Lance's default layout.
+//! Encodes posting lists as the rows of a part's postings file.
 //!
+//! It knows versions 2 and 3 of Lance's full-text format, with blocks of 128 postings.
 //! Lance's encoder makes some twenty allocations for each list, and every part pays that for its
 //! whole vocabulary. This one reuses its buffers. A test requires that both give the same bytes.
+
+mod impacts;
 
 use std::sync::Arc;
 
@@ -12,57 +15,38 @@ use arrow::datatypes::SchemaRef;
 use lance_bitpacking::{BitPacker, BitPacker4x};
 use lance_index::scalar::inverted::builder::inverted_list_schema_for_version;
 use lance_index::scalar::inverted::{DocSet, InvertedIndexParams, InvertedListFormatVersion};
-use lance_indexer_kernels::Stop;
 
-use super::impacts::Impacts;
-use super::list::{BLOCK, Block, List, put_varint};
-use crate::base::cores::stopped;
+use self::impacts::Impacts;
 use crate::base::error::{Error, Result};
 
+/// The postings in a block.
+pub(crate) const BLOCK: usize = 128;
 /// BM25's parameters, which Lance fixes.
 const K1: f32 = 1.2;
 const B: f32 = 0.75;
 /// After its blocks' impacts, a list has those of each group of so many blocks.
 const BLOCKS_IN_GROUP: usize = 32;
 
+/// Up to [`BLOCK`] postings.
+#[derive(Default)]
+pub(crate) struct Block {
+    pub documents: Vec<u32>,
+    pub frequencies: Vec<u32>,
+    /// For each document, its first position and then the distance to each next one.
+    pub gaps: Vec<u32>,
+}
+
 /// The schema of the postings file, if this module can encode its rows.
-pub(super) fn schema(params: &InvertedIndexParams) -> Option<SchemaRef> {
+pub(crate) fn schema(params: &InvertedIndexParams) -> Option<SchemaRef> {
+    use InvertedListFormatVersion::{V2, V3};
     let version = params.resolved_format_version();
-    (version != InvertedListFormatVersion::V1 && params.posting_block_size() == BLOCK)
+    (matches!(version, V2 | V3) && params.posting_block_size() == BLOCK)
         .then(|| inverted_list_schema_for_version(params.has_positions(), version))
 }
 
-/// One row for each list.
-pub(super) fn encode(
-    lists: Vec<List>,
-    documents: &DocSet,
-    (schema, with_positions): (SchemaRef, bool),
-    stop: Stop<'_>,
-) -> Result<RecordBatch> {
-    let (mut rows, mut block) = (Rows::default(), Block::default());
-    for list in lists {
-        let (all, having) = (documents.len() as f32, list.len() as f32);
-        let rarity = ((all - having + 0.5) / (having + 0.5) + 1.0).ln();
-        let (mut reader, mut best) = (list.reader(with_positions), f32::MIN);
-        while reader.read(&mut block) {
-            if stop() {
-                return Err(stopped());
-            }
-            let score = rows.weigh(&block, documents) * (rarity * (K1 + 1.0));
-            best = best.max(score);
-            rows.add_postings(&block, score);
-            rows.add_impacts(&block);
-            if with_positions {
-                rows.add_positions(&block)?;
-            }
-        }
-        rows.end_list(list.len(), best);
-    }
-    rows.finish(schema)
-}
-
+/// Makes one row of each list.
 #[derive(Default)]
-struct Rows {
+pub(crate) struct Encoder {
     postings: ListBuilder<LargeBinaryBuilder>,
     best_scores: Float32Builder,
     lengths: UInt32Builder,
@@ -70,6 +54,7 @@ struct Rows {
     positions: LargeBinaryBuilder,
     position_starts: ListBuilder<UInt32Builder>,
     open: OpenList,
+    block: Block,
     /// The terms in each document of the current block.
     document_lengths: Vec<u32>,
     block_impacts: Impacts,
@@ -85,9 +70,34 @@ struct OpenList {
     positions: Vec<u8>,
 }
 
-impl Rows {
-    /// The most that a document of the block gains from its frequency and length.
-    fn weigh(&mut self, block: &Block, documents: &DocSet) -> f32 {
+impl Encoder {
+    /// Adds a list of `length` postings. `read` replaces a block's with the next, while there are any.
+    pub fn add(
+        &mut self,
+        length: u32,
+        documents: &DocSet,
+        with_positions: bool,
+        mut read: impl FnMut(&mut Block) -> Result<bool>,
+    ) -> Result<()> {
+        let (all, having) = (documents.len() as f32, length as f32);
+        let idf = ((all - having + 0.5) / (having + 0.5) + 1.0).ln();
+        let (mut block, mut best) = (std::mem::take(&mut self.block), f32::MIN);
+        while read(&mut block)? {
+            let score = self.max_term_weight(&block, documents) * (idf * (K1 + 1.0));
+            best = best.max(score);
+            self.add_postings(&block, score);
+            self.add_impacts(&block);
+            if with_positions {
+                self.add_positions(&block)?;
+            }
+        }
+        self.block = block;
+        self.end_list(length, best);
+        Ok(())
+    }
+
+    /// BM25's factor of term frequency and document length, where it is greatest in the block.
+    fn max_term_weight(&mut self, block: &Block, documents: &DocSet) -> f32 {
         let lengths = block.documents.iter().map(|id| documents.num_tokens(*id));
         self.document_lengths.clear();
         self.document_lengths.extend(lengths);
@@ -168,7 +178,7 @@ impl Rows {
         open.positions.clear();
     }
 
-    fn finish(mut self, schema: SchemaRef) -> Result<RecordBatch> {
+    pub fn finish(mut self, schema: SchemaRef) -> Result<RecordBatch> {
         let mut columns: Vec<ArrayRef> = vec![
             Arc::new(self.postings.finish()),
             Arc::new(self.best_scores.finish()),
@@ -196,4 +206,70 @@ fn room_for(bytes: &mut Vec<u8>, width: u8) -> &mut [u8] {
     let start = bytes.len();
     bytes.resize(start + BitPacker4x::compressed_block_size(width), 0);
     &mut bytes[start..]
+}
+
+/// Seven bits to a byte, the lowest first.
+#[inline]
+pub(crate) fn put_varint(bytes: &mut Vec<u8>, mut value: u64) {
+    while value >= 0x80 {
+        bytes.push(value as u8 | 0x80);
+        value >>= 7;
+    }
+    bytes.push(value as u8);
+}
+
+#[inline]
+pub(crate) fn take_varint(bytes: &mut std::slice::Iter<'_, u8>) -> u64 {
+    let (mut value, mut shift) = (0, 0);
+    for byte in bytes {
+        value |= u64::from(byte & 0x7f) << shift;
+        if *byte < 0x80 {
+            break;
+        }
+        shift += 7;
+    }
+    value
+}
+
+#[cfg(test)]
+mod tests {
+    use arrow::array::AsArray;
+
+    use super::*;
+
+    #[test]
+    fn varints_of_every_width_read_back() {
+        let values = Vec::from_iter((0..64).flat_map(|bit| [1 << bit, u64::MAX >> bit]).chain([0]));
+        let mut bytes = Vec::new();
+        values.iter().for_each(|value| put_varint(&mut bytes, *value));
+        let mut bytes = bytes.iter();
+        assert!(values.iter().all(|value| take_varint(&mut bytes) == *value));
+        assert!(bytes.as_slice().is_empty());
+    }
+
+    #[test]
+    fn a_full_block_is_bit_packed_and_the_rest_are_varints() {
+        let mut documents = DocSet::default();
+        for row in 0..400 {
+            documents.append(row, 5);
+        }
+        let ids = Vec::from_iter((0..130_u32).map(|nth| 3 * nth + 1));
+        let (mut encoder, mut chunks) = (Encoder::default(), ids.chunks(BLOCK));
+        let read = |block: &mut Block| {
+            block.documents = chunks.next().unwrap_or_default().to_vec();
+            block.frequencies = vec![2; block.documents.len()];
+            Ok(!block.documents.is_empty())
+        };
+        encoder.add(130, &documents, false, read).unwrap();
+        let schema = inverted_list_schema_for_version(false, InvertedListFormatVersion::V2);
+        let blocks = encoder.finish(schema).unwrap().column(0).as_list::<i32>().value(0);
+        let blocks = blocks.as_binary::<i64>();
+
+        // After the score come the first id and the width of the distances.
+        let (full, mut unpacked) = (blocks.value(0), [0; BLOCK]);
+        assert_eq!(full[4..9], [1, 0, 0, 0, 2]);
+        BitPacker4x::new().decompress_sorted(1, &full[9..], &mut unpacked, 2);
+        assert_eq!(unpacked[..], ids[..BLOCK]);
+        assert_eq!(blocks.value(1)[4..], [0x81, 0x03, 3, 2, 2]);
+    }
 }
