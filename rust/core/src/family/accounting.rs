@@ -60,7 +60,10 @@ impl Held {
     async fn absent(&self, target: &Target, fragments: &[u32]) -> Result<RoaringTreemap> {
         let live = live_rows(target, fragments, self.are_addresses).await?;
         if self.repeats > 0 {
-            return Err(unsound(target, format!("holds {} rows twice", self.repeats)));
+            return Err(unsound(
+                target,
+                format!("holds {} rows twice", self.repeats),
+            ));
         }
         if !self.spans_deleted
             && let Some(first) = (&self.rows - &live).min()
@@ -165,7 +168,9 @@ impl Omissions {
         let by_address = are_addresses || !target.dataset.manifest().uses_stable_row_ids();
         let rows = fragments::live_rows(&target.dataset, fragments)?;
         let scan = if by_address && absent.len() * SCANNED_FOR_ONE < rows {
-            let offsets = absent.bitmaps().map(|(id, rows)| (id, rows.iter().collect()));
+            let offsets = absent
+                .bitmaps()
+                .map(|(id, rows)| (id, rows.iter().collect()));
             Scan::of_rows(target, offsets.collect())
         } else {
             Scan::new(target, fragments)
@@ -189,7 +194,9 @@ impl Omissions {
             }
         }
         absent -= explained;
-        let counts = counts.into_iter().map(|(reason, rows)| (reason.into(), rows));
+        let counts = counts
+            .into_iter()
+            .map(|(reason, rows)| (reason.into(), rows));
         Ok((LeftOut(counts.collect()), absent))
     }
 }
@@ -203,7 +210,10 @@ pub(crate) async fn live_rows(
     let dataset = &target.dataset;
     let as_addresses = as_addresses || !dataset.manifest().uses_stable_row_ids();
     let counts = fragments::physical_rows(dataset, fragments).await?;
-    let counted: Vec<_> = fragments::select(dataset, fragments)?.into_iter().zip(counts).collect();
+    let counted: Vec<_> = fragments::select(dataset, fragments)?
+        .into_iter()
+        .zip(counts)
+        .collect();
     let read = |(fragment, rows): (Fragment, u64)| {
         async move {
             let deleted = fragments::deleted_rows(dataset, &fragment).await?;
@@ -211,10 +221,14 @@ pub(crate) async fn live_rows(
                 let mut offsets = RoaringBitmap::new();
                 offsets.insert_range(0..rows as u32);
                 let live = [(fragment.id as u32, offsets - deleted)].into_iter();
-                return Ok(RoaringTreemap::from_bitmaps(live.filter(|(_, rows)| !rows.is_empty())));
+                return Ok(RoaringTreemap::from_bitmaps(
+                    live.filter(|(_, rows)| !rows.is_empty()),
+                ));
             }
             let ids = load_row_id_sequence(dataset, &fragment).await?;
-            let live = (0..).zip(ids.iter()).filter(|(offset, _)| !deleted.contains(*offset));
+            let live = (0..)
+                .zip(ids.iter())
+                .filter(|(offset, _)| !deleted.contains(*offset));
             Ok(live.map(|(_, id)| id).collect())
         }
         .boxed()

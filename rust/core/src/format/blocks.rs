@@ -21,7 +21,11 @@ pub(crate) fn read(
     let step = (bytes / row_bytes.max(1)).min(most_rows).max(1);
     let blocks = stream::iter((0..rows).step_by(step)).map(move |start| {
         let file = file.clone();
-        async move { Ok(file.read_range(start..rows.min(start + step), columns).await?) }
+        async move {
+            Ok(file
+                .read_range(start..rows.min(start + step), columns)
+                .await?)
+        }
     });
     blocks.buffered(2).boxed()
 }

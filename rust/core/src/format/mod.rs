@@ -1,13 +1,13 @@
 //! The folders and files of an index, and all that knows the insides of Lance's files.
 
-pub(crate) mod concat;
 pub(crate) mod blocks;
+pub(crate) mod concat;
 pub(crate) mod copy;
 pub(crate) mod index_file;
 pub(crate) mod output;
 pub(crate) mod packed_pages;
 pub(crate) mod pipelined_file;
-pub(crate) mod sized_reader;
 pub(crate) mod posting_lists;
 pub(crate) mod row_sets;
+pub(crate) mod sized_reader;
 pub(crate) mod zones;

@@ -100,7 +100,9 @@ impl Layout {
             metadata.insert(INDEX_STATS_METADATA_KEY.to_string(), statistics);
         }
         if self == Self::LabelList {
-            let buffer = file.add_global_buffer(self.encode(null_lists)?.into()).await?;
+            let buffer = file
+                .add_global_buffer(self.encode(null_lists)?.into())
+                .await?;
             metadata.insert(LABEL_LIST_NULLS_METADATA_KEY.into(), buffer.to_string());
         }
         let (index_details, index_version) = match self {
@@ -127,7 +129,11 @@ pub(crate) async fn rows_in_buffer(file: &dyn IndexReader, key: &str) -> Result<
         return Ok(RoaringTreemap::new());
     };
     let damaged = |_| Error::internal(format!("the index file's {key} is damaged"));
-    decode_row_map(&file.read_global_buffer(buffer.parse().map_err(damaged)?).await?)
+    decode_row_map(
+        &file
+            .read_global_buffer(buffer.parse().map_err(damaged)?)
+            .await?,
+    )
 }
 
 /// Reads a serialized `RowAddrTreeMap`.
@@ -135,7 +141,9 @@ pub(crate) fn decode_row_map(bytes: &[u8]) -> Result<RoaringTreemap> {
     let (map, mut bitmaps) = (RowAddrTreeMap::deserialize_from(bytes)?, Vec::new());
     for (fragment, selection) in map.iter() {
         let RowAddrSelection::Partial(rows) = selection else {
-            return Err(Error::internal("an index file names a whole fragment, not its rows"));
+            return Err(Error::internal(
+                "an index file names a whole fragment, not its rows",
+            ));
         };
         bitmaps.extend((!rows.is_empty()).then(|| (*fragment, rows.clone())));
     }
@@ -150,9 +158,16 @@ pub(crate) fn trigrams(prepared: &str, mut visit: impl FnMut(u32)) {
         b'0'..=b'9' => byte - b'0' + 1,
         _ => byte.wrapping_sub(b'a').wrapping_add(11),
     };
-    for word in prepared.as_bytes().split(|byte| !byte.is_ascii_alphanumeric()) {
+    for word in prepared
+        .as_bytes()
+        .split(|byte| !byte.is_ascii_alphanumeric())
+    {
         for trigram in word.windows(3) {
-            visit(trigram.iter().fold(0, |key, byte| key * 37 + u32::from(digit(byte))));
+            visit(
+                trigram
+                    .iter()
+                    .fold(0, |key, byte| key * 37 + u32::from(digit(byte))),
+            );
         }
     }
 }

@@ -39,7 +39,11 @@ pub(crate) struct Writer {
 
 impl Writer {
     /// Starts a file with the columns and the options of `like`.
-    pub async fn create(store: &dyn IndexStore, name: &str, like: &dyn IndexReader) -> Result<Self> {
+    pub async fn create(
+        store: &dyn IndexStore,
+        name: &str,
+        like: &dyn IndexReader,
+    ) -> Result<Self> {
         let mut schema = Schema::from(like.schema());
         schema.metadata.remove(NULLS_KEY);
         schema.metadata.remove(VALUE_TYPE_KEY);
@@ -94,7 +98,11 @@ pub(crate) async fn spans(file: Arc<dyn IndexReader>) -> Result<Vec<Range<u64>>>
 }
 
 fn span(zones: &RecordBatch, zone: usize) -> Range<u64> {
-    let number = |column: usize| zones[BOUNDS[column]].as_primitive::<UInt64Type>().value(zone);
+    let number = |column: usize| {
+        zones[BOUNDS[column]]
+            .as_primitive::<UInt64Type>()
+            .value(zone)
+    };
     let start = (number(0) << 32) + number(1);
     start..start + number(2)
 }
@@ -129,7 +137,11 @@ fn bound_nans(zones: RecordBatch, negative_nans: &RoaringTreemap) -> Result<Reco
         DataType::Float64 => ScalarValue::Float64(Some(f64::from_bits(u64::MAX))),
         _ => return Ok(zones),
     };
-    let below = |address: u64| address.checked_sub(1).map_or(0, |last| negative_nans.rank(last));
+    let below = |address: u64| {
+        address
+            .checked_sub(1)
+            .map_or(0, |last| negative_nans.rank(last))
+    };
     let nan_counts = zones[NAN_COUNT].as_primitive::<UInt32Type>();
     let minimum = |zone: usize| {
         let span = span(&zones, zone);
@@ -143,9 +155,12 @@ fn bound_nans(zones: RecordBatch, negative_nans: &RoaringTreemap) -> Result<Reco
             _ => ScalarValue::try_from_array(old, zone),
         }
     };
-    let minima = (0..zones.num_rows()).map(minimum).collect::<Result<Vec<_>, _>>();
+    let minima = (0..zones.num_rows())
+        .map(minimum)
+        .collect::<Result<Vec<_>, _>>();
     let minima = minima.and_then(ScalarValue::iter_to_array);
     let mut columns = zones.columns().to_vec();
-    columns[zones.schema().index_of(MIN)?] = minima.map_err(|e| Error::from(lance::Error::from(e)))?;
+    columns[zones.schema().index_of(MIN)?] =
+        minima.map_err(|e| Error::from(lance::Error::from(e)))?;
     Ok(RecordBatch::try_new(zones.schema(), columns)?)
 }

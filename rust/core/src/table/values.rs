@@ -121,7 +121,7 @@ impl Scan {
         // As tasks, so that the next rows are fetched while these are decoded.
         let started = reads.map_ok(|read: Read| {
             let place = read.source.place.clone();
- let starting = AbortOnDropHandle::new(tokio::spawn(read.start().boxed()));
+            let starting = AbortOnDropHandle::new(tokio::spawn(read.start().boxed()));
             async move { starting.await.map_err(|error| unreadable(error, &place))? }
         });
         let batches = started.try_buffered(READS_AT_ONCE).try_flatten();

@@ -137,7 +137,10 @@ async fn scores_equal_one_node_before_and_after_refresh() {
             json!({"with_position": true, "max_token_length": 6}),
         ),
         ("tags", json!({"document_granularity": "list_element"})),
-        ("notes.text", json!({"document_granularity": "list_element"})),
+        (
+            "notes.text",
+            json!({"document_granularity": "list_element"}),
+        ),
         (
             "notes.text",
             json!({"base_tokenizer": "whitespace", "ascii_folding": false}),
@@ -300,10 +303,19 @@ async fn verify_asks_no_more_queries_of_many_fragments_than_of_a_few() {
     let table = Table::new(rows(200..800), 2).await;
     table.create(TEXT, "fts", &[]).await;
     let verdict = table.builder().workers(1).verify(INDEX).await.unwrap();
-    let counts = verdict.notes.iter().find_map(|note| note.strip_prefix("compared "));
+    let counts = verdict
+        .notes
+        .iter()
+        .find_map(|note| note.strip_prefix("compared "));
     let (queries, rest) = counts.unwrap().split_once(' ').unwrap();
-    assert!((1..=32).contains(&queries.parse::<u32>().unwrap()), "{verdict:?}");
-    assert!(rest.ends_with("600 rows") && verdict.faults.is_empty(), "{verdict:?}");
+    assert!(
+        (1..=32).contains(&queries.parse::<u32>().unwrap()),
+        "{verdict:?}"
+    );
+    assert!(
+        rest.ends_with("600 rows") && verdict.faults.is_empty(),
+        "{verdict:?}"
+    );
 }
 
 #[tokio::test(flavor = "multi_thread")]

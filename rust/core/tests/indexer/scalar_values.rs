@@ -33,14 +33,23 @@ const FLOATS: [Option<f64>; 8] = [
 
 /// Every pair of [`FLOATS`], so that each makes a zone of two rows.
 fn float_pairs(data_type: &DataType) -> RecordBatch {
-    let pairs = FLOATS.iter().flat_map(|a| FLOATS.iter().flat_map(|b| [*a, *b]));
+    let pairs = FLOATS
+        .iter()
+        .flat_map(|a| FLOATS.iter().flat_map(|b| [*a, *b]));
     let values = cast(&Float64Array::from_iter(pairs), data_type).unwrap();
     batch([("id", ids(0..values.len() as i64)), ("x", values)])
 }
 
 fn comparisons(data_type: &DataType) -> Vec<Expr> {
     let (x, mut filters) = (|| ident("x"), Vec::new());
-    for value in [5.0, 0.0, -1.0, f64::NEG_INFINITY, f64::INFINITY, f64::NAN.copysign(1.0)] {
+    for value in [
+        5.0,
+        0.0,
+        -1.0,
+        f64::NEG_INFINITY,
+        f64::INFINITY,
+        f64::NAN.copysign(1.0),
+    ] {
         let value = || lit(ScalarValue::from(value).cast_to(data_type).unwrap());
         filters.extend([x().lt(value()), x().lt_eq(value()), x().eq(value())]);
         filters.extend([x().gt(value()), x().gt_eq(value()), x().not_eq(value())]);
@@ -53,7 +62,9 @@ fn comparisons(data_type: &DataType) -> Vec<Expr> {
 async fn a_zone_map_over_nan_equals_a_scan_through_refresh_and_optimize() {
     for data_type in [DataType::Float16, DataType::Float32, DataType::Float64] {
         let table = Table::new(float_pairs(&data_type), 32).await;
-        table.create("x", "zonemap", &[("rows_per_zone", "2")]).await;
+        table
+            .create("x", "zonemap", &[("rows_per_zone", "2")])
+            .await;
         table.append(float_pairs(&data_type)).await;
         table.delete("id % 13 = 0").await;
         table.refresh().await;
@@ -78,16 +89,24 @@ async fn refresh_rebuilds_a_zone_map_over_nan_by_stock_lance() {
 
     table.refresh().await;
     assert_eq!(state().await, IndexState::Current);
-    table.assert_equals_scan(&comparisons(&DataType::Float64)).await;
+    table
+        .assert_equals_scan(&comparisons(&DataType::Float64))
+        .await;
 }
 
 async fn assert_sql_equals_scan(table: &Table, filters: &[&str]) {
     let dataset = table.open().await;
     let parse = |filter: &&str| {
         let mut scan = dataset.scan();
-        scan.filter(filter).unwrap().get_expr_filter().unwrap().unwrap()
+        scan.filter(filter)
+            .unwrap()
+            .get_expr_filter()
+            .unwrap()
+            .unwrap()
     };
-    table.assert_equals_scan(&Vec::from_iter(filters.iter().map(parse))).await;
+    table
+        .assert_equals_scan(&Vec::from_iter(filters.iter().map(parse)))
+        .await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -129,7 +148,10 @@ async fn fm_refuses_the_values_over_which_it_would_answer_wrongly() {
         let table = Table::new(rows(Some("hen")), 2).await;
         table.create("s", "fm", &[]).await;
         table.append(rows(text)).await;
-        for request in [Request::Refresh(Upkeep::new(INDEX)), config("s", "fm", &[]).into()] {
+        for request in [
+            Request::Refresh(Upkeep::new(INDEX)),
+            config("s", "fm", &[]).into(),
+        ] {
             let built = Box::pin(table.builder().execute(request)).await;
             let words = [words, "row 1 of fragment 1", "ngram"];
             assert_refused(built, ErrorKind::InvalidInput, &words);
@@ -153,23 +175,27 @@ fn keyed_rows() -> RecordBatch {
         true => *FLOATS.choose(random).unwrap(),
         false => Some(f64::from(random.random_range(0..9000))),
     };
-    let lists = (0..ROWS).map(|row| {
-        (row % 9 > 0).then(|| Vec::from_iter((0..row % 4).map(|_| float(&mut random))))
-    });
+    let lists = (0..ROWS)
+        .map(|row| (row % 9 > 0).then(|| Vec::from_iter((0..row % 4).map(|_| float(&mut random)))));
     let lists = ListArray::from_iter_primitive::<Float64Type, _, _>(Vec::from_iter(lists));
     let colours = (0..ROWS).map(|row| [Some("red"), None, Some("blue")][row % 3]);
     batch([
         ("id", ids(0..ROWS as i64)),
         ("text", Arc::new(texts)),
         ("lists", Arc::new(lists)),
-        ("colour", Arc::new(DictionaryArray::<Int32Type>::from_iter(colours))),
+        (
+            "colour",
+            Arc::new(DictionaryArray::<Int32Type>::from_iter(colours)),
+        ),
     ])
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn keys_and_rows_equal_those_of_stock_lance_when_the_sort_spills() {
     async fn contents(table: &Table, file: &str) -> impl PartialEq + std::fmt::Debug + use<> {
-        let file = table.index_file(&table.segments(INDEX).await[0], file).await;
+        let file = table
+            .index_file(&table.segments(INDEX).await[0], file)
+            .await;
         let rows = file.read_range(0..file.num_rows(), None).await.unwrap();
         let keys = (0..rows.num_rows()).map(|row| ScalarValue::try_from_array(rows.column(0), row));
         let keys = Vec::from_iter(keys.map(Result::unwrap));
@@ -189,11 +215,15 @@ async fn keys_and_rows_equal_those_of_stock_lance_when_the_sort_spills() {
             ("text", "ngram", POSTINGS_FILENAME),
         ] {
             let builder = table.builder().task_memory_budget(256 << 10);
-            Box::pin(builder.execute(config(column, kind, &[]))).await.unwrap();
+            Box::pin(builder.execute(config(column, kind, &[])))
+                .await
+                .unwrap();
             table.assert_verified(INDEX).await;
             let ours = contents(&table, file).await;
             let params = ScalarIndexParams::new(kind.replace('_', ""));
-            table.create_by_lance(column, IndexType::Scalar, &params).await;
+            table
+                .create_by_lance(column, IndexType::Scalar, &params)
+                .await;
             assert!(ours == contents(&table, file).await, "{kind} on {column}");
             table.builder().drop_index(INDEX).await.unwrap();
         }
@@ -203,11 +233,19 @@ async fn keys_and_rows_equal_those_of_stock_lance_when_the_sort_spills() {
 #[tokio::test(flavor = "multi_thread")]
 async fn a_sort_spills_into_the_spill_folder() {
     let table = Table::new(keyed_rows(), 6000).await;
-    for (column, kind) in [("text", "bitmap"), ("lists", "label_list"), ("text", "ngram")] {
+    for (column, kind) in [
+        ("text", "bitmap"),
+        ("lists", "label_list"),
+        ("text", "ngram"),
+    ] {
         let builder = table.builder().task_memory_budget(256 << 10);
         let builder = builder.spill_folder("/no/such/folder".into());
         let built = Box::pin(builder.execute(config(column, kind, &[]))).await;
-        assert_refused(built, ErrorKind::Storage, &["cannot spill to /no/such/folder"]);
+        assert_refused(
+            built,
+            ErrorKind::Storage,
+            &["cannot spill to /no/such/folder"],
+        );
     }
 }
 
@@ -216,7 +254,15 @@ async fn a_merge_fails_if_a_partition_holds_the_rows_of_another() {
     let texts = ["red fox", "hen and egg", "the", "a fox again"];
     let half = batch([("text", Arc::new(StringArray::from_iter_values(texts)) as _)]);
     let rows = concat_batches(&half.schema(), [&half, &half, &half]).unwrap();
-    for kind in ["bitmap", "ngram", "fm", "zonemap", "bloomfilter", "minhash", "fts"] {
+    for kind in [
+        "bitmap",
+        "ngram",
+        "fm",
+        "zonemap",
+        "bloomfilter",
+        "minhash",
+        "fts",
+    ] {
         let table = Table::new(rows.clone(), 4).await;
         let builder = table.builder();
         let request = config("text", kind, &[]).option("build_partitions", 3);

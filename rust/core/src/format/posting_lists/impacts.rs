@@ -66,10 +66,16 @@ mod tests {
 
     #[test]
     fn only_undominated_postings_remain() {
-        let postings = Vec::from_iter((1..400_u32).map(|n| (n * 7 % 31 + 1, n * n % 997 + n * 7 % 31 * 40 + 1)));
+        let postings = Vec::from_iter(
+            (1..400_u32).map(|n| (n * 7 % 31 + 1, n * n % 997 + n * 7 % 31 * 40 + 1)),
+        );
         let (mut first, mut later) = (Impacts::default(), Impacts::default());
         for (document, (frequency, length)) in (0..).zip(&postings) {
-            let half = if document < 200 { &mut first } else { &mut later };
+            let half = if document < 200 {
+                &mut first
+            } else {
+                &mut later
+            };
             half.add(document, *frequency, *length);
         }
         first.join(&later);
@@ -77,7 +83,10 @@ mod tests {
         all.sort_unstable();
         all.dedup();
         let is_best = |p: &&(u32, u8)| !all.iter().any(|q| q != *p && q.0 >= p.0 && q.1 <= p.1);
-        assert_eq!(first.pairs, Vec::from_iter(all.iter().filter(is_best).copied()));
+        assert_eq!(
+            first.pairs,
+            Vec::from_iter(all.iter().filter(is_best).copied())
+        );
         assert_eq!(first.last_document, 398);
     }
 

@@ -239,9 +239,15 @@ mod tests {
 
     #[test]
     fn varints_of_every_width_read_back() {
-        let values = Vec::from_iter((0..64).flat_map(|bit| [1 << bit, u64::MAX >> bit]).chain([0]));
+        let values = Vec::from_iter(
+            (0..64)
+                .flat_map(|bit| [1 << bit, u64::MAX >> bit])
+                .chain([0]),
+        );
         let mut bytes = Vec::new();
-        values.iter().for_each(|value| put_varint(&mut bytes, *value));
+        values
+            .iter()
+            .for_each(|value| put_varint(&mut bytes, *value));
         let mut bytes = bytes.iter();
         assert!(values.iter().all(|value| take_varint(&mut bytes) == *value));
         assert!(bytes.as_slice().is_empty());
@@ -262,7 +268,12 @@ mod tests {
         };
         encoder.add(130, &documents, false, read).unwrap();
         let schema = inverted_list_schema_for_version(false, InvertedListFormatVersion::V2);
-        let blocks = encoder.finish(schema).unwrap().column(0).as_list::<i32>().value(0);
+        let blocks = encoder
+            .finish(schema)
+            .unwrap()
+            .column(0)
+            .as_list::<i32>()
+            .value(0);
         let blocks = blocks.as_binary::<i64>();
 
         // After the score come the first id and the width of the distances.

@@ -58,7 +58,8 @@ impl Documents {
         Ok(Self {
             path: format_field_path(&names),
             scanned_path: format_field_path(above),
-            scanned: Column::by_id(target.dataset.schema(), ancestry[above.len() - 1].id).ok_or_else(wrong)?,
+            scanned: Column::by_id(target.dataset.schema(), ancestry[above.len() - 1].id)
+                .ok_or_else(wrong)?,
             members: below.iter().map(|name| name.to_string()).collect(),
             has_lists,
             list_depth,
@@ -76,9 +77,16 @@ impl Documents {
 
     /// Visits the documents of one row as Lance makes them: its strings joined by spaces, or each
     /// element of the innermost list, null ones too, with its place in every list.
-    pub fn each(&self, scanned: &dyn Array, row: usize, by_element: bool, visit: &mut dyn FnMut(&str, &[u32])) {
+    pub fn each(
+        &self,
+        scanned: &dyn Array,
+        row: usize,
+        by_element: bool,
+        visit: &mut dyn FnMut(&str, &[u32]),
+    ) {
         if by_element {
-            let mut visit = |text: Option<&str>, place: &[u32]| visit(text.unwrap_or_default(), place);
+            let mut visit =
+                |text: Option<&str>, place: &[u32]| visit(text.unwrap_or_default(), place);
             return self.walk((scanned, row), &self.members, &mut Vec::new(), &mut visit);
         }
         let strings = self.strings(scanned, row);
@@ -108,12 +116,18 @@ impl Documents {
             DataType::List(_) => {
                 let list = array.as_list::<i32>();
                 let offsets = list.value_offsets();
-                (list.values(), offsets[row] as usize..offsets[row + 1] as usize)
+                (
+                    list.values(),
+                    offsets[row] as usize..offsets[row + 1] as usize,
+                )
             }
             DataType::LargeList(_) => {
                 let list = array.as_list::<i64>();
                 let offsets = list.value_offsets();
-                (list.values(), offsets[row] as usize..offsets[row + 1] as usize)
+                (
+                    list.values(),
+                    offsets[row] as usize..offsets[row + 1] as usize,
+                )
             }
             _ => {
                 if let Some((name, below)) = members.split_first()

@@ -18,7 +18,11 @@ use crate::table::Target;
 use crate::table::values::VALUE;
 
 /// The rows in the documents files of an output's parts.
-pub(super) async fn rows(target: &Target, params: &InvertedIndexParams, output: &Output) -> Result<Held> {
+pub(super) async fn rows(
+    target: &Target,
+    params: &InvertedIndexParams,
+    output: &Output,
+) -> Result<Held> {
     let store = LanceIndexStore::from_dataset_for_new(&target.dataset, &output.uuid)?;
     let (store, mut held) = (&store, Held::default());
     let names = output.files.iter().map(|(name, _)| name.clone());
@@ -45,7 +49,8 @@ pub(super) fn omissions(target: &Target, params: &InvertedIndexParams) -> Result
             if values.is_null(row) {
                 return Some("null");
             }
-            let mut read = |text: &str, _: &[u32]| has_token |= tokenizer.token_stream_for_doc(text).advance();
+            let mut read =
+                |text: &str, _: &[u32]| has_token |= tokenizer.token_stream_for_doc(text).advance();
             match values.as_binary_opt::<i64>() {
                 Some(json) => read(&decode_json(json.value(row)), &[]),
                 None => documents.each(values, row, by_element, &mut read),

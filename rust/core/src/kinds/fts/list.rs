@@ -113,13 +113,22 @@ mod tests {
         for with_positions in [false, true] {
             let mut list = List::default();
             for chunk in documents.chunks(7) {
-                list.extend(&Vec::from_iter(chunk.iter().flat_map(occurrences)), with_positions);
+                list.extend(
+                    &Vec::from_iter(chunk.iter().flat_map(occurrences)),
+                    with_positions,
+                );
             }
             let (mut reader, mut block) = (list.reader(with_positions), Block::default());
             for chunk in documents.chunks(BLOCK) {
                 assert!(reader.read(&mut block));
                 assert_eq!(block.documents, chunk);
-                assert!(block.frequencies.iter().copied().eq(chunk.iter().map(|d| d % 3 + 1)));
+                assert!(
+                    block
+                        .frequencies
+                        .iter()
+                        .copied()
+                        .eq(chunk.iter().map(|d| d % 3 + 1))
+                );
                 let gaps = chunk.iter().flat_map(|d| positions(*d).map(|p| p.min(200)));
                 assert_eq!(block.gaps, Vec::from_iter(gaps.filter(|_| with_positions)));
             }

@@ -24,16 +24,16 @@ use std::collections::BTreeMap;
 use async_trait::async_trait;
 use lance::dataset::index::LanceIndexStoreExt;
 use lance::index::scalar::{load_segment_details, load_segment_params};
+use lance_index::pbold::InvertedIndexDetails;
 use lance_index::progress::noop_progress;
+use lance_index::scalar::IndexStore;
 use lance_index::scalar::inverted::builder::{
     FinalizeOptions, is_staged_path, merge_index_files_with_options,
 };
 use lance_index::scalar::inverted::{DOCS_FILE, InvertedIndexParams};
 use lance_index::scalar::lance_format::LanceIndexStore;
-use lance_index::scalar::IndexStore;
-use lance_index::pbold::InvertedIndexDetails;
-use prost::Message;
 use lance_table::format::IndexMetadata;
+use prost::Message;
 use roaring::RoaringTreemap;
 use serde_json::{Map, Value};
 use uuid::Uuid;
@@ -105,9 +105,15 @@ impl Family for FullText {
         Ok(tokenizer::as_options(&params.to_training_json()?))
     }
 
-    fn recorded_options(&self, _: &Target, segment: &IndexMetadata) -> Result<BTreeMap<String, String>> {
+    fn recorded_options(
+        &self,
+        _: &Target,
+        segment: &IndexMetadata,
+    ) -> Result<BTreeMap<String, String>> {
         let details = segment.index_details.clone().unwrap_or_default();
-        let params = InvertedIndexParams::try_from(&InvertedIndexDetails::decode(details.value.as_slice())?)?;
+        let params = InvertedIndexParams::try_from(&InvertedIndexDetails::decode(
+            details.value.as_slice(),
+        )?)?;
         Ok(tokenizer::as_options(&params.to_training_json()?))
     }
 
@@ -155,7 +161,8 @@ impl Family for FullText {
         let (target, params) = (task.target, params_for(task)?);
         let held = held::rows(target, &params, &merged).await?;
         let omissions = || held::omissions(target, &params);
-        held.confirm(target, task.fragments, left_out, omissions).await?;
+        held.confirm(target, task.fragments, left_out, omissions)
+            .await?;
         Ok(merged)
     }
 
@@ -224,7 +231,9 @@ async fn params_of(target: &Target, segment: &IndexMetadata) -> Result<InvertedI
 /// The parameters with which a task's rows are tokenized.
 fn params_for(task: Task<'_>) -> Result<InvertedIndexParams> {
     let mut settings: Map<String, Value> = task.settings.read()?;
-    if Documents::of(task.target)?.is_json && settings.get("lance_tokenizer").is_none_or(Value::is_null) {
+    if Documents::of(task.target)?.is_json
+        && settings.get("lance_tokenizer").is_none_or(Value::is_null)
+    {
         settings.insert("lance_tokenizer".into(), "json".into());
     }
     Ok(serde_json::from_value(settings.into())?)
@@ -235,7 +244,8 @@ async fn write(task: Task<'_>, fragments: &[u32], attempt: Uuid) -> Result<Outpu
     let target = task.target;
     let mut settings: Map<String, Value> = task.settings.read()?;
     let budget = target.memory_budget as u64 >> 20;
-    let given = |settings: &Map<String, Value>, name: &str| settings.get(name).and_then(Value::as_u64);
+    let given =
+        |settings: &Map<String, Value>, name: &str| settings.get(name).and_then(Value::as_u64);
     let memory = given(&settings, "memory_limit").unwrap_or(budget.max(1));
     settings.insert("memory_limit".into(), memory.into());
     if !fragments.is_empty() && words::can_build(&Documents::of(target)?, &settings) {

@@ -59,15 +59,24 @@ pub(in crate::kinds) fn take(options: &mut Options) -> Result<Map<String, Value>
 }
 
 /// Takes the options that only a full-text index has.
-pub(in crate::kinds) fn take_layout(options: &mut Options, given: &mut Map<String, Value>) -> Result<()> {
+pub(in crate::kinds) fn take_layout(
+    options: &mut Options,
+    given: &mut Map<String, Value>,
+) -> Result<()> {
     put(given, "with_position", options.flag("with_position")?);
     let expected = "a JSON array of words, or words between commas";
     let stop_words = options.parsed("custom_stop_words", expected, words)?;
-    limits::STOP_WORDS.check(stop_words.as_ref().map_or(0, Vec::len), "option custom_stop_words")?;
+    limits::STOP_WORDS.check(
+        stop_words.as_ref().map_or(0, Vec::len),
+        "option custom_stop_words",
+    )?;
     put(given, "custom_stop_words", stop_words);
     let version = options.parsed("format_version", "1, 2 or 3, or v1, v2 or v3", |text| {
         let number = text.strip_prefix(['v', 'V']).unwrap_or(text);
-        number.parse::<u32>().ok().filter(|number| (1..=3).contains(number))
+        number
+            .parse::<u32>()
+            .ok()
+            .filter(|number| (1..=3).contains(number))
     })?;
     put(given, "format_version", version);
     for (name, choices) in [
@@ -135,7 +144,9 @@ fn unreadable_dictionary(params: &InvertedIndexParams) -> Option<PathBuf> {
     let users = config["users"].as_array().into_iter().flatten();
     let names = [config["main"].as_str().unwrap_or("dict.txt")];
     let names = names.into_iter().chain(users.filter_map(Value::as_str));
-    names.map(|name| folder.join(name)).find(|file| std::fs::File::open(file).is_err())
+    names
+        .map(|name| folder.join(name))
+        .find(|file| std::fs::File::open(file).is_err())
 }
 
 /// Lance's parameters, in JSON, as the options that give them.

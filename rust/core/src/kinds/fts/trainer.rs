@@ -50,15 +50,29 @@ pub(super) async fn write(
     let store = Folder::open(target, attempt).await?;
     let train = |rows| {
         let (fragments, progress) = (Some(fragments.to_vec()), noop_progress());
-        InvertedIndexPlugin::train_inverted_index(rows, store.as_ref(), params, fragments, progress).boxed()
+        InvertedIndexPlugin::train_inverted_index(rows, store.as_ref(), params, fragments, progress)
+            .boxed()
     };
     let created = feed(schema, batches, train).await?;
-    let files = created.files.into_iter().map(|file| (file.path, file.size_bytes));
-    Ok(Output::new(attempt, created.index_details, created.index_version as i32, files))
+    let files = created
+        .files
+        .into_iter()
+        .map(|file| (file.path, file.size_bytes));
+    Ok(Output::new(
+        attempt,
+        created.index_details,
+        created.index_version as i32,
+        files,
+    ))
 }
 
 /// One row for each document: its text, its row's id, and its place in the first `ranks` lists.
-fn flatten(documents: &Documents, batch: &RecordBatch, schema: &SchemaRef, ranks: usize) -> Result<RecordBatch> {
+fn flatten(
+    documents: &Documents,
+    batch: &RecordBatch,
+    schema: &SchemaRef,
+    ranks: usize,
+) -> Result<RecordBatch> {
     let (mut texts, mut ids) = (LargeStringBuilder::new(), Vec::new());
     let mut places = vec![Vec::new(); ranks];
     for (row, id) in row_ids(batch).iter().enumerate() {
@@ -68,7 +82,12 @@ fn flatten(documents: &Documents, batch: &RecordBatch, schema: &SchemaRef, ranks
             (places.iter_mut().zip(place)).for_each(|(column, nth)| column.push(*nth));
         });
     }
-    let mut columns: Vec<ArrayRef> = vec![Arc::new(texts.finish()), Arc::new(UInt64Array::from(ids))];
-    columns.extend(places.into_iter().map(|column| Arc::new(UInt32Array::from(column)) as ArrayRef));
+    let mut columns: Vec<ArrayRef> =
+        vec![Arc::new(texts.finish()), Arc::new(UInt64Array::from(ids))];
+    columns.extend(
+        places
+            .into_iter()
+            .map(|column| Arc::new(UInt32Array::from(column)) as ArrayRef),
+    );
     Ok(RecordBatch::try_new(schema.clone(), columns)?)
 }

@@ -63,7 +63,9 @@ async fn check_rows(
     };
     let absent = live_rows(target, fragments, held.are_addresses).await? - &rows;
     let mut omissions = Scalar.recorded_files(target, segment)?.omissions()?;
-    let (_, lost) = omissions.explain(target, fragments, absent, held.are_addresses).await?;
+    let (_, lost) = omissions
+        .explain(target, fragments, absent, held.are_addresses)
+        .await?;
     check_held(segment, &lost, Some(rows), findings);
     Ok(())
 }
@@ -88,7 +90,10 @@ impl Comparison {
         filter: Expr,
     ) -> Result<Option<Self>> {
         let indexes = (target.dataset.scalar_index_info_for_segments(segments)).await?;
-        let stored = target.dataset.schema().project_by_ids(&[target.column.id], true);
+        let stored = target
+            .dataset
+            .schema()
+            .project_by_ids(&[target.column.id], true);
         let planner = Planner::new(Arc::new(Schema::from(&stored)));
         let plan = planner.create_filter_plan(filter.clone(), &indexes, true)?;
         let Some(query) = &plan.index_query else {

@@ -70,11 +70,19 @@ impl<'a> IndexFiles<'a> {
             kind if kind.files == Files::Json => json::wrapped(&settings)?,
             kind => (kind, settings.clone()),
         };
-        Ok(Self { target, settings, kind, params })
+        Ok(Self {
+            target,
+            settings,
+            kind,
+            params,
+        })
     }
 
     fn store(&self, folder: Uuid) -> Result<LanceIndexStore> {
-        Ok(LanceIndexStore::from_dataset_for_new(&self.target.dataset, &folder)?)
+        Ok(LanceIndexStore::from_dataset_for_new(
+            &self.target.dataset,
+            &folder,
+        )?)
     }
 
     /// Writes a finished segment over `fragments`, and accounts for their rows.
@@ -91,22 +99,30 @@ impl<'a> IndexFiles<'a> {
             Files::Fm => Box::pin(fm::build(input()?, attempt)).await?,
             Files::Btree => Box::pin(sorted(input()?).await?.train(&store)).await?,
             #[cfg(feature = "geo")]
-            Files::Rtree => Box::pin(rtree::build(self.target, &self.params, fragments, &store)).await?,
+            Files::Rtree => {
+                Box::pin(rtree::build(self.target, &self.params, fragments, &store)).await?
+            }
             Files::MinHash | Files::Json => Box::pin(input()?.train(&store)).await?,
         };
         if self.target.kind == json::KIND {
             created = json::wrap(created, &self.settings)?;
         }
         let held = self.held(&store).await?;
-        let left_out = held.account(self.target, fragments, || self.omissions()).await?;
+        let left_out = held
+            .account(self.target, fragments, || self.omissions())
+            .await?;
         let mut output = output(attempt, created);
-        output.note = Opaque::new(&Note { left_out, widest_key })?;
+        output.note = Opaque::new(&Note {
+            left_out,
+            widest_key,
+        })?;
         Ok(output)
     }
 
     fn input(&self, fragments: &[u32]) -> Result<Input<'a>> {
         let target = self.target;
-        let request = ScalarKind::of(target)?.request(target, &kinds::field(target)?, &self.settings)?;
+        let request =
+            ScalarKind::of(target)?.request(target, &kinds::field(target)?, &self.settings)?;
         let scan = match request.criteria().needs_row_addrs {
             true => Scan::new(target, fragments).with_row_address(),
             false => Scan::new(target, fragments).with_row_id(),
@@ -125,7 +141,12 @@ impl<'a> IndexFiles<'a> {
     }
 
     /// Makes one segment of the partitions, and fails unless it has all rows of `fragments`.
-    pub async fn merge(&self, fragments: &[u32], parts: Vec<Output>, attempt: Uuid) -> Result<Output> {
+    pub async fn merge(
+        &self,
+        fragments: &[u32],
+        parts: Vec<Output>,
+        attempt: Uuid,
+    ) -> Result<Output> {
         let notes = parts.iter().map(|part| part.note.read());
         let notes: Option<Vec<Note>> = notes.collect::<Result<_>>()?;
         let merged = match parts.as_slice() {
@@ -135,11 +156,17 @@ impl<'a> IndexFiles<'a> {
         };
         let held = self.held(&self.store(merged.uuid)?).await?;
         let left_out = notes.map(|notes| notes.into_iter().map(|note| note.left_out).collect());
-        held.confirm(self.target, fragments, left_out, || self.omissions()).await?;
+        held.confirm(self.target, fragments, left_out, || self.omissions())
+            .await?;
         Ok(merged)
     }
 
-    async fn join(&self, parts: &[Output], notes: Option<&[Note]>, attempt: Uuid) -> Result<Output> {
+    async fn join(
+        &self,
+        parts: &[Output],
+        notes: Option<&[Note]>,
+        attempt: Uuid,
+    ) -> Result<Output> {
         let (target, store) = (self.target, self.store(attempt)?);
         let mut stores: Vec<Arc<dyn IndexStore>> = Vec::new();
         for part in parts {
@@ -152,10 +179,17 @@ impl<'a> IndexFiles<'a> {
         };
         Ok(match self.kind.files {
             Files::RowSets(layout) => {
-                let files = open_each(stores, layout.file()).await?.into_iter().enumerate();
-                let files = files.map(|(nth, file)| (file, notes.map_or(0, |notes| notes[nth].widest_key)));
+                let files = open_each(stores, layout.file())
+                    .await?
+                    .into_iter()
+                    .enumerate();
+                let files =
+                    files.map(|(nth, file)| (file, notes.map_or(0, |notes| notes[nth].widest_key)));
                 let files = files.collect();
-                output(attempt, row_sets::merge(target, layout, files, &store).await?)
+                output(
+                    attempt,
+                    row_sets::merge(target, layout, files, &store).await?,
+                )
             }
             Files::Zones(name) => {
                 let file = zones::merge(name, open_each(stores, name).await?, &store).await?;
@@ -164,8 +198,13 @@ impl<'a> IndexFiles<'a> {
             Files::Fm => like_first(fm::merge(target, parts, attempt).await?),
             Files::MinHash => output(attempt, self.merge_minhash(parts, stores, &store).await?),
             #[cfg(feature = "geo")]
-            Files::Rtree => output(attempt, rtree::merge(target, &self.params, &stores, &store).await?),
-            Files::Btree | Files::Json => return Err(Error::internal("a json index does not merge")),
+            Files::Rtree => output(
+                attempt,
+                rtree::merge(target, &self.params, &stores, &store).await?,
+            ),
+            Files::Btree | Files::Json => {
+                return Err(Error::internal("a json index does not merge"));
+            }
         })
     }
 
@@ -176,15 +215,26 @@ impl<'a> IndexFiles<'a> {
         store: &dyn IndexStore,
     ) -> Result<CreatedIndex> {
         let first = parts[0].to_metadata(self.target, &[]);
-        let (details, version) = (first.index_details.unwrap_or_default(), first.index_version as u32);
-        let (plugin, cache, mut indexes) = (self.kind.plugin()?, LanceCache::no_cache(), Vec::new());
+        let (details, version) = (
+            first.index_details.unwrap_or_default(),
+            first.index_version as u32,
+        );
+        let (plugin, cache, mut indexes) =
+            (self.kind.plugin()?, LanceCache::no_cache(), Vec::new());
         for part in stores {
-            indexes.push(plugin.load_index(part, &details, version, None, &cache).await?);
+            indexes.push(
+                plugin
+                    .load_index(part, &details, version, None, &cache)
+                    .await?,
+            );
         }
         let mut sources = Vec::new();
         for index in &indexes {
             let index = index.as_any().downcast_ref::<MinHashLshIndex>();
-            sources.push((index.ok_or_else(|| Error::internal("a partition is not a MinHash index"))?, None));
+            sources.push((
+                index.ok_or_else(|| Error::internal("a partition is not a MinHash index"))?,
+                None,
+            ));
         }
         Ok(merge_minhash_indices(&sources, store).await?)
     }
@@ -208,7 +258,9 @@ impl<'a> IndexFiles<'a> {
     /// Which rows the files need not hold.
     pub fn omissions(&self) -> Result<Omissions> {
         let reason: Reason = match self.kind.files {
-            Files::RowSets(layout) => Box::new(move |batch, row| row_sets::omission(layout, batch.column(0), row)),
+            Files::RowSets(layout) => {
+                Box::new(move |batch, row| row_sets::omission(layout, batch.column(0), row))
+            }
             #[cfg(feature = "geo")]
             Files::Rtree => Box::new(rtree::omission),
             Files::MinHash => {
@@ -230,17 +282,26 @@ impl<'a> IndexFiles<'a> {
     }
 }
 
-async fn open_each(stores: Vec<Arc<dyn IndexStore>>, file: &'static str) -> Result<Vec<Arc<dyn IndexReader>>> {
+async fn open_each(
+    stores: Vec<Arc<dyn IndexStore>>,
+    file: &'static str,
+) -> Result<Vec<Arc<dyn IndexReader>>> {
     let opening: Vec<_> = (stores.into_iter())
-        .map(|store| futures::FutureExt::boxed(async move { Ok(store.open_index_file(file).await?) }))
+        .map(|store| {
+            futures::FutureExt::boxed(async move { Ok(store.open_index_file(file).await?) })
+        })
         .collect();
     read_each(opening, std::convert::identity).await
 }
 
 /// The same rows in the order of their values.
 async fn sorted(mut input: Input<'_>) -> Result<Input<'_>> {
-    let (keys, schema) = (Keys::new([input.field().data_type().clone()])?, input.schema.clone());
-    let add = |sorter: &mut Sorter, batch: &RecordBatch| sorter.add(&batch.columns()[..1], ids(batch));
+    let (keys, schema) = (
+        Keys::new([input.field().data_type().clone()])?,
+        input.schema.clone(),
+    );
+    let add =
+        |sorter: &mut Sorter, batch: &RecordBatch| sorter.add(&batch.columns()[..1], ids(batch));
     let blocks = Sorter::sort(input.target, &keys, input.batches, add).await?;
     let batches = flatten(blocks, keys).map(move |sorted| {
         let (mut columns, ids) = sorted?;
@@ -252,6 +313,14 @@ async fn sorted(mut input: Input<'_>) -> Result<Input<'_>> {
 }
 
 fn output(folder: Uuid, created: CreatedIndex) -> Output {
-    let files = created.files.into_iter().map(|file| (file.path, file.size_bytes));
-    Output::new(folder, created.index_details, created.index_version as i32, files)
+    let files = created
+        .files
+        .into_iter()
+        .map(|file| (file.path, file.size_bytes));
+    Output::new(
+        folder,
+        created.index_details,
+        created.index_version as i32,
+        files,
+    )
 }

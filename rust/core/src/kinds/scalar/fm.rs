@@ -33,14 +33,21 @@ pub(super) async fn build(mut input: Input<'_>, attempt: Uuid) -> Result<Created
     loop {
         let mut bytes = 0;
         let mut is_last = |batch: &RecordBatch| {
-            bytes += batch.column(0).to_data().get_slice_memory_size().unwrap_or(0);
+            bytes += batch
+                .column(0)
+                .to_data()
+                .get_slice_memory_size()
+                .unwrap_or(0);
             bytes >= most_bytes
         };
         let Some(mut chunk) = chunks.next(&mut is_last).await? else {
             break;
         };
         for mut file in std::mem::take(&mut chunk.created.files) {
-            let contents = chunk.objects.read_one_all(&Path::from(file.path.as_str())).await?;
+            let contents = chunk
+                .objects
+                .read_one_all(&Path::from(file.path.as_str()))
+                .await?;
             file.path = file_name(files.len());
             let path = folder_of(&target.dataset, attempt).join(file.path.as_str());
             store.put(&path, &contents).await?;
@@ -80,7 +87,11 @@ fn servable(target: &Target, batch: RecordBatch) -> Result<RecordBatch> {
 }
 
 /// Copies all partitions' files into one folder. Lance's merge would index the text all over again.
-pub(super) async fn merge(target: &Target, parts: &[Output], attempt: Uuid) -> Result<Vec<(String, u64)>> {
+pub(super) async fn merge(
+    target: &Target,
+    parts: &[Output],
+    attempt: Uuid,
+) -> Result<Vec<(String, u64)>> {
     let (mut files, mut transfers) = (Vec::new(), Vec::new());
     for part in parts {
         for (path, size) in &part.files {

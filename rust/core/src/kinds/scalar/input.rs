@@ -105,10 +105,18 @@ impl Chunks<'_> {
             schema: self.schema.clone(),
             batches: chunk.boxed(),
         };
-        let (objects, cache) = (Arc::new(ObjectStore::memory()), Arc::new(LanceCache::no_cache()));
+        let (objects, cache) = (
+            Arc::new(ObjectStore::memory()),
+            Arc::new(LanceCache::no_cache()),
+        );
         let version = index_file::version(self.target);
-        let store = LanceIndexStore::with_format_version(objects.clone(), Path::default(), cache, version);
+        let store =
+            LanceIndexStore::with_format_version(objects.clone(), Path::default(), cache, version);
         let created = input.train(&store).await?;
-        Ok(Some(Chunk { created, store, objects }))
+        Ok(Some(Chunk {
+            created,
+            store,
+            objects,
+        }))
     }
 }

@@ -45,11 +45,17 @@ pub(super) fn take_options(options: &mut Options) -> Result<Params> {
     let path = options.parsed(PATH, "a key of the documents", |text| {
         parse_json_path(text).is_ok().then(|| text.to_string())
     })?;
-    let name = options.choice(WRAPPED_KIND, &TARGETS)?.unwrap_or(TARGETS[0]);
+    let name = options
+        .choice(WRAPPED_KIND, &TARGETS)?
+        .unwrap_or(TARGETS[0]);
     params.insert(WRAPPED_KIND.into(), name.into());
     let kind = wrapped_kind(name)?;
     let nested = take_nested(options, WRAPPED_OPTIONS, |nested| kind.take(nested))?;
-    put(&mut params, WRAPPED_OPTIONS, nested.map(|nested| Value::from(nested).to_string()));
+    put(
+        &mut params,
+        WRAPPED_OPTIONS,
+        nested.map(|nested| Value::from(nested).to_string()),
+    );
     let types = ["Boolean", "Int64", "Float64", ASSUMED_TYPE];
     put(&mut params, TYPE, options.choice(TYPE, &types)?);
     let path = path.ok_or_else(|| {
@@ -70,7 +76,10 @@ fn wrapped_kind(name: &str) -> Result<&'static ScalarKind> {
 /// The wrapped kind and its parameters.
 pub(super) fn wrapped(params: &Value) -> Result<(&'static ScalarKind, Value)> {
     let kind = wrapped_kind(params[WRAPPED_KIND].as_str().unwrap_or(TARGETS[0]))?;
-    Ok((kind, serde_json::from_str(params[WRAPPED_OPTIONS].as_str().unwrap_or("{}"))?))
+    Ok((
+        kind,
+        serde_json::from_str(params[WRAPPED_OPTIONS].as_str().unwrap_or("{}"))?,
+    ))
 }
 
 /// The path and the wrapped kind, which are all that a segment's details are sure to have.
@@ -112,7 +121,10 @@ pub(super) fn extract<'a>(mut input: Input<'a>, params: &Value) -> Result<Input<
     let path = params[PATH].as_str().unwrap_or_default().to_string();
     let wanted = params[TYPE].as_str().unwrap_or(ASSUMED_TYPE).to_string();
     let ((getter, data_type), target) = (getter(&wanted), input.target);
-    let fields = vec![Field::new(VALUE, data_type, true), input.schema.field(1).clone()];
+    let fields = vec![
+        Field::new(VALUE, data_type, true),
+        input.schema.field(1).clone(),
+    ];
     let schema = Arc::new(Schema::new(fields));
     input.schema = schema.clone();
     let values = input.batches.map(move |batch| {
@@ -135,7 +147,9 @@ pub(super) fn extract<'a>(mut input: Input<'a>, params: &Value) -> Result<Input<
 pub(super) fn call(function: &ScalarUDF, documents: &RecordBatch, path: &str) -> Result<ArrayRef> {
     let call = function.call(vec![ident(VALUE), lit(path)]);
     let call = Planner::new(documents.schema()).create_physical_expr(&call)?;
-    let values = call.evaluate(documents).and_then(|values| values.into_array(documents.num_rows()));
+    let values = call
+        .evaluate(documents)
+        .and_then(|values| values.into_array(documents.num_rows()));
     Ok(values.map_err(lance::Error::from)?)
 }
 
@@ -156,7 +170,11 @@ fn types(target: &Target, documents: &RecordBatch, path: &str) -> Result<Vec<&'s
             target.column.path
         )))),
     };
-    tags.as_primitive::<UInt8Type>().iter().flatten().filter_map(name).collect()
+    tags.as_primitive::<UInt8Type>()
+        .iter()
+        .flatten()
+        .filter_map(name)
+        .collect()
 }
 
 /// Lance builds the index by reading the option as a JSON path, and serves it to filters that read
@@ -200,7 +218,11 @@ pub(super) async fn with_type(
 }
 
 /// The type of the first value, or `Float64` if that is an integer and a fraction soon follows.
-pub(super) async fn infer_type(target: &Target, path: &str, fragments: &[u32]) -> Result<Option<&'static str>> {
+pub(super) async fn infer_type(
+    target: &Target,
+    path: &str,
+    fragments: &[u32],
+) -> Result<Option<&'static str>> {
     const VALUES_SEEN: usize = 8192;
     let (mut batches, mut seen) = (Scan::new(target, fragments).stream()?, Vec::new());
     while seen.len() < VALUES_SEEN

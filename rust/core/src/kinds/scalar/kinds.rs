@@ -150,7 +150,11 @@ pub(super) const WRAPPED_BTREE: ScalarKind = ScalarKind {
     wanted: "plain values",
     take_options: Some(|options| {
         let mut params = Params::new();
-        put(&mut params, "zone_size", options.number("zone_size", 1..=1u32 << 24)?);
+        put(
+            &mut params,
+            "zone_size",
+            options.number("zone_size", 1..=1u32 << 24)?,
+        );
         Ok(params)
     }),
     files: Files::Btree,
@@ -175,7 +179,8 @@ impl ScalarKind {
 
     /// Takes and checks the kind's options.
     pub fn take(&self, options: &mut Options) -> Result<Params> {
-        self.take_options.map_or(Ok(Params::new()), |take| take(options))
+        self.take_options
+            .map_or(Ok(Params::new()), |take| take(options))
     }
 
     pub fn plugin(&self) -> Result<&'static dyn ScalarIndexPlugin> {
@@ -189,7 +194,12 @@ impl ScalarKind {
     }
 
     /// Has Lance check the parameters against the values.
-    pub fn request(&self, target: &Target, field: &Field, params: &Value) -> Result<Box<dyn TrainingRequest>> {
+    pub fn request(
+        &self,
+        target: &Target,
+        field: &Field,
+        params: &Value,
+    ) -> Result<Box<dyn TrainingRequest>> {
         (self.trainer()?)
             .new_training_request(&params.to_string(), field)
             .map_err(|error| {
@@ -234,7 +244,9 @@ fn bloomfilter_options(options: &mut Options) -> Result<Params> {
     put(&mut params, NUMBER_OF_ITEMS, items);
     let expected = format!("at least {LEAST_PROBABILITY:e} and below 1");
     let probability = options.parsed(PROBABILITY, expected, |text| {
-        text.parse::<f64>().ok().filter(|p| (LEAST_PROBABILITY..1.0).contains(p))
+        text.parse::<f64>()
+            .ok()
+            .filter(|p| (LEAST_PROBABILITY..1.0).contains(p))
     })?;
     put(&mut params, PROBABILITY, probability);
     limits::BLOOM_FILTER_BYTES.check(

@@ -113,16 +113,24 @@ impl Family for Scalar {
         Ok(options)
     }
 
-    fn recorded_options(&self, target: &Target, segment: &IndexMetadata) -> Result<BTreeMap<String, String>> {
+    fn recorded_options(
+        &self,
+        target: &Target,
+        segment: &IndexMetadata,
+    ) -> Result<BTreeMap<String, String>> {
         let Some(details) = &segment.index_details else {
             return Ok(BTreeMap::new());
         };
         Ok(match ScalarKind::of(target)?.files {
             Files::Json => json::recorded_options(details)?,
-            Files::MinHash => as_options(&serde_json::json!(MinHashLshIndexParams::from_details_any(details)?)),
+            Files::MinHash => as_options(&serde_json::json!(
+                MinHashLshIndexParams::from_details_any(details)?
+            )),
             Files::Zones(ZONEMAP_FILE) => {
                 let details = ZoneMapIndexDetails::decode(details.value.as_slice())?;
-                as_options(&serde_json::json!({"rows_per_zone": details.rows_per_zone, "use_seeds": details.use_seeds}))
+                as_options(
+                    &serde_json::json!({"rows_per_zone": details.rows_per_zone, "use_seeds": details.use_seeds}),
+                )
             }
             _ => BTreeMap::new(),
         })
@@ -136,7 +144,9 @@ impl Family for Scalar {
         let Rows::Fragments(fragments) = rows else {
             return Err(not_sorted(task.target));
         };
-        IndexFiles::new(task.target, task.settings.read()?)?.build(fragments, attempt).await
+        IndexFiles::new(task.target, task.settings.read()?)?
+            .build(fragments, attempt)
+            .await
     }
 
     async fn merge(&self, task: Task<'_>, parts: Vec<Output>, attempt: Uuid) -> Result<Output> {
@@ -145,10 +155,16 @@ impl Family for Scalar {
     }
 
     async fn create_empty(&self, task: Task<'_>, attempt: Uuid) -> Result<Output> {
-        IndexFiles::new(task.target, task.settings.read()?)?.build(&[], attempt).await
+        IndexFiles::new(task.target, task.settings.read()?)?
+            .build(&[], attempt)
+            .await
     }
 
-    async fn held_rows(&self, target: &Target, segment: &IndexMetadata) -> Result<Option<RoaringTreemap>> {
+    async fn held_rows(
+        &self,
+        target: &Target,
+        segment: &IndexMetadata,
+    ) -> Result<Option<RoaringTreemap>> {
         match self.files_of(target, segment)? {
             Files::RowSets(Layout::Bitmap | Layout::LabelList) | Files::MinHash | Files::Btree => {
                 if_current(target, self.held(target, segment).await?.rows).await
@@ -163,8 +179,10 @@ impl Family for Scalar {
             return Ok(None);
         }
         let store = LanceIndexStore::from_dataset_for_existing(&target.dataset, segment).await?;
-        let is_unsafe = zone_file::has_unbounded_nans(store.open_index_file(ZONEMAP_FILE).await?).await?;
-        Ok(is_unsafe.then(|| "its zones with NaN have bounds by which filters may skip them".into()))
+        let is_unsafe =
+            zone_file::has_unbounded_nans(store.open_index_file(ZONEMAP_FILE).await?).await?;
+        Ok(is_unsafe
+            .then(|| "its zones with NaN have bounds by which filters may skip them".into()))
     }
 
     async fn plan_checks(
@@ -198,7 +216,11 @@ impl Family for Scalar {
 
 impl Scalar {
     /// A segment's options. If a `json` index does not record its type, its rows tell.
-    async fn typed_options(&self, target: &Target, segment: &IndexMetadata) -> Result<BTreeMap<String, String>> {
+    async fn typed_options(
+        &self,
+        target: &Target,
+        segment: &IndexMetadata,
+    ) -> Result<BTreeMap<String, String>> {
         let mut options = self.options_of(target, segment).await?;
         if target.kind == json::KIND && !options.contains_key(json::TYPE) {
             let covered = fragments::covered(&target.dataset, [segment]);
@@ -213,7 +235,11 @@ impl Scalar {
         Ok(self.recorded_files(target, segment)?.kind.files)
     }
 
-    fn recorded_files<'a>(&self, target: &'a Target, segment: &IndexMetadata) -> Result<IndexFiles<'a>> {
+    fn recorded_files<'a>(
+        &self,
+        target: &'a Target,
+        segment: &IndexMetadata,
+    ) -> Result<IndexFiles<'a>> {
         let settings = match ScalarKind::of(target)?.files {
             Files::Json => serde_json::json!(self.recorded_options(target, segment)?),
             Files::MinHash => {

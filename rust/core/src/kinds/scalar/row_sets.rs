@@ -44,7 +44,11 @@ pub(super) async fn build(
         Layout::Ngram => add_trigrams,
     };
     let blocks = Sorter::sort(target, &keys, batches.boxed(), add).await?;
-    let file = File { layout, schema, keys };
+    let file = File {
+        layout,
+        schema,
+        keys,
+    };
     let decode = |_: Layout, bytes: &[u8]| Ok(RoaringTreemap::deserialize_from(bytes)?);
     file.write(target, store, blocks, decode, null_lists).await
 }
@@ -60,7 +64,10 @@ fn add_labels(sorter: &mut Sorter, batch: &RecordBatch) -> Result<()> {
         }
     }
     let items = arrow::array::UInt64Array::from(items);
-    sorter.add(&[arrow::compute::take(lists.values(), &items, None)?], &rows)
+    sorter.add(
+        &[arrow::compute::take(lists.values(), &items, None)?],
+        &rows,
+    )
 }
 
 fn large_lists(lists: &ArrayRef) -> Result<ArrayRef> {
@@ -132,16 +139,26 @@ pub(super) async fn merge(
     for (part, widest_key) in parts {
         nulls |= null_lists(part.as_ref()).await?;
         let most_keys = (block_bytes / widest_key.max(1)).min(KEYS_READ_AT_ONCE);
-        let (blocks, keys) = (blocks::read(part, None, block_bytes, most_keys), keys.clone());
+        let (blocks, keys) = (
+            blocks::read(part, None, block_bytes, most_keys),
+            keys.clone(),
+        );
         runs.push(blocks.map(move |block| entries(&keys, &block?)).boxed());
     }
-    let file = File { layout, schema, keys };
+    let file = File {
+        layout,
+        schema,
+        keys,
+    };
     let written = file.write(target, store, sort::merge(runs), Layout::decode, nulls);
     Ok(written.await?.0)
 }
 
 fn entries(keys: &Keys, block: &RecordBatch) -> Result<Vec<Entry>> {
-    let (keys, sets) = (keys.encode(&block.columns()[..1])?, block.column(1).as_binary::<i32>());
+    let (keys, sets) = (
+        keys.encode(&block.columns()[..1])?,
+        block.column(1).as_binary::<i32>(),
+    );
     let entry = |row| Entry {
         key: Bytes::copy_from_slice(keys.row(row).data()),
         rows: Bytes::copy_from_slice(sets.value(row)),
@@ -168,7 +185,9 @@ impl File {
         decode: Decode,
         null_lists: RoaringTreemap,
     ) -> Result<(CreatedIndex, usize)> {
-        let mut writer = store.new_index_file(self.layout.file(), self.schema.clone()).await?;
+        let mut writer = store
+            .new_index_file(self.layout.file(), self.schema.clone())
+            .await?;
         let (threads, mut keys) = (target.cores.start()?, KeySizes::default());
         while let Some(block) = blocks.try_next().await? {
             for group in block.chunk_by(|a, b| a.key == b.key) {
@@ -228,12 +247,18 @@ pub(super) async fn held(layout: Layout, store: &dyn IndexStore) -> Result<Held>
     let mut blocks = blocks::read(file, Some(layout.rows_column()), 4 << 20, KEYS_READ_AT_ONCE);
     while let Some(block) = blocks.try_next().await? {
         let sets = block.column(0).as_binary::<i32>().iter().flatten();
-        let sets = sets.map(|set| layout.decode(set)).collect::<Result<Vec<_>>>()?;
+        let sets = sets
+            .map(|set| layout.decode(set))
+            .collect::<Result<Vec<_>>>()?;
         entries += sets.iter().map(RoaringTreemap::len).sum::<u64>();
         rows |= roaring::MultiOps::union(sets);
     }
     Ok(Held {
-        repeats: if layout == Layout::Bitmap { entries - rows.len() } else { 0 },
+        repeats: if layout == Layout::Bitmap {
+            entries - rows.len()
+        } else {
+            0
+        },
         rows,
         ..Held::default()
     })

@@ -12,7 +12,9 @@ use lance_core::ROW_ID;
 use lance_datafusion::chunker::chunk_concat_stream;
 use lance_geo::bbox::BoundingBox;
 use lance_index::pb::RTreeIndexDetails;
-use lance_index::scalar::rtree::{DEFAULT_RTREE_PAGE_SIZE, RTreeIndexPlugin, extract_bounding_boxes};
+use lance_index::scalar::rtree::{
+    DEFAULT_RTREE_PAGE_SIZE, RTreeIndexPlugin, extract_bounding_boxes,
+};
 use lance_index::scalar::{CreatedIndex, IndexReader, IndexStore};
 use prost_types::Any;
 use roaring::RoaringTreemap;
@@ -43,7 +45,14 @@ pub(super) async fn build(
     store: &dyn IndexStore,
 ) -> Result<CreatedIndex> {
     let read = || Scan::new(target, fragments).with_row_id().stream();
-    write(target, params, [read()?, read()?], RoaringTreemap::new(), store).await
+    write(
+        target,
+        params,
+        [read()?, read()?],
+        RoaringTreemap::new(),
+        store,
+    )
+    .await
 }
 
 pub(super) async fn merge(
@@ -86,13 +95,23 @@ async fn write(
         extent.add_geo_arrow_array(&all)?;
         count += boxes(&batch)?.len();
         if let Some(valid) = batch.column(0).logical_nulls() {
-            nulls.extend((0..valid.len()).filter(|row| valid.is_null(*row)).map(|row| ids(&batch)[row]));
+            nulls.extend(
+                (0..valid.len())
+                    .filter(|row| valid.is_null(*row))
+                    .map(|row| ids(&batch)[row]),
+            );
         }
     }
-    let keys = Keys::new([DataType::UInt32].into_iter().chain(CORNERS.map(|_| DataType::Float64)))?;
+    let keys = Keys::new(
+        [DataType::UInt32]
+            .into_iter()
+            .chain(CORNERS.map(|_| DataType::Float64)),
+    )?;
     let add = move |sorter: &mut Sorter, batch: &RecordBatch| {
         let boxes = boxes(batch)?;
-        let places = boxes.iter().map(|(corners, _)| place_on_curve(corners, &extent));
+        let places = boxes
+            .iter()
+            .map(|(corners, _)| place_on_curve(corners, &extent));
         let mut columns: Vec<ArrayRef> = vec![Arc::new(UInt32Array::from_iter_values(places))];
         for corner in 0..CORNERS.len() {
             let values = boxes.iter().map(|(corners, _)| corners[corner]);
@@ -111,9 +130,14 @@ async fn write(
     let leaves = flatten(sorted, keys).map(|sorted| {
         let (columns, ids) = sorted?;
         let boxes = StructArray::try_new(corners.clone(), columns[1..].to_vec(), None)?;
-        Ok(RecordBatch::try_new(schema.clone(), vec![Arc::new(boxes), Arc::new(ids)])?)
+        Ok(RecordBatch::try_new(
+            schema.clone(),
+            vec![Arc::new(boxes), Arc::new(ids)],
+        )?)
     });
-    let page_size = params[PAGE_SIZE].as_u64().map_or(DEFAULT_RTREE_PAGE_SIZE, |size| size as u32);
+    let page_size = params[PAGE_SIZE]
+        .as_u64()
+        .map_or(DEFAULT_RTREE_PAGE_SIZE, |size| size as u32);
     let pack = |leaves| {
         // In a tree of one level, Lance makes a page of each batch.
         let pages = chunk_concat_stream(leaves, page_size as usize);
@@ -123,7 +147,10 @@ async fn write(
     Ok(CreatedIndex {
         index_details: Any::from_msg(&RTreeIndexDetails::default())?,
         index_version: 0,
-        files: vec![pages, RTreeIndexPlugin::write_nulls(store, nulls.into()).await?],
+        files: vec![
+            pages,
+            RTreeIndexPlugin::write_nulls(store, nulls.into()).await?,
+        ],
     })
 }
 
@@ -132,14 +159,23 @@ fn boxes(batch: &RecordBatch) -> Result<Vec<([f64; 4], u64)>> {
     let all = extract_bounding_boxes(batch.column(0), batch.schema_ref().field(0))?;
     let (lower, upper) = (all.lower().raw_buffers(), all.upper().raw_buffers());
     let valid = batch.column(0).logical_nulls();
-    let rows = (0..batch.num_rows()).filter(|row| valid.as_ref().is_none_or(|valid| valid.is_valid(*row)));
-    let boxes = rows.map(|row| ([lower[0][row], lower[1][row], upper[0][row], upper[1][row]], ids(batch)[row]));
-    Ok(boxes.filter(|([left, bottom, right, top], _)| !(left > right || bottom > top)).collect())
+    let rows =
+        (0..batch.num_rows()).filter(|row| valid.as_ref().is_none_or(|valid| valid.is_valid(*row)));
+    let boxes = rows.map(|row| {
+        (
+            [lower[0][row], lower[1][row], upper[0][row], upper[1][row]],
+            ids(batch)[row],
+        )
+    });
+    Ok(boxes
+        .filter(|([left, bottom, right, top], _)| !(left > right || bottom > top))
+        .collect())
 }
 
 /// How far along a Hilbert curve through `extent` the centre of a box lies.
 fn place_on_curve([left, bottom, right, top]: &[f64; 4], extent: &BoundingBox) -> u32 {
-    let cell = |centre: f64, least: f64, most: f64| ((centre - least) / (most - least) * 65_535.0) as u16;
+    let cell =
+        |centre: f64, least: f64, most: f64| ((centre - least) / (most - least) * 65_535.0) as u16;
     let mut x = cell(left.midpoint(*right), extent.minx(), extent.maxx());
     let mut y = cell(bottom.midpoint(*top), extent.miny(), extent.maxy());
     let mut place = 0;
@@ -166,17 +202,26 @@ pub(super) async fn held(store: &dyn IndexStore) -> Result<Held> {
         ..Held::default()
     };
     let pages = store.open_index_file(PAGES_FILE).await?;
-    held.read(pages.as_ref(), "id", leaves(pages.as_ref())?).await?;
+    held.read(pages.as_ref(), "id", leaves(pages.as_ref())?)
+        .await?;
     Ok(held)
 }
 
 fn leaves(pages: &dyn IndexReader) -> Result<usize> {
-    let count = pages.schema().metadata.get("num_items").and_then(|count| count.parse().ok());
+    let count = pages
+        .schema()
+        .metadata
+        .get("num_items")
+        .and_then(|count| count.parse().ok());
     count.ok_or_else(|| Error::internal(format!("{PAGES_FILE} does not count its leaves")))
 }
 
 async fn null_rows(store: &dyn IndexStore) -> Result<RoaringTreemap> {
-    let nulls = store.open_index_file(NULLS_FILE).await?.read_range(0..1, None).await?;
+    let nulls = store
+        .open_index_file(NULLS_FILE)
+        .await?
+        .read_range(0..1, None)
+        .await?;
     decode_row_map(nulls.column(0).as_binary::<i32>().value(0))
 }
 
@@ -189,11 +234,12 @@ mod tests {
         let extent = r#"{"minx": 0.0, "miny": 0.0, "maxx": 16.0, "maxy": 16.0}"#;
         let extent: BoundingBox = serde_json::from_str(extent).unwrap();
         let mut cells = Vec::from_iter((0..256_i32).map(|cell| (cell % 16, cell / 16)));
-        cells.sort_by_key(|&(x, y)| {
-            place_on_curve(&[x, y, x + 1, y + 1].map(f64::from), &extent)
-        });
+        cells.sort_by_key(|&(x, y)| place_on_curve(&[x, y, x + 1, y + 1].map(f64::from), &extent));
         for pair in cells.windows(2) {
-            assert_eq!(pair[0].0.abs_diff(pair[1].0) + pair[0].1.abs_diff(pair[1].1), 1);
+            assert_eq!(
+                pair[0].0.abs_diff(pair[1].0) + pair[0].1.abs_diff(pair[1].1),
+                1
+            );
         }
     }
 }

@@ -52,7 +52,9 @@ impl Keys {
     /// A dictionary comes back as its values.
     pub fn decode<'a>(&self, keys: impl IntoIterator<Item = &'a Bytes>) -> Result<Vec<ArrayRef>> {
         let (parser, keys) = (self.0.parser(), Vec::from_iter(keys));
-        Ok(self.0.convert_rows(keys.iter().map(|key| parser.parse(key)))?)
+        Ok(self
+            .0
+            .convert_rows(keys.iter().map(|key| parser.parse(key)))?)
     }
 }
 
@@ -100,7 +102,10 @@ impl Sorter {
         mut batches: BoxStream<'_, Result<RecordBatch>>,
         add: impl Fn(&mut Self, &RecordBatch) -> Result<()> + Copy + Send + 'static,
     ) -> Result<Blocks> {
-        let folder = target.spill_folder.clone().unwrap_or_else(std::env::temp_dir);
+        let folder = target
+            .spill_folder
+            .clone()
+            .unwrap_or_else(std::env::temp_dir);
         let mut sorter = Self::new(keys, (target.memory_budget / 3).max(BLOCK_BYTES), folder);
         let threads = target.cores.start()?;
         while let Some(batch) = batches.try_next().await? {
@@ -170,7 +175,10 @@ impl Sorter {
     fn spill_run(&mut self) -> Result<()> {
         let spill = match &self.spill {
             Some(spill) => spill.clone(),
-            None => self.spill.insert(Arc::new(Spill::new(&self.folder)?)).clone(),
+            None => self
+                .spill
+                .insert(Arc::new(Spill::new(&self.folder)?))
+                .clone(),
         };
         let mut run = Vec::new();
         for block in self.take_run() {
@@ -222,7 +230,10 @@ impl Run {
 
 /// Merges runs, none of whose blocks is empty.
 pub(super) fn merge(runs: Vec<Blocks>) -> Blocks {
-    let runs = runs.into_iter().map(|rest| Run { block: VecDeque::new(), rest });
+    let runs = runs.into_iter().map(|rest| Run {
+        block: VecDeque::new(),
+        rest,
+    });
     let step = |mut runs: Vec<Run>| async move {
         let refills: Vec<_> = runs.iter_mut().map(Run::refill).collect();
         try_join_all(refills).await?;
@@ -257,7 +268,9 @@ pub(super) fn flatten(
                 Ok(ids) => (ids, None),
                 Err(error) => (RoaringTreemap::new(), Some(Err(Error::from(error)))),
             };
-            ids.into_iter().map(move |id| Ok((entry.key.clone(), id))).chain(error)
+            ids.into_iter()
+                .map(move |id| Ok((entry.key.clone(), id)))
+                .chain(error)
         });
         stream::iter(std::iter::from_fn(move || {
             let (mut taken, mut ids, mut bytes) = (Vec::new(), Vec::new(), 0);
@@ -310,7 +323,10 @@ mod tests {
             let mut found = Vec::new();
             for (columns, ids) in futures::executor::block_on(batches.boxed()).unwrap() {
                 let keys = columns[0].as_string::<i32>().iter();
-                found.extend(keys.map(|key| key.map(String::from)).zip(ids.values().to_vec()));
+                found.extend(
+                    keys.map(|key| key.map(String::from))
+                        .zip(ids.values().to_vec()),
+                );
             }
             assert!(found.is_sorted_by_key(|row| row.0.clone()));
             found.sort();

@@ -24,22 +24,32 @@ const DEFAULT_PROBABILITY: f64 = 0.00057;
 
 /// The size of each filter of a bloom-filter index with these parameters.
 pub(super) fn filter_bytes(params: &Value) -> Result<usize> {
-    let items = params[NUMBER_OF_ITEMS].as_u64().unwrap_or(DEFAULT_ZONE_ROWS);
+    let items = params[NUMBER_OF_ITEMS]
+        .as_u64()
+        .unwrap_or(DEFAULT_ZONE_ROWS);
     let probability = params[PROBABILITY].as_f64().unwrap_or(DEFAULT_PROBABILITY);
     let filter = Sbbf::with_ndv_fpp(items, probability);
-    Ok(filter.map_err(|error| Error::invalid(error.to_string()))?.size_bytes())
+    Ok(filter
+        .map_err(|error| Error::invalid(error.to_string()))?
+        .size_bytes())
 }
 
 /// Lance's trainer joins all values of a zone into one array, and keeps all zones until its input
 /// ends. So it is given chunks, which end where either would pass a share of the budget.
-pub(super) async fn build(input: Input<'_>, file: &str, store: &dyn IndexStore) -> Result<CreatedIndex> {
+pub(super) async fn build(
+    input: Input<'_>,
+    file: &str,
+    store: &dyn IndexStore,
+) -> Result<CreatedIndex> {
     /// About what the trainer holds for a zone, beside its filter.
     const ZONE_BYTES: usize = 256;
     let (rows_option, zone_bytes) = match file {
         BLOOMFILTER_FILE => (NUMBER_OF_ITEMS, ZONE_BYTES + filter_bytes(&input.params)?),
         _ => (ROWS_PER_ZONE, ZONE_BYTES),
     };
-    let zone_rows = input.params[rows_option].as_u64().unwrap_or(DEFAULT_ZONE_ROWS) as usize;
+    let zone_rows = input.params[rows_option]
+        .as_u64()
+        .unwrap_or(DEFAULT_ZONE_ROWS) as usize;
     let most_bytes = (input.target.memory_budget / 16).max(16 << 20);
     let value_type = input.field().data_type().to_string();
     let (mut chunks, mut written) = (input.chunks(), None);
@@ -56,7 +66,10 @@ pub(super) async fn build(input: Input<'_>, file: &str, store: &dyn IndexStore) 
         let zones = chunk.store.open_index_file(file).await?;
         let (writer, _) = match &mut written {
             Some(written) => written,
-            None => written.insert((Writer::create(store, file, zones.as_ref()).await?, chunk.created)),
+            None => written.insert((
+                Writer::create(store, file, zones.as_ref()).await?,
+                chunk.created,
+            )),
         };
         writer.append(zones, Some(&negative_nans)).await?;
     }
@@ -79,7 +92,10 @@ impl ChunkSize {
         let fragment = ids(batch).first().map(|address| address >> 32);
         self.zones += usize::from(std::mem::replace(&mut self.fragment, fragment) != fragment);
         self.open_rows += batch.num_rows();
-        let sizes = batch.columns().iter().map(|c| c.to_data().get_slice_memory_size());
+        let sizes = batch
+            .columns()
+            .iter()
+            .map(|c| c.to_data().get_slice_memory_size());
         self.open_bytes += sizes.flatten().sum::<usize>();
         if self.open_rows >= zone_rows {
             self.zones += self.open_rows / zone_rows;
@@ -95,12 +111,21 @@ fn add_negative_nans(batch: &RecordBatch, found: &mut RoaringTreemap) {
         is_one: impl Fn(T::Native) -> bool,
     ) {
         let rows = batch.column(0).as_primitive::<T>().iter().zip(ids(batch));
-        found.extend(rows.filter(|(value, _)| value.is_some_and(&is_one)).map(|(_, id)| *id));
+        found.extend(
+            rows.filter(|(value, _)| value.is_some_and(&is_one))
+                .map(|(_, id)| *id),
+        );
     }
     match batch.column(0).data_type() {
-        DataType::Float16 => find::<Float16Type>(batch, found, |x| x.is_nan() && x.is_sign_negative()),
-        DataType::Float32 => find::<Float32Type>(batch, found, |x| x.is_nan() && x.is_sign_negative()),
-        DataType::Float64 => find::<Float64Type>(batch, found, |x| x.is_nan() && x.is_sign_negative()),
+        DataType::Float16 => {
+            find::<Float16Type>(batch, found, |x| x.is_nan() && x.is_sign_negative())
+        }
+        DataType::Float32 => {
+            find::<Float32Type>(batch, found, |x| x.is_nan() && x.is_sign_negative())
+        }
+        DataType::Float64 => {
+            find::<Float64Type>(batch, found, |x| x.is_nan() && x.is_sign_negative())
+        }
         _ => {}
     }
 }
