@@ -12,7 +12,7 @@ use uuid::Uuid;
 
 use crate::base::concurrent::read_each;
 use crate::base::error::{Error, ErrorKind, Result};
-use crate::build::journal::{Journal, attempt_marker, partition_receipt, segment_receipt};
+use crate::build::journal::{Journal, partition_receipt, segment_receipt};
 use crate::build::plan::{Plan, SegmentPlan};
 use crate::build::results::{self, PartitionResult, SegmentResult};
 use crate::build::resume::Receipt;
@@ -70,8 +70,7 @@ impl Opened<'_> {
         explain(context, &self.target, &self.fragments, version, outcome).await
     }
 
-    /// Runs one attempt at a task that reads the folders of `inputs`, with the journal knowing
-    /// every folder that it writes.
+    /// Runs one attempt at a task that reads the folders of `inputs`.
     async fn attempt<F>(&self, inputs: &[Output], write: impl FnOnce(Uuid) -> F) -> Result<Receipt>
     where
         F: Future<Output = Result<Output>>,
@@ -81,9 +80,9 @@ impl Opened<'_> {
         check_inputs().await?;
         let run = |folder| async move {
             let output = write(folder).await?;
+            // A merge of one partition may pass that on as the segment.
             if output.uuid != folder && inputs.iter().all(|input| input.uuid != output.uuid) {
-                // Lance has named a folder itself.
-                self.journal.touch(&attempt_marker(output.uuid)).await?;
+                return Err(Error::internal("a task wrote outside its attempt's folder"));
             }
             Receipt::new(dataset, output).await
         };

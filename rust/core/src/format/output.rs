@@ -48,20 +48,6 @@ impl Output {
         }
     }
 
-    /// The output of one of Lance's own uncommitted builds or merges.
-    pub fn from_metadata(segment: IndexMetadata) -> Result<Self> {
-        let details = segment
-            .index_details
-            .ok_or_else(|| Error::internal("Lance built a segment without details"))?;
-        let files = segment.files.into_iter().flatten();
-        Ok(Self::new(
-            segment.uuid,
-            Arc::unwrap_or_clone(details),
-            segment.index_version,
-            files.map(|file| (file.path, file.size_bytes)),
-        ))
-    }
-
     /// The output as an uncommitted segment over `fragments` of the target's version.
     pub fn to_metadata(&self, target: &Target, fragments: &[u32]) -> IndexMetadata {
         let files = self.files.iter().map(|(path, size)| IndexFile {
