@@ -64,3 +64,32 @@ pub(crate) const SEARCH_ROWS: Limit = Limit {
     unit: "rows",
 };
 pub(crate) const SEGMENTS: usize = 10_000;
+/// A filter's text.
+pub(crate) const FILTER_BYTES: Limit = Limit::bytes(MIB);
+/// The conditions that AND and OR join in a filter.
+pub(crate) const FILTER_CONDITIONS: Limit = Limit {
+    most: 2048,
+    unit: "conditions",
+};
+/// The values of an engine's IN lists.
+pub(crate) const FILTER_VALUES: Limit = Limit {
+    most: 100_000,
+    unit: "values",
+};
+/// The depth of a filter's expression tree, through which Lance recurses.
+pub(crate) const FILTER_DEPTH: Limit = Limit {
+    most: 256,
+    unit: "operators above one another",
+};
+/// The SQL parser's recursion. It allows 50 levels, and Lance's statement takes a few.
+pub(crate) const FILTER_NESTING: usize = 46;
+/// A full-text query's words or JSON.
+pub(crate) const QUERY_BYTES: Limit = Limit::bytes(64 << 10);
+pub(crate) const QUERY_CLAUSES: Limit = Limit {
+    most: 1024,
+    unit: "match and phrase clauses",
+};
+pub(crate) const QUERY_DEPTH: Limit = Limit {
+    most: 20,
+    unit: "levels",
+};

@@ -6,13 +6,13 @@ use arrow::array::{ArrayRef, UInt64Array, new_empty_array};
 use arrow::compute::take;
 use arrow::datatypes::{DataType, Field};
 use lance::Dataset;
+use lance::dataset::ProjectionRequest;
 use lance_core::ROW_ID;
 use lance_core::datatypes::{Schema, format_field_path};
 
 use crate::base::error::{Error, Result};
 use crate::family::search::Searching;
 use crate::table::column::Column;
-use crate::table::readers::missing_rows;
 
 /// A column of the result: one of the table's, or else the row id.
 pub(crate) struct Selected(Option<Column>);
@@ -75,9 +75,12 @@ pub(crate) async fn values(
     let mut distinct = row_ids.to_vec();
     distinct.sort_unstable();
     distinct.dedup();
-    let rows = on.readers.take(dataset, projection, &distinct).await?;
+    let rows = dataset.take_rows(&distinct, ProjectionRequest::from_schema(projection));
+    let rows = Box::pin(rows).await?;
     if rows.num_rows() != distinct.len() {
-        return Err(missing_rows());
+        return Err(Error::internal(
+            "the index returned rows that the table does not have; verify and refresh it",
+        ));
     }
     let place = |id| distinct.partition_point(|other| other < id) as u64;
     let order = UInt64Array::from_iter_values(row_ids.iter().map(place));

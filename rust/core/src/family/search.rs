@@ -19,7 +19,7 @@ use crate::base::error::{Error, Result};
 use crate::base::opaque::Opaque;
 use crate::base::options::Options;
 use crate::family::Family;
-use crate::table::readers::Readers;
+use crate::table::filter::{self, Filter};
 use crate::table::{Target, fragments};
 
 /// What to search for.
@@ -37,7 +37,7 @@ pub(crate) enum Query {
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Scope {
     Segments(Vec<Uuid>),
-    /// Fragments that no segment covers.
+    /// Fragments that no sound segment covers.
     Unindexed(Vec<u32>),
 }
 
@@ -62,14 +62,16 @@ impl Hit {
 pub(crate) struct Searching {
     pub family: &'static dyn Family,
     pub target: Target,
+    /// The sound segments, of which there may be none.
     pub segments: Vec<IndexMetadata>,
+    /// The segment to read the index's options from. It is damaged only if all are.
+    pub representative: IndexMetadata,
     /// What [`Searcher::prepare`] made.
     pub settings: Opaque,
     pub limit: usize,
-    pub filter: Option<String>,
+    pub filter: Option<Filter>,
     /// Whether any task searches unindexed fragments.
     pub scans_rows: bool,
-    pub readers: Arc<Readers>,
 }
 
 impl Searching {
@@ -78,17 +80,12 @@ impl Searching {
         wanted.cloned().collect()
     }
 
-    /// A scan for the row ids that pass the filter, before anything is ranked.
-    pub fn scanner(&self, only: Option<&[u32]>) -> Result<Scanner> {
+    /// A scan for the row ids that pass the filter, before anything is ranked. The caller may have
+    /// it read the fields `read` too.
+    pub async fn scanner(&self, only: Option<&[u32]>, read: &[i32]) -> Result<Scanner> {
         let dataset = &self.target.dataset;
-        let mut scanner = dataset.scan();
+        let mut scanner = filter::scanner(dataset, only, read, self.filter.as_ref()).await?;
         scanner.empty_project()?.with_row_id().prefilter(true);
-        if let Some(ids) = only {
-            scanner.with_fragments(fragments::select(dataset, ids)?);
-        }
-        if let Some(filter) = &self.filter {
-            scanner.filter(filter)?;
-        }
         Ok(scanner)
     }
 
@@ -97,7 +94,8 @@ impl Searching {
         if self.filter.is_none() {
             return Ok(PreFilterSource::None);
         }
-        let passing = self.scanner(Some(&fragments::covered(&self.target.dataset, segments)))?;
+        let covered = fragments::covered(&self.target.dataset, segments);
+        let passing = self.scanner(Some(&covered), &[]).await?;
         Ok(PreFilterSource::FilteredRowIds(
             passing.create_plan().await?,
         ))

@@ -6,6 +6,7 @@
 
 mod cache;
 pub(crate) mod failure;
+pub(crate) mod filters;
 pub(crate) mod listing;
 mod lost_remap;
 mod obsolete_rows;

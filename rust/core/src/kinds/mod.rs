@@ -4,6 +4,7 @@
 
 mod btree;
 pub(crate) mod compatibility;
+pub(crate) mod filters;
 mod fts;
 mod scalar;
 mod vector;

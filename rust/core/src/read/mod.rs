@@ -6,29 +6,34 @@ mod portable;
 mod predicate;
 mod pruning;
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
-use datafusion::logical_expr::Expr;
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
 use lance::Dataset;
 use lance::dataset::scanner::Scanner;
+use lance::io::exec::Planner;
+use roaring::RoaringBitmap;
 use serde::{Deserialize, Serialize};
 
 pub use self::portable::portable;
+use self::predicate::Size;
 pub use self::predicate::{Comparison, Literal, Predicate};
 use crate::base::concurrent::read_each;
 use crate::base::document::document;
 use crate::base::error::{Error, Result};
+use crate::health::filters::damaged_indexes;
 use crate::job::Context;
+use crate::kinds;
+use crate::table::filter::{self, Filter};
 use crate::table::fragments;
 use crate::table::snapshots::Snapshot;
 
 /// A task reads whole fragments, and about this many rows where that leaves every worker a task.
 const TASK_ROWS: u64 = 4 << 20;
-const BATCH_ROWS: usize = 8192;
 
 /// One version of a table, which every part of a query reads.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -56,6 +61,9 @@ pub struct Read {
 pub struct ReadPlan {
     version: TableVersion,
     read: Read,
+    /// The indexes that would serve the filters, and have a damaged segment.
+    #[serde(default)]
+    damaged_indexes: BTreeSet<String>,
     /// The fragments of each task.
     pub tasks: Vec<Vec<u32>>,
     /// The names of the indexes that serve the filters.
@@ -89,7 +97,7 @@ pub async fn read_schema(
         let dataset = open_version(context, version).await?;
         let mut scanner = dataset.scan();
         if let Some(columns) = columns {
-            project(&dataset, &mut scanner, columns)?;
+            project(&dataset, &mut scanner, &field_ids(&dataset, columns)?)?;
         }
         // Lance turns some stored types into others only in the stream.
         let stream = scanner.limit(Some(0), None)?.try_into_stream().await?;
@@ -99,7 +107,8 @@ pub async fn read_schema(
     context.table().reporting(find).await
 }
 
-/// For each filter, whether Lance selects exactly the rows that SQL does.
+/// For each filter, whether Lance selects exactly the rows that SQL does, and whether it is within
+/// the limits together with those accepted before it.
 pub async fn can_push(
     context: &Context,
     version: &TableVersion,
@@ -109,25 +118,42 @@ pub async fn can_push(
         .table()
         .reporting(open_version(context, version))
         .await?;
-    let can_push = |filter: &Predicate| filter.to_expr(dataset.schema()).is_some();
+    let mut accepted = Size::default();
+    let can_push = |filter: &Predicate| match accepted.with(filter) {
+        Ok(size) if filter.to_expr(dataset.schema()).is_some() => {
+            accepted = size;
+            true
+        }
+        _ => false,
+    };
     Ok(filters.iter().map(can_push).collect())
 }
 
 /// Plans tasks for the fragments that can have matching rows.
 pub async fn plan_read(context: &Context, version: &TableVersion, read: Read) -> Result<ReadPlan> {
     let plan = async {
+        read.filters.iter().try_fold(Size::default(), Size::with)?;
         let dataset = open_version(context, version).await?;
-        let pruning = match filter(&dataset, &read)? {
-            Some(filter) => pruning::prune(&dataset, filter).await?,
-            None => pruning::Pruning::default(),
-        };
+        let (mut damaged, mut indexes) = (BTreeSet::new(), BTreeSet::new());
+        let mut filter = filter_of(&dataset, &read, &damaged).await?;
+        if let Some(unchecked) = &filter {
+            damaged = damaged_indexes(context, &dataset, unchecked).await?;
+        }
+        if !damaged.is_empty() {
+            filter = filter_of(&dataset, &read, &damaged).await?;
+        }
+        let mut excluded = RoaringBitmap::new();
+        if let Some(filter) = &filter {
+            excluded = pruning::excluded(&dataset, filter).await?;
+            indexes = filter.indexes();
+        }
         let (mut ids, mut rows) = (Vec::new(), 0);
         let enough = read.limit.filter(|_| read.filters.is_empty());
         for fragment in dataset.fragments().iter() {
             if enough.is_some_and(|enough| rows >= enough) {
                 break;
             }
-            if !pruning.excluded.contains(fragment.id as u32) {
+            if !excluded.contains(fragment.id as u32) {
                 ids.push(fragment.id as u32);
                 rows += fragments::size(fragment);
             }
@@ -136,8 +162,9 @@ pub async fn plan_read(context: &Context, version: &TableVersion, read: Read) ->
         Ok(ReadPlan {
             version: version.clone(),
             read,
+            damaged_indexes: damaged,
             tasks: fragments::balanced_runs(&dataset, &ids, count)?,
-            indexes: pruning.indexes.into_iter().collect(),
+            indexes: indexes.into_iter().collect(),
             rows,
             table_fragments: dataset.count_fragments(),
         })
@@ -152,10 +179,12 @@ pub async fn read_rows(
     task: usize,
 ) -> Result<BoxStream<'static, Result<RecordBatch>>> {
     let start = async {
-        let (dataset, mut scanner) = task_scanner(context, plan, task).await?;
-        project(&dataset, &mut scanner, &plan.read.columns)?;
+        let dataset = open_version(context, &plan.version).await?;
+        let fields = field_ids(&dataset, &plan.read.columns)?;
+        let mut scanner = task_scanner(&dataset, plan, task, &fields).await?;
+        project(&dataset, &mut scanner, &fields)?;
         let limit = plan.read.limit.and_then(|limit| i64::try_from(limit).ok());
-        let scanner = scanner.batch_size(BATCH_ROWS).limit(limit, None)?;
+        let scanner = scanner.limit(limit, None)?;
         let batches = scanner.try_into_stream().await?.map_err(Error::from);
         let (context, columns) = (context.clone(), plan.read.columns.clone());
         let batches = batches.map(move |batch| in_order(&batch?, Some(&columns)));
@@ -169,7 +198,8 @@ pub async fn read_rows(
 /// The number of one task's rows, up to the limit.
 pub async fn count_rows(context: &Context, plan: &ReadPlan, task: usize) -> Result<u64> {
     let count = async {
-        let (dataset, mut scanner) = task_scanner(context, plan, task).await?;
+        let dataset = open_version(context, &plan.version).await?;
+        let mut scanner = task_scanner(&dataset, plan, task, &[]).await?;
         let rows = if plan.read.filters.is_empty() {
             let fragments = fragments::open(&dataset, &plan.tasks[task])?;
             let counts = read_each(fragments, |fragment| async move {
@@ -196,40 +226,45 @@ async fn open_version(context: &Context, version: &TableVersion) -> Result<Arc<D
 }
 
 async fn task_scanner(
-    context: &Context,
+    dataset: &Arc<Dataset>,
     plan: &ReadPlan,
     task: usize,
-) -> Result<(Arc<Dataset>, Scanner)> {
+    fields: &[i32],
+) -> Result<Scanner> {
     let ids = plan.tasks.get(task);
     let ids = ids.ok_or_else(|| Error::invalid(format!("the read has no task {task}")))?;
-    let dataset = open_version(context, &plan.version).await?;
-    let mut scanner = dataset.scan();
-    scanner.with_fragments(fragments::select(&dataset, ids)?);
-    if let Some(filter) = filter(&dataset, &plan.read)? {
-        scanner.filter_expr(filter);
+    let filter = filter_of(dataset, &plan.read, &plan.damaged_indexes).await?;
+    filter::scanner(dataset, Some(ids), fields, filter.as_ref()).await
+}
+
+async fn filter_of(
+    dataset: &Dataset,
+    read: &Read,
+    damaged: &BTreeSet<String>,
+) -> Result<Option<Filter>> {
+    if read.filters.is_empty() {
+        return Ok(None);
     }
-    Ok((dataset, scanner))
+    let all = predicate::all_of(&read.filters, dataset.schema());
+    let all = all.ok_or_else(|| Error::invalid("a filter cannot be pushed to Lance"))?;
+    let all = Planner::new(Arc::new(dataset.schema().into())).optimize_expr(all)?;
+    Ok(Some(kinds::filters::guard(dataset, all, damaged).await?))
 }
 
-fn filter(dataset: &Dataset, read: &Read) -> Result<Option<Expr>> {
-    let filters = read.filters.iter().map(|f| f.to_expr(dataset.schema()));
-    let filters = filters.collect::<Option<Vec<_>>>();
-    let filters = filters.ok_or_else(|| Error::invalid("a filter cannot be pushed to Lance"))?;
-    Ok(filters.into_iter().reduce(Expr::and))
-}
-
-fn project(dataset: &Dataset, scanner: &mut Scanner, columns: &[String]) -> Result<()> {
-    let schema = dataset.schema();
-    let id = |name: &String| {
-        let field = schema.fields.iter().find(|field| field.name == *name);
-        let id = field.map(|field| field.id);
-        id.ok_or_else(|| Error::invalid(format!("no column '{name}'")))
-    };
-    let ids = columns.iter().map(id).collect::<Result<Vec<_>>>()?;
-    if ids.is_empty() {
+fn field_ids(dataset: &Dataset, columns: &[String]) -> Result<Vec<i32>> {
+    if columns.is_empty() {
         return Err(Error::invalid("a read of no columns can only be counted"));
     }
-    scanner.project_with_schema(&schema.project_by_ids(&ids, true))?;
+    let fields = &dataset.schema().fields;
+    let id = |name: &String| {
+        let id = fields.iter().find(|f| f.name == *name).map(|f| f.id);
+        id.ok_or_else(|| Error::invalid(format!("no column '{name}'")))
+    };
+    columns.iter().map(id).collect()
+}
+
+fn project(dataset: &Dataset, scanner: &mut Scanner, fields: &[i32]) -> Result<()> {
+    scanner.project_with_schema(&dataset.schema().project_by_ids(fields, true))?;
     Ok(())
 }
 

@@ -13,6 +13,8 @@ use serde::{Deserialize, Serialize};
 
 use super::portable;
 use crate::base::document::base64_bytes;
+use crate::base::error::Result;
+use crate::base::limits;
 use crate::table::column::Column;
 
 /// A filter under SQL's three-valued logic. A column is its names from the top level down.
@@ -59,7 +61,65 @@ pub enum Literal {
     Bytes(#[serde(with = "base64_bytes")] Vec<u8>),
 }
 
+/// What some predicates take of a filter's limits.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Size {
+    conditions: usize,
+    values: usize,
+}
+
+impl Size {
+    /// With one more predicate, unless that passes a limit. This does not recurse.
+    pub fn with(mut self, predicate: &Predicate) -> Result<Self> {
+        let mut pending = vec![(predicate, 1)];
+        while let Some((predicate, depth)) = pending.pop() {
+            limits::FILTER_DEPTH.check(depth, "the filter")?;
+            match predicate {
+                Predicate::And(a, b) | Predicate::Or(a, b) => {
+                    pending.extend([(&**a, depth + 1), (&**b, depth + 1)]);
+                }
+                Predicate::Not(inner) => pending.push((inner, depth + 1)),
+                Predicate::In(_, values) => {
+                    self.conditions += 1;
+                    self.values += values.len();
+                }
+                _ => self.conditions += 1,
+            }
+        }
+        limits::FILTER_CONDITIONS.check(self.conditions, "the filter")?;
+        limits::FILTER_VALUES.check(self.values, "the filter")?;
+        Ok(self)
+    }
+}
+
+/// The conjunction of one predicate or more, as a balanced tree.
+pub(super) fn all_of(predicates: &[Predicate], schema: &Schema) -> Option<Expr> {
+    match predicates.split_at(predicates.len() / 2) {
+        ([], last) => last.first()?.to_expr(schema),
+        (first, second) => Some(all_of(first, schema)?.and(all_of(second, schema)?)),
+    }
+}
+
+/// The compiler's own would recurse through a tree that was refused for its depth.
+impl Drop for Predicate {
+    fn drop(&mut self) {
+        let mut pending = self.take_operands();
+        while let Some(mut operand) = pending.pop() {
+            pending.append(&mut operand.take_operands());
+        }
+    }
+}
+
 impl Predicate {
+    fn take_operands(&mut self) -> Vec<Self> {
+        let take = |operand: &mut Self| std::mem::replace(operand, Self::IsNull(Vec::new()));
+        match self {
+            Self::And(a, b) | Self::Or(a, b) => vec![take(a), take(b)],
+            Self::Not(inner) => vec![take(inner)],
+            _ => Vec::new(),
+        }
+    }
+
     /// `None` where Lance might select other rows than the engine would.
     pub(super) fn to_expr(&self, schema: &Schema) -> Option<Expr> {
         Some(match self {

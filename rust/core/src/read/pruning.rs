@@ -1,46 +1,27 @@
 //! Asks the scalar indexes which fragments can have rows that pass a filter.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use datafusion::logical_expr::Expr;
 use lance::Dataset;
 use lance::dataset::rowids::load_row_id_sequence;
-use lance::index::DatasetIndexInternalExt;
-use lance::io::exec::Planner;
 use lance::io::exec::scalar_index::ScalarIndexExec;
 use lance_index::metrics::NoOpMetricsCollector;
-use lance_index::scalar::expression::{PlannerIndexExt, ScalarIndexExpr};
 use roaring::RoaringBitmap;
 
 use crate::base::concurrent::read_each;
 use crate::base::error::Result;
+use crate::table::filter::Filter;
 
-#[derive(Default)]
-pub(super) struct Pruning {
-    /// The fragments with no such row.
-    pub excluded: RoaringBitmap,
-    /// The names of the indexes that serve the filter.
-    pub indexes: BTreeSet<String>,
-}
-
-pub(super) async fn prune(dataset: &Arc<Dataset>, filter: Expr) -> Result<Pruning> {
-    let planner = Planner::new(Arc::new(dataset.schema().into()));
-    let available = dataset.scalar_index_info().await?;
-    let filter = planner.optimize_expr(filter)?;
-    let Some(query) = planner
-        .create_filter_plan(filter, &available, true)?
-        .index_query
-    else {
-        return Ok(Pruning::default());
+/// The fragments with no such row.
+pub(super) async fn excluded(dataset: &Arc<Dataset>, filter: &Filter) -> Result<RoaringBitmap> {
+    let Some(query) = filter.index_query.clone() else {
+        return Ok(RoaringBitmap::new());
     };
     let query = query.optimize();
-    let mut pruning = Pruning::default();
-    add_names(&query, &mut pruning.indexes);
     let covered = ScalarIndexExec::fragments_covered_by_index_query(&query, dataset).await?;
     let found = Box::pin(query.evaluate(dataset.as_ref(), &NoOpMetricsCollector)).await?;
     let (possible, Some(rows)) = (&found.upper, found.upper.allow_list()) else {
-        return Ok(pruning);
+        return Ok(RoaringBitmap::new());
     };
     // An overlay may hold values that no index has seen.
     let judged = dataset.fragments().iter();
@@ -56,17 +37,5 @@ pub(super) async fn prune(dataset: &Arc<Dataset>, filter: Expr) -> Result<Prunin
         };
         Ok(has_none.then_some(id))
     });
-    pruning.excluded = excluded.await?.into_iter().flatten().collect();
-    Ok(pruning)
-}
-
-fn add_names(query: &ScalarIndexExpr, names: &mut BTreeSet<String>) {
-    match query {
-        ScalarIndexExpr::Not(inner) => add_names(inner, names),
-        ScalarIndexExpr::And(a, b) | ScalarIndexExpr::Or(a, b) => {
-            add_names(a, names);
-            add_names(b, names);
-        }
-        ScalarIndexExpr::Query(search) => drop(names.insert(search.index_name.clone())),
-    }
+    Ok(excluded.await?.into_iter().flatten().collect())
 }

@@ -1,30 +1,35 @@
 //! Searches an index in tasks like a build's: plan, gather statistics, search, fetch.
 
 pub(crate) mod job;
+mod admission;
 mod request;
+mod segments;
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, Float32Array, Int32Array, RecordBatch};
 use arrow::datatypes::{DataType, Field, Schema};
 use lance::Dataset;
+use lance_table::format::IndexMetadata;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 pub use self::request::Search;
 use crate::base::document::document;
-use crate::base::error::{Error, Result};
+use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::limits;
 use crate::base::opaque::Opaque;
 use crate::base::options::Options;
 use crate::family::fetch;
 use crate::family::search::{Hit, Query, Scope, Searcher, Searching};
+use crate::health::filters::damaged_indexes;
 use crate::job::Context;
 use crate::job::results::{self, Tagged};
-use crate::kinds::target_of;
-use crate::table;
-use crate::table::fragments::{self, named, representative};
+use crate::kinds::{filters, target_of};
+use crate::table::fragments::{self, representative};
 use crate::table::snapshots::Snapshot;
+use crate::table::sql;
 
 /// The column of a join that says which query vector a row belongs to.
 const QUERY_COLUMN: &str = "_query";
@@ -44,6 +49,12 @@ struct Contents {
     settings: Opaque,
     needs_statistics: bool,
     tasks: Vec<Scope>,
+    /// The searched index's segments whose fragments are scanned.
+    #[serde(default)]
+    damaged_segments: BTreeSet<Uuid>,
+    /// The scalar indexes that the filter must not use.
+    #[serde(default)]
+    damaged_indexes: BTreeSet<String>,
 }
 
 impl SearchPlan {
@@ -92,47 +103,39 @@ pub struct Hits(Tagged<Vec<Hit>>);
 document!(Hits, "search result");
 
 /// Checks a search, pins the latest version, and shares its segments among `workers` tasks.
-pub(crate) async fn plan_search(context: &Context, search: Search) -> Result<SearchPlan> {
-    context
-        .table()
-        .reporting(make_search_plan(context, search))
-        .await
+pub(crate) async fn plan_search(context: &Context, mut search: Search) -> Result<SearchPlan> {
+    let pin = async {
+        if search.limit == 0 {
+            return Err(Error::invalid("a search's limit must be at least 1"));
+        }
+        limits::SEARCH_ROWS.check(search.limit, "the search")?;
+        search.filter = search.filter.as_deref().map(sql::checked).transpose()?;
+        context.table().snapshot(None).await
+    };
+    let dataset = context.table().reporting(pin).await?;
+    let plan = make_search_plan(context, &dataset, search);
+    on_snapshot(context, Snapshot::of(&dataset), plan).await
 }
 
-async fn make_search_plan(context: &Context, mut search: Search) -> Result<SearchPlan> {
-    if search.limit == 0 {
-        return Err(Error::invalid("a search's limit must be at least 1"));
-    }
-    limits::SEARCH_ROWS.check(search.limit, "the search")?;
-    let dataset = context.table().snapshot(None).await?;
-    let (searcher, mut searching) =
-        self::searching(context, &dataset, &search, Opaque::default()).await?;
-    let segments = searching.segments.clone();
-    fetch::select(&dataset, search.select.as_deref())?;
+async fn make_search_plan(
+    context: &Context,
+    dataset: &Arc<Dataset>,
+    mut search: Search,
+) -> Result<SearchPlan> {
+    let all = segments::of(dataset, &search.index).await?;
+    let damaged_segments = segments::damaged(context, dataset, &all).await?;
+    let (searcher, mut searching) = searching(context, dataset, &search, &all, &damaged_segments)?;
+    fetch::select(dataset, search.select.as_deref())?;
+    let mut damaged = BTreeSet::new();
     if let Some(filter) = &search.filter {
-        let mut scan = dataset.scan();
-        let checked = scan.filter(filter).and_then(|scan| scan.get_expr_filter());
-        checked.map_err(|e| Error::invalid(format!("the filter is wrong: {}", Error::from(e))))?;
-    }
-    let overlaid = segments
-        .iter()
-        .flat_map(|s| fragments::overlaid(&searching.target, s));
-    if let overlaid @ [_, ..] = overlaid.collect::<Vec<_>>().as_slice() {
-        return Err(Error::invalid(format!(
-            "index '{}' is older than an overlay on {}; refresh it",
-            search.index,
-            named(overlaid.iter().copied())
-        )));
+        let filter = filters::guard(dataset, sql::parse(dataset, filter)?, &damaged).await?;
+        damaged = damaged_indexes(context, dataset, &filter).await?;
     }
 
     let mut options = Options::new(std::mem::take(&mut search.options))?;
-    let covered = fragments::coverage(&dataset, &segments);
-    let mut unindexed: Vec<u32> = (dataset.fragment_bitmap().as_ref() - covered)
-        .iter()
-        .collect();
-    if options.flag("fast_search")? == Some(true) {
-        unindexed.clear();
-    }
+    let fast_search = options.flag("fast_search")? == Some(true);
+    let unindexed = segments::to_scan(dataset, &all, &searching.segments, fast_search);
+    let unindexed: Vec<u32> = unindexed.iter().collect();
     searching.scans_rows = !unindexed.is_empty();
     let prepared = searcher
         .prepare(&searching, &search.query, &mut options)
@@ -142,9 +145,8 @@ async fn make_search_plan(context: &Context, mut search: Search) -> Result<Searc
         searching.target.kind
     ))?;
 
-    let serving = segments
-        .iter()
-        .filter(|segment| !fragments::coverage(&dataset, [*segment]).is_empty());
+    let serving = (searching.segments.iter())
+        .filter(|segment| !fragments::coverage(dataset, [*segment]).is_empty());
     let serving: Vec<Uuid> = serving.map(|segment| segment.uuid).collect();
     // A join spreads by its query vectors, and each of its tasks searches all rows.
     let is_join = matches!(search.query, Query::Neighbours);
@@ -162,16 +164,18 @@ async fn make_search_plan(context: &Context, mut search: Search) -> Result<Searc
         .collect();
     let needs_statistics = prepared.sums_statistics && tasks.len() > 1;
     let scanners = tasks_if(prepared.spreads_scans);
-    let scans = fragments::balanced_runs(&dataset, &unindexed, scanners)?;
+    let scans = fragments::balanced_runs(dataset, &unindexed, scanners)?;
     tasks.extend(scans.into_iter().map(Scope::Unindexed));
     Ok(SearchPlan(Arc::new(Contents {
         id: Uuid::new_v4(),
         table: context.table().uri()?,
-        snapshot: Snapshot::of(&dataset),
+        snapshot: Snapshot::of(dataset),
         search,
         settings: prepared.settings,
         needs_statistics,
         tasks,
+        damaged_segments,
+        damaged_indexes: damaged,
     })))
 }
 
@@ -181,7 +185,7 @@ pub(crate) async fn gather_statistics(
     plan: &SearchPlan,
     task: usize,
 ) -> Result<Statistics> {
-    let gather = async {
+    let count = async {
         let (searcher, searching) = planned_search(context, plan).await?;
         Ok(Statistics(Tagged::new(
             plan.0.id,
@@ -189,7 +193,7 @@ pub(crate) async fn gather_statistics(
             searcher.statistics(&searching, plan.scope(task)?).await?,
         )))
     };
-    context.table().reporting(gather).await
+    on_snapshot(context, plan.0.snapshot, count).await
 }
 
 /// Finds one task's best rows. `statistics` has those of every task, if the plan needs them.
@@ -200,21 +204,16 @@ pub(crate) async fn search_task(
     statistics: &[Statistics],
 ) -> Result<Hits> {
     let search = async {
-        let (searcher, searching) = planned_search(context, plan).await?;
+        let (searcher, searching) = filtered_search(context, plan).await?;
         let statistics = match plan.needs_statistics() {
             true => plan.in_order(statistics.iter().map(|s| s.0.clone()))?,
             false => Vec::new(),
         };
         let (scope, vectors) = (plan.scope(task)?, plan.vectors()?);
-        Ok(Hits(Tagged::new(
-            plan.0.id,
-            task,
-            searcher
-                .search(&searching, scope, &statistics, &vectors)
-                .await?,
-        )))
+        let hits = search_scope(searcher, &searching, scope, &statistics, &vectors).await?;
+        Ok(Hits(Tagged::new(plan.0.id, task, hits)))
     };
-    context.table().reporting(search).await
+    on_snapshot(context, plan.0.snapshot, search).await
 }
 
 /// Picks the best rows of all tasks, and reads only those. See [`search`].
@@ -231,7 +230,7 @@ pub(crate) async fn fetch_hits(
         let best = searcher.best(&searching, hits, &plan.vectors()?).await?;
         rows(plan, searcher, &searching, &best, false).await
     };
-    context.table().reporting(fetch).await
+    on_snapshot(context, plan.0.snapshot, fetch).await
 }
 
 /// Finds the neighbours of many vectors on this node, visiting each segment once.
@@ -244,38 +243,97 @@ pub(crate) async fn join_neighbours(
         if !matches!(plan.0.search.query, Query::Neighbours) {
             return Err(Error::invalid("this plan is not for a join"));
         }
-        let (searcher, searching) = planned_search(context, plan).await?;
+        let (searcher, searching) = filtered_search(context, plan).await?;
         let mut hits = Vec::new();
         for scope in plan.0.tasks.iter().filter(|_| !vectors.is_empty()) {
-            hits.extend(searcher.search(&searching, scope, &[], vectors).await?);
+            hits.extend(search_scope(searcher, &searching, scope, &[], vectors).await?);
         }
         let best = searcher.best(&searching, hits, vectors).await?;
         rows(plan, searcher, &searching, &best, true).await
     };
-    context.table().reporting(join).await
+    on_snapshot(context, plan.0.snapshot, join).await
 }
 
+/// Runs a stage that reads one version. A failure is stale if a cleanup may have caused it.
+///
+/// A cleanup spares the latest version, and removes an older one's files before its manifest. Lance
+/// reports a missing file in many ways, so all that tells is that a newer version exists.
+async fn on_snapshot<T>(
+    context: &Context,
+    snapshot: Snapshot,
+    stage: impl Future<Output = Result<T>>,
+) -> Result<T> {
+    use ErrorKind::{Internal, NotFound, Stale, Storage};
+    let table = context.table();
+    match table.reporting(stage).await {
+        Err(error) if matches!(error.kind(), Storage | NotFound | Internal) => {
+            match table.snapshot(None).await {
+                Ok(latest) if Snapshot::of(&latest) != snapshot => Err(error.with_kind(Stale)),
+                _ => Err(error),
+            }
+        }
+        outcome => outcome,
+    }
+}
+
+async fn search_scope(
+    searcher: &dyn Searcher,
+    searching: &Searching,
+    scope: &Scope,
+    statistics: &[Opaque],
+    vectors: &[Vec<f64>],
+) -> Result<Vec<Hit>> {
+    let _permit = match scope {
+        Scope::Unindexed(ids) => {
+            let rows = fragments::live_rows(&searching.target.dataset, ids)?;
+            Some(admission::admit_scan(rows).await?)
+        }
+        Scope::Segments(_) => None,
+    };
+    searcher.search(searching, scope, statistics, vectors).await
+}
+
+/// For the stages that do not apply the filter.
 async fn planned_search(
     context: &Context,
     plan: &SearchPlan,
 ) -> Result<(&'static dyn Searcher, Searching)> {
-    let Contents { search, tasks, .. } = plan.0.as_ref();
-    context.table().check_is(&plan.0.table)?;
-    let dataset = context.table().snapshot(Some(plan.0.snapshot)).await?;
+    let plan = plan.0.as_ref();
+    context.table().check_is(&plan.table)?;
+    let dataset = context.table().snapshot(Some(plan.snapshot)).await?;
+    let all = segments::of(&dataset, &plan.search.index).await?;
     let (searcher, mut searching) =
-        searching(context, &dataset, search, plan.0.settings.clone()).await?;
-    searching.scans_rows = matches!(tasks.last(), Some(Scope::Unindexed(_)));
+        searching(context, &dataset, &plan.search, &all, &plan.damaged_segments)?;
+    searching.settings = plan.settings.clone();
+    searching.scans_rows = matches!(plan.tasks.last(), Some(Scope::Unindexed(_)));
     Ok((searcher, searching))
 }
 
-async fn searching(
+async fn filtered_search(
+    context: &Context,
+    plan: &SearchPlan,
+) -> Result<(&'static dyn Searcher, Searching)> {
+    let (searcher, mut searching) = planned_search(context, plan).await?;
+    if let Some(filter) = &plan.0.search.filter {
+        let dataset = &searching.target.dataset;
+        let filter = filters::guard(dataset, sql::parse(dataset, filter)?, &plan.0.damaged_indexes);
+        searching.filter = Some(filter.await?);
+    }
+    Ok((searcher, searching))
+}
+
+fn searching(
     context: &Context,
     dataset: &Arc<Dataset>,
     search: &Search,
-    settings: Opaque,
+    all: &[IndexMetadata],
+    damaged: &BTreeSet<Uuid>,
 ) -> Result<(&'static dyn Searcher, Searching)> {
-    let segments = table::usable_index(dataset, &search.index).await?;
-    let (kind, target) = target_of(context, dataset, representative(dataset, &segments))?;
+    let mut segments = all.to_vec();
+    segments.retain(|segment| !damaged.contains(&segment.uuid));
+    let among = if segments.is_empty() { all } else { &segments };
+    let representative = representative(dataset, among).clone();
+    let (kind, target) = target_of(context, dataset, &representative)?;
     let searcher = kind.family.searcher().ok_or_else(|| {
         Error::invalid(format!(
             "index '{}' is a {} index, which serves filters; search a full-text or vector index",
@@ -286,11 +344,11 @@ async fn searching(
         family: kind.family,
         target,
         segments,
-        settings,
+        representative,
+        settings: Opaque::default(),
         limit: search.limit,
-        filter: search.filter.clone(),
+        filter: None,
         scans_rows: false,
-        readers: context.table().readers.clone(),
     };
     Ok((searcher, searching))
 }

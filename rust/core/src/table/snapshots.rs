@@ -6,10 +6,11 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use lance::Dataset;
 use serde::{Deserialize, Serialize};
 
-use crate::base::error::{Error, Result};
-use crate::table::{Table, is_absent};
+use crate::base::error::{Error, ErrorKind, Result};
+use crate::table::{Table, is_absent, local_reads};
 
 const KEPT: usize = 4;
+const RETRIES: usize = 2;
 
 /// A version of a table. Its time tells it from that of a table written again at the same path.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -27,12 +28,19 @@ impl Snapshot {
     }
 }
 
-/// Newest use first. All have one session.
+#[derive(Clone)]
+struct Opened {
+    /// As the table source gave it, to find other versions from.
+    source: Arc<Dataset>,
+    for_queries: Arc<Dataset>,
+}
+
+/// Newest first. All have one session.
 #[derive(Default)]
-pub(crate) struct Snapshots(Mutex<VecDeque<Arc<Dataset>>>);
+pub(crate) struct Snapshots(Mutex<VecDeque<Opened>>);
 
 impl Snapshots {
-    fn opened(&self) -> MutexGuard<'_, VecDeque<Arc<Dataset>>> {
+    fn opened(&self) -> MutexGuard<'_, VecDeque<Opened>> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
@@ -41,38 +49,48 @@ impl Snapshots {
         if let Some(open) = wanted.and_then(|wanted| self.find(wanted)) {
             return Ok(open);
         }
-        let recent = self.opened().front().cloned();
-        let beside = match recent {
-            Some(recent) => beside(&recent, wanted).await?,
-            None => None,
-        };
-        let dataset = match beside {
-            Some(dataset) => dataset,
-            None => {
-                self.opened().clear();
-                table.readers.clear();
-                table
-                    .open_for_queries(wanted.map(|wanted| wanted.version))
-                    .await?
+        let mut source = self.load(table, wanted).await;
+        // A cleanup can remove the latest version between its being found and its being read.
+        for _ in 0..RETRIES {
+            if source.as_ref().is_err_and(|e| e.kind() == ErrorKind::NotFound) {
+                source = self.load(table, wanted).await;
             }
-        };
-        let found = Snapshot::of(&dataset);
+        }
+        let source = source?;
+        let found = Snapshot::of(&source);
         if let Some(wanted) = wanted.filter(|wanted| *wanted != found) {
             return Err(gone(wanted.version));
         }
         if let Some(open) = self.find(found) {
             return Ok(open);
         }
-        let dataset = Arc::new(dataset);
+        let for_queries = Arc::new(local_reads::pooled(&source).await?);
         let mut opened = self.opened();
         opened.truncate(KEPT - 1);
-        opened.push_front(dataset.clone());
+        opened.push_front(Opened {
+            source: Arc::new(source),
+            for_queries: for_queries.clone(),
+        });
+        Ok(for_queries)
+    }
+
+    async fn load(&self, table: &Table, wanted: Option<Snapshot>) -> Result<Dataset> {
+        let recent = self.opened().front().cloned();
+        if let Some(recent) = recent
+            && let Some(dataset) = beside(&recent.source, wanted).await?
+        {
+            return Ok(dataset);
+        }
+        let dataset = table.open_for_queries(wanted.map(|wanted| wanted.version));
+        let dataset = dataset.await?;
+        self.opened().clear();
         Ok(dataset)
     }
 
     fn find(&self, wanted: Snapshot) -> Option<Arc<Dataset>> {
         let opened = self.opened();
-        opened.iter().find(|d| Snapshot::of(d) == wanted).cloned()
+        let found = opened.iter().find(|o| Snapshot::of(&o.source) == wanted);
+        found.map(|opened| opened.for_queries.clone())
     }
 }
 

@@ -18,7 +18,6 @@ use tokio::sync::Mutex;
 use uuid::Uuid;
 
 use crate::base::error::{Error, ErrorKind, Result};
-use crate::table::readers::Readers;
 use crate::table::snapshots::{self, Snapshot, Snapshots};
 use crate::table::storage::Storage;
 use crate::table::{check_writable, location};
@@ -35,7 +34,6 @@ pub(crate) struct Table {
     pub stores: Arc<ObjectStoreRegistry>,
     pinned: Mutex<VecDeque<(Uuid, Arc<Dataset>)>>,
     snapshots: Snapshots,
-    pub readers: Arc<Readers>,
     /// The size of the index cache that searches and reads share.
     pub query_cache_bytes: usize,
 }
@@ -46,7 +44,6 @@ impl Table {
             given,
             storage,
             snapshots: Snapshots::default(),
-            readers: Arc::default(),
             query_cache_bytes,
             stores: Arc::default(),
             pinned: Mutex::default(),

@@ -3,13 +3,13 @@
 use std::collections::{BTreeMap, HashSet};
 
 use futures::TryStreamExt;
-use lance_index::scalar::inverted::InvertedIndex;
+use lance_index::scalar::inverted::document_tokenizer::LanceTokenizer;
 use lance_index::scalar::inverted::query::{MatchQuery, try_collect_query_tokens};
 
 use crate::base::error::{Error, Result};
 use crate::kinds::fts::documents::Documents;
 use crate::kinds::fts::query::{Fuzziness, TextQuery};
-use crate::table::{Target, fragments};
+use crate::table::{Target, filter};
 
 /// A word of a fuzzy match, and the tokens near it with a spelling that the rows have for each.
 struct Word {
@@ -26,28 +26,27 @@ impl Word {
 }
 
 /// Replaces each fuzzy match by exact ones for the words of `ids` that it stands for.
-pub(super) async fn spell_out(
+pub(super) async fn expand(
     target: &Target,
-    index: &InvertedIndex,
+    mut tokenizer: Box<dyn LanceTokenizer>,
     query: &mut TextQuery,
     ids: &[u32],
 ) -> Result<()> {
     let documents = Documents::of(target)?;
     if documents.is_json {
         return Err(Error::invalid(
-            "a fuzzy query cannot scan JSON; refresh the index, or search with fast_search=true",
+            "a fuzzy query cannot scan JSON; refresh the index",
         ));
     }
     let mut fuzzy = query.leaves_mut();
     fuzzy.retain(|leaf| leaf.is_fuzzy());
-    let words = fuzzy.iter().map(|leaf| words_of(index, leaf));
+    let words = fuzzy.iter().map(|leaf| words_of(&mut tokenizer, leaf));
     let mut words: Vec<Vec<Word>> = words.collect::<Result<_>>()?;
 
-    let mut scanner = target.dataset.scan();
-    scanner.with_fragments(fragments::select(&target.dataset, ids)?);
+    let mut scanner = filter::scanner(&target.dataset, Some(ids), &[target.column.id], None).await?;
     scanner.project(&[&documents.scanned_path])?;
     let mut batches = scanner.try_into_stream().await?;
-    let (mut tokenizer, mut seen) = (index.tokenizer(), HashSet::new());
+    let mut seen = HashSet::new();
     while let Some(batch) = batches.try_next().await? {
         for text in (0..batch.num_rows()).flat_map(|row| documents.strings(batch.column(0), row)) {
             let mut tokens = tokenizer.token_stream_for_doc(text);
@@ -76,7 +75,7 @@ pub(super) async fn spell_out(
 }
 
 /// As in Lance, words with a given distance are taken as typed, and others as the index has them.
-fn words_of(index: &InvertedIndex, leaf: &TextQuery) -> Result<Vec<Word>> {
+fn words_of(tokenizer: &mut Box<dyn LanceTokenizer>, leaf: &TextQuery) -> Result<Vec<Word>> {
     let TextQuery::Match {
         terms,
         fuzziness,
@@ -102,7 +101,7 @@ fn words_of(index: &InvertedIndex, leaf: &TextQuery) -> Result<Vec<Word>> {
             .map(|text| word(text, *edits))
             .collect());
     }
-    let tokens = try_collect_query_tokens(terms, &mut index.tokenizer())?;
+    let tokens = try_collect_query_tokens(terms, tokenizer)?;
     let tokens = (0..tokens.len()).map(|at| tokens.get_token(at));
     Ok(tokens
         .map(|text| word(text, MatchQuery::auto_fuzziness(text)))

@@ -12,6 +12,7 @@ mod list;
 mod part_files;
 mod postings;
 mod query;
+mod scan;
 mod search;
 mod terms;
 pub(super) mod tokenizer;

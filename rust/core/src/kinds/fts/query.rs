@@ -3,6 +3,8 @@
 //! The names are those of Lance's JSON. Its own parser passes over mistakes, and makes a match
 //! without `fuzziness` fuzzy.
 
+use std::fmt::Display;
+
 use lance_index::scalar::inverted::DocumentGranularity;
 use lance_index::scalar::inverted::query::{
     BooleanQuery, BoostQuery, FtsQuery, MatchQuery, Occur, Operator, PhraseQuery,
@@ -10,9 +12,16 @@ use lance_index::scalar::inverted::query::{
 use serde::{Deserialize, Serialize};
 
 use crate::base::error::{Error, Result};
+use crate::base::limits;
 
 /// Lance's automata for greater distances would be too large.
 const MOST_EDITS: u32 = 2;
+const MOST_EXPANSIONS: usize = 10_000;
+const MOST_PREFIX_LENGTH: u32 = 1024;
+/// Lance adds the slop to positions as a signed 32-bit number.
+const MOST_SLOP: u32 = 1_000_000;
+/// Sums of boosted scores must stay finite.
+const MOST_BOOST: f32 = 1e6;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case", deny_unknown_fields)]
@@ -52,17 +61,15 @@ pub(super) enum Fuzziness {
     Named(String),
 }
 
-fn malformed(why: impl std::fmt::Display) -> Error {
+fn malformed(why: impl Display) -> Error {
     Error::invalid(format!("the query is malformed: {why}"))
 }
 
-fn weight(name: &str, weight: Option<f32>) -> Result<Option<f32>> {
-    match weight {
-        Some(weight) if !(weight >= 0.0 && weight.is_finite()) => {
-            Err(malformed(format!("{name} must be 0 or more")))
-        }
-        other => Ok(other),
+fn within<N: Default + PartialOrd + Display>(name: &str, number: N, most: N) -> Result<N> {
+    if number >= N::default() && number <= most {
+        return Ok(number);
     }
+    Err(malformed(format!("{name} must be from 0 to {most}")))
 }
 
 impl TextQuery {
@@ -77,25 +84,47 @@ impl TextQuery {
         }
     }
 
+    /// The JSON parser has a limit on nesting, so no tree here is deep enough to fill a stack.
     pub fn parse(json: &str) -> Result<Self> {
-        serde_json::from_str(json).map_err(malformed)
+        limits::QUERY_BYTES.check(json.len(), "the query")?;
+        let query: Self = serde_json::from_str(json).map_err(|error| {
+            match error.to_string().starts_with("recursion limit") {
+                true => Error::invalid(format!(
+                    "the query is nested too deeply, and the limit is {} levels",
+                    limits::QUERY_DEPTH.most
+                )),
+                false => malformed(error),
+            }
+        })?;
+        limits::QUERY_DEPTH.check(query.depth(), "the query")?;
+        limits::QUERY_CLAUSES.check(query.leaves().len(), "the query")?;
+        Ok(query)
     }
 
-    /// The match and phrase queries in it.
-    pub fn leaves(&self) -> Vec<&Self> {
+    fn children(&self) -> Vec<&Self> {
         match self {
-            Self::Match { .. } | Self::Phrase { .. } => vec![self],
+            Self::Match { .. } | Self::Phrase { .. } => Vec::new(),
             Self::Boolean {
                 must,
                 should,
                 must_not,
-            } => {
-                let all = must.iter().chain(should).chain(must_not);
-                all.flat_map(Self::leaves).collect()
-            }
+            } => must.iter().chain(should).chain(must_not).collect(),
             Self::Boost {
                 positive, negative, ..
-            } => [positive.leaves(), negative.leaves()].concat(),
+            } => vec![positive, negative],
+        }
+    }
+
+    fn depth(&self) -> usize {
+        let below = self.children().into_iter().map(Self::depth).max();
+        1 + below.unwrap_or(0)
+    }
+
+    /// The match and phrase queries in it.
+    pub fn leaves(&self) -> Vec<&Self> {
+        match self.terms() {
+            Some(_) => vec![self],
+            None => self.children().into_iter().flat_map(Self::leaves).collect(),
         }
     }
 
@@ -137,9 +166,11 @@ impl TextQuery {
                 prefix_length,
             } => {
                 let mut query = MatchQuery::new(terms.clone()).with_column(own);
-                query.boost = weight("boost", *boost)?.unwrap_or(query.boost);
-                query.max_expansions = max_expansions.unwrap_or(query.max_expansions);
-                query.prefix_length = prefix_length.unwrap_or(query.prefix_length);
+                query.boost = within("boost", boost.unwrap_or(query.boost), MOST_BOOST)?;
+                let expansions = max_expansions.unwrap_or(query.max_expansions);
+                query.max_expansions = within("max_expansions", expansions, MOST_EXPANSIONS)?;
+                let prefix = prefix_length.unwrap_or(query.prefix_length);
+                query.prefix_length = within("prefix_length", prefix, MOST_PREFIX_LENGTH)?;
                 query.operator = match operator.as_deref().map(str::to_lowercase).as_deref() {
                     None | Some("or") => Operator::Or,
                     Some("and") => Operator::And,
@@ -156,7 +187,7 @@ impl TextQuery {
             Self::Phrase { terms, slop } => {
                 let query = PhraseQuery::new(terms.clone())
                     .with_column(own)
-                    .with_slop(*slop);
+                    .with_slop(within("slop", *slop, MOST_SLOP)?);
                 FtsQuery::Phrase(query.with_document_granularity(DocumentGranularity::Row))
             }
             Self::Boolean { must, should, .. } if must.is_empty() && should.is_empty() => {
@@ -184,7 +215,7 @@ impl TextQuery {
             } => FtsQuery::Boost(BoostQuery::new(
                 positive.to_lance(column)?,
                 negative.to_lance(column)?,
-                weight("negative_boost", *negative_boost)?,
+                (negative_boost.map(|b| within("negative_boost", b, MOST_BOOST))).transpose()?,
             )),
         })
     }

@@ -6,20 +6,19 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use datafusion::physical_plan::ExecutionPlan;
 use futures::TryStreamExt;
-use lance::index::DatasetIndexExt;
 use lance::index::scalar::open_scalar_index;
 use lance::io::exec::fts::{CompoundQueryExec, MatchQueryExec};
-use lance_index::IndexCriteria;
 use lance_index::metrics::NoOpMetricsCollector;
 use lance_index::pbold::InvertedIndexDetails;
-use lance_index::scalar::FullTextSearchQuery;
 use lance_index::scalar::inverted::query::{FtsQuery, FtsSearchParams, try_collect_query_tokens};
 use lance_index::scalar::inverted::{DocumentGranularity, InvertedIndex, MemBM25Scorer, SCORE_COL};
 use lance_table::format::IndexMetadata;
 use serde::{Deserialize, Serialize};
 
-use super::fuzzy;
+use super::scan::Scan;
+use super::{fuzzy, params_of};
 use crate::base::error::{Error, Result};
+use crate::base::limits;
 use crate::base::opaque::Opaque;
 use crate::base::options::Options;
 use crate::family::search::{
@@ -27,7 +26,6 @@ use crate::family::search::{
 };
 use crate::kinds::fts::documents::Documents;
 use crate::kinds::fts::query::TextQuery;
-use crate::table::fragments::representative;
 
 const GLOBAL: &str = "dfs_query_then_fetch";
 const LOCAL: &str = "query_then_fetch";
@@ -58,6 +56,10 @@ impl Counts {
             *self.documents_with.entry(term).or_default() += documents;
         }
     }
+
+    fn into_scorer(self) -> MemBM25Scorer {
+        MemBM25Scorer::new(self.tokens, self.documents, self.documents_with)
+    }
 }
 
 #[async_trait]
@@ -74,7 +76,10 @@ impl Searcher for Text {
     ) -> Result<Prepared> {
         let refuse = |why| Error::invalid(format!("index '{}' {why}", on.target.name));
         let query = match query {
-            Query::Text(words) => TextQuery::words(words, None),
+            Query::Text(words) => {
+                limits::QUERY_BYTES.check(words.len(), "the query")?;
+                TextQuery::words(words, None)
+            }
             Query::Structured(json) => TextQuery::parse(json)?,
             _ => {
                 return Err(refuse(
@@ -85,7 +90,7 @@ impl Searcher for Text {
         let path = Documents::of(&on.target)?.path;
         query.to_lance(&path)?;
         let leaves = query.leaves();
-        let details = &representative(&on.target.dataset, &on.segments).index_details;
+        let details = &on.representative.index_details;
         let details = details
             .as_ref()
             .map(|any| any.to_msg::<InvertedIndexDetails>());
@@ -99,12 +104,6 @@ impl Searcher for Text {
         if has_phrase && !details.with_position {
             return Err(refuse(
                 "has no positions; build it with with_position=true for phrases",
-            ));
-        }
-        if on.scans_rows && !is_lances_choice(on, &path).await? {
-            return Err(refuse(
-                "is not the column's first full-text index, whose tokenizer Lance would use for \
-                 unindexed rows; refresh it, or search with fast_search=true",
             ));
         }
         // A fuzzy term stands for its nearest terms in all segments, which only Lance can choose.
@@ -121,13 +120,11 @@ impl Searcher for Text {
 
     async fn statistics(&self, on: &Searching, scope: &Scope) -> Result<Opaque> {
         let Settings { query, .. } = on.settings.read()?;
-        let mut sum = Counts::default();
-        if let Scope::Segments(uuids) = scope {
-            for segment in on.segments_among(uuids) {
-                sum.add(count(on, &segment, &query).await?);
-            }
-        }
-        Opaque::new(&sum)
+        let segments = match scope {
+            Scope::Segments(uuids) => on.segments_among(uuids),
+            Scope::Unindexed(_) => Vec::new(),
+        };
+        Opaque::new(&count(on, &segments, &query).await?)
     }
 
     async fn search(
@@ -140,14 +137,13 @@ impl Searcher for Text {
         let Settings { query, local } = on.settings.read()?;
         let segments = match scope {
             Scope::Segments(uuids) => on.segments_among(uuids),
-            Scope::Unindexed(ids) => return scan(on, query, ids).await,
+            Scope::Unindexed(ids) => return search_unindexed(on, query, ids).await,
         };
         let mut sum = Counts::default();
         for counts in statistics {
             sum.add(counts.read()?);
         }
-        let scorer = MemBM25Scorer::new(sum.tokens, sum.documents, sum.documents_with);
-        let scorer = (!statistics.is_empty()).then(|| Arc::new(scorer));
+        let scorer = (!statistics.is_empty()).then(|| Arc::new(sum.into_scorer()));
         let mut hits = Vec::new();
         for together in segments.chunks(if local { 1 } else { segments.len().max(1) }) {
             hits.extend(search(on, &query, together, scorer.clone()).await?);
@@ -158,13 +154,6 @@ impl Searcher for Text {
     async fn best(&self, on: &Searching, hits: Vec<Hit>, _: &[Vec<f64>]) -> Result<Vec<Hit>> {
         Ok(top(hits, on.limit, |score| -score))
     }
-}
-
-async fn is_lances_choice(on: &Searching, path: &str) -> Result<bool> {
-    let criteria = IndexCriteria::default().for_column(path).supports_fts();
-    let criteria = criteria.with_fts_document_granularity(DocumentGranularity::Row);
-    let chosen = on.target.dataset.load_scalar_index(criteria).await?;
-    Ok(chosen.is_none_or(|segment| segment.name == on.target.name))
 }
 
 async fn open(on: &Searching, segment: &IndexMetadata) -> Result<InvertedIndex> {
@@ -180,20 +169,24 @@ async fn open(on: &Searching, segment: &IndexMetadata) -> Result<InvertedIndex> 
     index.ok_or_else(|| Error::internal("a segment is not a full-text index"))
 }
 
-async fn count(on: &Searching, segment: &IndexMetadata, query: &TextQuery) -> Result<Counts> {
-    let index = open(on, segment).await?;
-    let mut terms = BTreeSet::new();
-    for text in query.leaves().into_iter().filter_map(TextQuery::terms) {
-        let tokens = try_collect_query_tokens(text, &mut index.tokenizer())?;
-        terms.extend((0..tokens.len()).map(|at| tokens.get_token(at).to_string()));
+async fn count(on: &Searching, segments: &[IndexMetadata], query: &TextQuery) -> Result<Counts> {
+    let mut sum = Counts::default();
+    for segment in segments {
+        let index = open(on, segment).await?;
+        let mut terms = BTreeSet::new();
+        for text in query.leaves().into_iter().filter_map(TextQuery::terms) {
+            let tokens = try_collect_query_tokens(text, &mut index.tokenizer())?;
+            terms.extend((0..tokens.len()).map(|at| tokens.get_token(at).to_string()));
+        }
+        let terms: Vec<String> = terms.into_iter().collect();
+        let (tokens, documents, with) = Box::pin(index.bm25_stats_for_terms(&terms, None)).await?;
+        sum.add(Counts {
+            tokens,
+            documents,
+            documents_with: terms.into_iter().zip(with).collect(),
+        });
     }
-    let terms: Vec<String> = terms.into_iter().collect();
-    let (tokens, documents, with) = Box::pin(index.bm25_stats_for_terms(&terms, None)).await?;
-    Ok(Counts {
-        tokens,
-        documents,
-        documents_with: terms.into_iter().zip(with).collect(),
-    })
+    Ok(sum)
 }
 
 /// Without a scorer, Lance uses the statistics of these segments.
@@ -255,18 +248,27 @@ async fn best_of(plan: Arc<dyn ExecutionPlan>, limit: usize) -> Result<Vec<Hit>>
     Ok(best)
 }
 
-async fn scan(on: &Searching, mut query: TextQuery, fragments: &[u32]) -> Result<Vec<Hit>> {
+async fn search_unindexed(
+    on: &Searching,
+    mut query: TextQuery,
+    fragments: &[u32],
+) -> Result<Vec<Hit>> {
+    // An open segment has its tokenizer ready, which spares loading a dictionary.
+    let tokenizer = match on.segments.is_empty() {
+        true => params_of(&on.target, &on.representative).await?.build()?,
+        false => open(on, &on.representative).await?.tokenizer(),
+    };
     if query.leaves().into_iter().any(TextQuery::is_fuzzy) {
-        let index = open(on, representative(&on.target.dataset, &on.segments)).await?;
-        fuzzy::spell_out(&on.target, &index, &mut query, fragments).await?;
+        fuzzy::expand(&on.target, tokenizer.box_clone(), &mut query, fragments).await?;
     }
-    let query = FullTextSearchQuery::new_query(query.to_lance(&Documents::of(&on.target)?.path)?);
-    let mut scanner = on.scanner(Some(fragments))?;
-    scanner.project(&[SCORE_COL])?;
-    // Given a limit, Lance would break ties at the cut as they happen to come.
-    best_of(
-        scanner.full_text_search(query)?.create_plan().await?,
-        on.limit,
-    )
-    .await
+    let documents = Documents::of(&on.target)?;
+    let lance_query = query.to_lance(&documents.path)?;
+    let scan = Scan {
+        on,
+        fragments,
+        documents: Arc::new(documents),
+        tokenizer,
+        indexed: count(on, &on.segments, &query).await?.into_scorer(),
+    };
+    Ok(top(scan.hits(&lance_query).await?, on.limit, |score| -score))
 }

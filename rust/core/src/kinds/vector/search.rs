@@ -25,7 +25,6 @@ use crate::family::fetch;
 use crate::family::search::{
     Hit, Prepared, Query, Scope, Searcher, Searching, execute, hits_of, top,
 };
-use crate::table::fragments::representative;
 
 /// How many vectors go into one of Lance's plans.
 const VECTORS_AT_ONCE: usize = 256;
@@ -72,10 +71,9 @@ impl Searcher for Nearest {
                 )));
             }
         };
-        let sample = representative(&on.target.dataset, &on.segments);
         let metric = on
             .family
-            .options_of(&on.target, sample)
+            .options_of(&on.target, &on.representative)
             .await?
             .remove("metric");
         let most = limits::SEARCH_ROWS.most;
@@ -202,9 +200,11 @@ async fn search(
             return probe(on, settings, uuids, only).await;
         }
         Scope::Segments(uuids) => {
-            scanner = on.scanner(None)?;
+            scanner = on.scanner(None, &[]).await?;
             scanner.nearest(path, query, settings.candidates(on))?;
-            scanner.with_index_segments(uuids.clone())?.fast_search();
+            // This leaves out all other rows. `fast_search` would also leave out those that a
+            // scalar index of the filter does not cover.
+            scanner.with_index_segments(uuids.clone())?;
             if let Some(nprobes) = settings.nprobes {
                 scanner.nprobes(nprobes);
             }
@@ -213,7 +213,7 @@ async fn search(
             }
         }
         Scope::Unindexed(ids) => {
-            scanner = on.scanner(Some(ids))?;
+            scanner = on.scanner(Some(ids), &[on.target.column.id]).await?;
             scanner.nearest(path, query, on.limit)?.use_index(false);
             scanner.distance_metric(settings.metric()?);
         }

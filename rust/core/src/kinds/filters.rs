@@ -1,0 +1,229 @@
+//! Decides which conditions of a filter Lance may answer from a scalar index.
+//!
+//! Lance 14 answers some conditions from some kinds with other rows than a scan gives, whoever built
+//! the index. It has no way to decline an index for one condition. So such a condition is wrapped in
+//! a function that its planner cannot see through, and the rest of the filter keeps its indexes.
+
+use std::collections::{BTreeSet, HashMap};
+use std::ops::Bound;
+use std::sync::{Arc, LazyLock};
+
+use arrow::datatypes::DataType;
+use datafusion::common::tree_node::TreeNode;
+use datafusion::logical_expr::{
+    BinaryExpr, ColumnarValue, Expr, Operator, ScalarUDF, Volatility, binary_expr, create_udf,
+};
+use datafusion::scalar::ScalarValue;
+use lance::Dataset;
+use lance::index::{DatasetIndexExt, DatasetIndexInternalExt, ScalarIndexInfo};
+use lance_index::metrics::NoOpMetricsCollector;
+use lance_index::scalar::expression::{
+    IndexInformationProvider, ScalarIndexExpr, ScalarIndexSearch, apply_scalar_indices,
+};
+use lance_index::scalar::json::JsonQuery;
+use lance_index::scalar::{SargableQuery, TextQuery};
+
+use crate::base::error::Result;
+use crate::table::filter::{Filter, searches};
+
+/// The identity on booleans.
+static SCANNED: LazyLock<ScalarUDF> = LazyLock::new(|| {
+    let (input, output) = (vec![DataType::Boolean], DataType::Boolean);
+    let identity = Arc::new(|arguments: &[ColumnarValue]| Ok(arguments[0].clone()));
+    create_udf("scanned", input, output, Volatility::Immutable, identity)
+});
+
+/// How an index answers a condition, from best to worst.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Answer {
+    Right,
+    /// All the right rows, and perhaps others.
+    Superset,
+    Wrong,
+}
+
+/// Rewrites a filter that Lance has simplified. It leaves the indexes `damaged` unused.
+pub(crate) async fn guard(
+    dataset: &Dataset,
+    filter: Expr,
+    damaged: &BTreeSet<String>,
+) -> Result<Filter> {
+    let indexes = dataset.scalar_index_info().await?;
+    let unguarded = apply_scalar_indices(filter.clone(), &indexes)?.scalar_query;
+    let mut json_types = HashMap::new();
+    for search in searches(unguarded.as_ref()) {
+        if is_json(search) && !json_types.contains_key(&search.index_name) {
+            json_types.insert(search.index_name.clone(), json_type(dataset, search).await);
+        }
+    }
+    let guard = Guard {
+        indexes: &indexes,
+        damaged,
+        json_types,
+    };
+    let expr = guard.rewrite(filter, false)?;
+    let planned = apply_scalar_indices(expr.clone(), &indexes)?;
+    let needs_recheck = (planned.scalar_query.as_ref()).is_none_or(ScalarIndexExpr::needs_recheck);
+    Ok(Filter {
+        expr,
+        is_exact: !needs_recheck && planned.refine_expr.is_none(),
+        index_query: planned.scalar_query,
+    })
+}
+
+struct Guard<'a> {
+    indexes: &'a ScalarIndexInfo,
+    damaged: &'a BTreeSet<String>,
+    /// The type of each JSON index's values, where it is known.
+    json_types: HashMap<String, Option<DataType>>,
+}
+
+impl Guard<'_> {
+    /// `negated` says that a NOT lies above `expr`, so that null and false differ.
+    fn rewrite(&self, expr: Expr, negated: bool) -> Result<Expr> {
+        let is_range = self.is_range(&expr)?;
+        let condition = match expr {
+            Expr::Not(inner) => return Ok(Expr::Not(self.rewrite(*inner, true)?.into())),
+            Expr::BinaryExpr(BinaryExpr { left, op, right }) if joins(op) && !is_range => {
+                let (left, right) = (self.rewrite(*left, negated)?, self.rewrite(*right, negated)?);
+                return Ok(binary_expr(left, op, right));
+            }
+            condition => condition,
+        };
+        let query = apply_scalar_indices(condition.clone(), self.indexes)?.scalar_query;
+        let answers = searches(query.as_ref()).into_iter();
+        let answers = answers.map(|search| self.answer(&condition, search, negated));
+        Ok(match answers.max().unwrap_or(Answer::Right) {
+            Answer::Right => condition,
+            Answer::Superset => condition.clone().and(SCANNED.call(vec![condition])),
+            Answer::Wrong => SCANNED.call(vec![condition]),
+        })
+    }
+
+    /// Whether Lance takes two comparisons as one condition.
+    fn is_range(&self, expr: &Expr) -> Result<bool> {
+        let compares = |side: &Expr| matches!(side, Expr::BinaryExpr(side) if !joins(side.op));
+        match expr {
+            Expr::BinaryExpr(both)
+                if both.op == Operator::And && compares(&both.left) && compares(&both.right) =>
+            {
+                let planned = apply_scalar_indices(expr.clone(), self.indexes)?;
+                let is_one = matches!(planned.scalar_query, Some(ScalarIndexExpr::Query(_)));
+                Ok(is_one && planned.refine_expr.is_none())
+            }
+            _ => Ok(false),
+        }
+    }
+
+    fn answer(&self, condition: &Expr, search: &ScalarIndexSearch, negated: bool) -> Answer {
+        let Some((column, _)) = self.indexes.get_index(&search.column) else {
+            return Answer::Wrong;
+        };
+        let query = search.query.as_any();
+        let comparison = query.downcast_ref::<SargableQuery>();
+        let (is_dictionary, values) = match column {
+            DataType::Dictionary(_, values) => (true, values.as_ref()),
+            plain => (false, plain),
+        };
+        let is_right = match (search.index_type.as_str(), condition) {
+            _ if self.damaged.contains(&search.index_name) => false,
+            // Lance takes `x IS TRUE` for `x = true`, which is null and not false for a null.
+            (_, Expr::IsTrue(_) | Expr::IsFalse(_)) if negated => false,
+            (_, Expr::Like(like)) if has_odd_escape(&like.pattern) => false,
+            _ if is_dictionary && matches!(comparison, Some(SargableQuery::LikePrefix(_))) => false,
+            (kind, _) if is_json(search) => {
+                let held = self.json_types.get(&search.index_name).cloned().flatten();
+                kind == "BTree" && held.is_some() && held == json_type_asked(condition)
+            }
+            // A condition on a member is answered as if it were on the struct.
+            ("ZoneMap", _) if matches!(values, DataType::Struct(_)) => false,
+            ("ZoneMap", _) if values.is_floating() => comparison.is_some_and(excludes_nan),
+            // An older release's does not know which lists are null.
+            ("LabelList", _) => !negated,
+            // It takes a null for a text without the needle, and stores each NUL as a space.
+            ("Fm", _) => match query.downcast_ref() {
+                Some(TextQuery::StringContains(needle))
+                    if !negated && !needle.is_empty() && !needle.contains('\0') =>
+                {
+                    if needle.contains(' ') {
+                        return Answer::Superset;
+                    }
+                    true
+                }
+                _ => false,
+            },
+            ("BTree" | "Bitmap" | "ZoneMap" | "BloomFilter" | "NGram" | "RTree", _) => true,
+            // A full-text index drops its stop words from `contains_tokens`, and a scan does not.
+            _ => false,
+        };
+        if is_right { Answer::Right } else { Answer::Wrong }
+    }
+}
+
+fn joins(operator: Operator) -> bool {
+    matches!(operator, Operator::And | Operator::Or)
+}
+
+/// Lance's prefix of a LIKE pattern is right only if each backslash escapes a wildcard.
+fn has_odd_escape(pattern: &Expr) -> bool {
+    let pattern = pattern.as_literal().and_then(|text| text.try_as_str()?);
+    let mut escaped = pattern.unwrap_or_default().split('\\').skip(1);
+    escaped.any(|rest| !rest.starts_with(['%', '_']))
+}
+
+/// Whether no NaN can pass. A scan puts NaNs beyond both infinities, where a zone map misses them.
+fn excludes_nan(comparison: &SargableQuery) -> bool {
+    let is_number = |value: &ScalarValue| {
+        let wide = value.cast_to(&DataType::Float64);
+        matches!(wide, Ok(ScalarValue::Float64(Some(number))) if !number.is_nan())
+    };
+    let is_closed = |bound: &Bound<ScalarValue>| match bound {
+        Bound::Included(value) | Bound::Excluded(value) => is_number(value),
+        Bound::Unbounded => false,
+    };
+    match comparison {
+        SargableQuery::IsNull() => true,
+        SargableQuery::Equals(value) => is_number(value),
+        SargableQuery::IsIn(values) => values.iter().all(is_number),
+        SargableQuery::Range(low, high) => is_closed(low) && is_closed(high),
+        _ => false,
+    }
+}
+
+fn is_json(search: &ScalarIndexSearch) -> bool {
+    search.query.as_any().is::<JsonQuery>()
+}
+
+/// The type that all segments hold. Lance compares it with any type that a filter asks for.
+async fn json_type(dataset: &Dataset, search: &ScalarIndexSearch) -> Option<DataType> {
+    let mut types = Vec::new();
+    for segment in dataset.load_indices_by_name(&search.index_name).await.ok()? {
+        let index = dataset.open_scalar_index(&search.column, &segment.uuid, &NoOpMetricsCollector);
+        types.push(index.await.ok()?.training_data_type()?);
+    }
+    types.dedup();
+    types.pop().filter(|_| types.is_empty())
+}
+
+/// The type that a condition takes from JSON, if by a plain key. An index reads any other key as a
+/// path, and a scan does not.
+fn json_type_asked(condition: &Expr) -> Option<DataType> {
+    let mut asked = None;
+    let found = condition.exists(|expr| {
+        if let Expr::ScalarFunction(call) = expr
+            && let [_, Expr::Literal(ScalarValue::Utf8(Some(key)), _)] = call.args.as_slice()
+            && key.starts_with(|first: char| first.is_alphabetic() || first == '_')
+            && key.chars().all(|c| c.is_alphanumeric() || c == '_')
+        {
+            asked = match call.name() {
+                "json_get_int" => Some(DataType::Int64),
+                "json_get_float" => Some(DataType::Float64),
+                "json_get_bool" => Some(DataType::Boolean),
+                "json_get_string" => Some(DataType::Utf8),
+                _ => None,
+            };
+        }
+        Ok(asked.is_some())
+    });
+    found.ok().and(asked)
+}
