@@ -2,6 +2,9 @@
 
 import datetime
 import json
+import os
+import subprocess
+import sys
 from decimal import Decimal
 
 import lance
@@ -13,7 +16,7 @@ from lance.query import BooleanQuery, MatchQuery, Occur, PhraseQuery
 from bench import generated
 from harness import tables
 from harness.answers import assert_covered, scores
-from harness.cli import BAD_INPUT
+from harness.cli import BAD_INPUT, Cli
 
 VECTOR = np.random.default_rng(0).normal(size=tables.DIMENSION).astype("float32")
 
@@ -146,3 +149,60 @@ def test_a_repeated_word_loses_none_of_the_best_rows(cli, tmp_path):
     match = {"match": {"terms": words}}
     for query in (match, {"boolean": {"must": [match]}}):
         assert_best_of(found(cli, path, "idx", "--query", json.dumps(query)), right)
+
+
+OVERLAY = """
+import sys, lance, pyarrow as pa
+from lance.file import LanceFileWriter
+from lance.fragment import DataFile
+
+table, operation = lance.dataset(sys.argv[1]), lance.LanceOperation
+with LanceFileWriter(f"{table.uri}/data/overlay.lance", version=table.data_storage_version) as writer:
+    writer.write_batch(pa.table({"text": ["hen"]}))
+overlay = operation.DataOverlayFile(DataFile.create(table, "overlay.lance"), [3])
+change = operation.DataOverlay([operation.DataOverlayGroup(0, [overlay])])
+lance.LanceDataset.commit(table.uri, change, read_version=table.version)
+"""
+
+
+def test_a_search_sees_an_overlay_that_is_newer_than_the_index(tmp_path):
+    cli, path = Cli({"LANCE_ENABLE_UNSTABLE_DATA_OVERLAY_FILES": "1"}), str(tmp_path / "t.lance")
+    lance.write_dataset(pa.table({"text": ["fox"] * 8}), path, max_rows_per_file=4)
+    cli.create(path, "words", "text", "fts", num_segments=2)
+    subprocess.run([sys.executable, "-c", OVERLAY, path], env={**os.environ, **cli.environment}, check=True)
+
+    for fast in ("true", "false"):
+        hens, foxes = (found(cli, path, "words", "--text", w, "--with", f"fast_search={fast}") for w in ("hen", "fox"))
+        assert [row for row, _ in hens] == [3]
+        assert sorted(row for row, _ in foxes) == [0, 1, 2, *range(1 << 32, (1 << 32) + 4)]
+
+
+@pytest.mark.parametrize(
+    "texts",
+    [
+        pa.array([["red", None, "fox"], None, ["hen"], []]),
+        pa.array([{"within": "red fox"}, None, {"within": "hen"}, {"within": None}]),
+        pa.array(['{"a": "red fox"}', None, '{"a": "hen"}', "{}"], pa.json_()),
+    ],
+    ids=["lists", "structs", "json"],
+)
+def test_unindexed_documents_of_any_shape_score_as_in_stock_lance(cli, tmp_path, texts):
+    path, rows = str(tmp_path / "t.lance"), pa.table({"text": texts})
+    column = "text.within" if pa.types.is_struct(texts.type) else "text"
+    words = "a,str,fox" if texts.type == pa.json_() else "fox"
+    lance.write_dataset(rows, path)
+    cli.create(path, "words", column, "fts")
+    table = lance.write_dataset(rows, path, mode="append")
+
+    right = table.to_table(columns=["_score"], with_row_id=True, full_text_query=MatchQuery(words, column))
+    assert len(right) == 2
+    right = dict(zip(right["_rowid"].to_pylist(), right["_score"].to_pylist(), strict=True))
+    assert dict(found(cli, path, "words", "--text", words)) == pytest.approx(right, rel=1e-4)
+
+
+def test_the_deepest_filters_fit_the_stack_and_deeper_ones_are_refused(cli, events):
+    cli.create(events, "words", "text", "fts")
+    arguments = ("search", events, "words", "--text", "fox", "--filter")
+
+    cli(*arguments, "(" * 42 + "id" + "+1" * 210 + ")" * 42 + "> 0")
+    assert "the limit is 256" in cli(*arguments, "id" + "+1" * 5000 + "> 0", expect=BAD_INPUT).stderr

@@ -33,17 +33,8 @@ pub(super) async fn damaged(
     if dataset.load_indices_by_name(&segments[0].name).await?.is_empty() {
         return Ok(segments.iter().map(|segment| segment.uuid).collect());
     }
-    let mut damaged = BTreeSet::from_iter(health::untrusted(context, dataset, segments).await?);
-    // A compaction can leave one fragment's rows in several segments, and it is scanned whole.
-    loop {
-        let scanned = coverage(dataset, segments.iter().filter(|s| damaged.contains(&s.uuid)));
-        let overlaps = |s: &&IndexMetadata| !coverage(dataset, [*s]).is_disjoint(&scanned);
-        let known = damaged.len();
-        damaged.extend(segments.iter().filter(overlaps).map(|s| s.uuid));
-        if damaged.len() == known {
-            return Ok(damaged);
-        }
-    }
+    let untrusted = health::untrusted(context, dataset, segments).await?;
+    Ok(untrusted.into_iter().collect())
 }
 
 /// The fragments to scan. A fast search leaves out those that no segment claims.

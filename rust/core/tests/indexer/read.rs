@@ -17,7 +17,7 @@ fn ids(count: usize) -> ArrayRef {
     Arc::new(Int64Array::from_iter_values(0..count as i64))
 }
 
-async fn read(table: &Table, filter: Predicate) -> (ReadPlan, Vec<i64>) {
+pub async fn read(table: &Table, filter: Predicate) -> (ReadPlan, Vec<i64>) {
     let builder = table.builder();
     let read = Read {
         columns: vec!["id".into()],
@@ -176,4 +176,25 @@ async fn a_literal_that_the_column_cannot_hold_is_not_pushed() {
             DataType::Int16
         ]
     );
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn long_values_come_in_batches_of_bounded_size() {
+    let values = (0..400).map(|row| format!("{row:06}").repeat(45_000));
+    let values = Arc::new(StringArray::from_iter_values(values));
+    let table = Table::new(batch([("long", values)]), 400).await;
+    let builder = table.builder();
+    let version = read::pin(builder.context()).await.unwrap();
+    let read = Read {
+        columns: vec!["long".into()],
+        filters: Vec::new(),
+        limit: None,
+    };
+    let plan = read::plan_read(builder.context(), &version, read).await;
+    let plan = plan.unwrap();
+    let batches = read::read_rows(builder.context(), &plan, 0).await.unwrap();
+    let sizes = batches.map_ok(|batch| batch.num_rows());
+    let sizes: Vec<usize> = sizes.try_collect().await.unwrap();
+    assert_eq!(sizes.iter().sum::<usize>(), 400);
+    assert!(sizes.iter().all(|rows| rows * 270_000 <= 32 << 20), "{sizes:?}");
 }

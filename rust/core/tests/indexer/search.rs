@@ -265,6 +265,19 @@ async fn a_fuzzy_query_finds_unindexed_rows_as_it_does_indexed_ones() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn unindexed_rows_are_tokenized_as_the_searched_index_says() {
+    let table = with_words(false).await;
+    let builder = table.builder();
+    let cased = IndexConfig::new("cased", "text", "fts").option("lower_case", false);
+    builder.execute(cased).await.unwrap();
+    table.append(rows(400..500)).await;
+    for (index, word, count) in [("idx", "FOX", 10), ("cased", "FOX", 0), ("cased", "fox", 10)] {
+        let found = builder.search(Search::text(index, word).filter("id >= 400"));
+        assert_eq!(found.await.unwrap().num_rows(), count, "{index} {word}");
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn a_plan_keeps_to_its_version() {
     let table = with_words(false).await;
     let before = in_stages(&table, Search::text("idx", "fox")).await;
@@ -398,7 +411,34 @@ async fn bad_searches_are_refused_by_name() {
         || Search::text("idx", "fox"),
         |json| Search::structured("idx", json),
     );
+    let leaf = r#"{"match": {"terms": "fox"}}"#;
+    let nested = |depth: usize| {
+        let (open, close) = (r#"{"boolean": {"must": ["#.repeat(depth), "]}}".repeat(depth));
+        Search::structured("idx", [&open, leaf, &close].concat())
+    };
+    assert_eq!(builder.search(nested(19)).await.unwrap().num_rows(), 10);
+    let clauses = format!(r#"{{"boolean": {{"should": [{}]}}}}"#, [leaf; 1025].join(","));
     let cases = [
+        (nested(20), "the limit is 20"),
+        (nested(2000), "the limit is 20"),
+        (Search::structured("idx", clauses), "the limit is 1024"),
+        (Search::text("idx", "fox ".repeat(20_000)), "the limit is 65536"),
+        (
+            json(r#"{"phrase": {"terms": "red fox", "slop": 2147483648}}"#),
+            "slop must be from 0 to 1000000",
+        ),
+        (
+            json(r#"{"match": {"terms": "fox", "max_expansions": 10001}}"#),
+            "max_expansions must be from 0 to 10000",
+        ),
+        (
+            json(r#"{"match": {"terms": "fox", "prefix_length": 1025}}"#),
+            "prefix_length must be from 0 to 1024",
+        ),
+        (
+            json(r#"{"match": {"terms": "fox", "boost": 1e38}}"#),
+            "boost must be from 0 to 1000000",
+        ),
         (words().limit(100_001), "the limit is 100000"),
         (words().limit(0), "at least 1"),
         (words().select(["txet"]), "did you mean 'text'"),

@@ -10,11 +10,11 @@ import org.apache.spark.sql.Dataset;
 import org.apache.spark.sql.Row;
 import org.apache.spark.sql.SparkSession;
 import org.assertj.core.api.SoftAssertions;
-import org.junit.jupiter.api.Test;
+import org.junit.jupiter.params.ParameterizedTest;
+import org.junit.jupiter.params.provider.CsvSource;
 
 /** A filter must select the rows for which Spark itself, in a projection, finds it true. */
 class FiltersTest extends SparkTestBase {
-  private static final int FILTERS = 60;
   private static final String[] OPERATORS = {"=", "<>", "<", "<=", ">", ">=", "<=>"};
   private static final String TEXT = "`it's 100%`";
 
@@ -39,9 +39,10 @@ class FiltersTest extends SparkTestBase {
     {"s.`x.y`", "0", "1", "2"},
   };
 
-  private final Random random = new Random(6);
+  private final Random random = new Random();
 
-  private void writeAwkwardValues() {
+  /** Puts an index of one kind on each column that Lance builds it for. */
+  private void writeAwkwardValues(String kind) {
     python(
         "import random; from decimal import Decimal",
         "nan, inf, rng = float('nan'), float('inf'), random.Random(6)",
@@ -61,14 +62,22 @@ class FiltersTest extends SparkTestBase {
         "  'bytes': (pa.binary(), [b'', b'\\0', b'\\x7f', b'\\x80', b'\\xff']),",
         "  'flag': (pa.bool_(), [True, False]),",
         "  's': (pa.struct({'x.y': pa.int32()}), [(0,), (1,), (2,), (None,)]),",
+        "  'labels': (pa.list_(pa.int64()), [[], [1], [1, 2], [None]]),",
+        "  'doc': (pa.json_(), ['{}', '{\"a\": 1}', '{\"a\": 2}']),",
         "}",
         "drawn = {name: pa.array(rng.choices([*values, None], k=200), kind)",
         "         for name, (kind, values) in kinds.items()}",
         "rows = pa.table({'id': range(200), **drawn})",
         "lance.write_dataset(rows[:150], path, max_rows_per_file=50)",
-        "for name in (\"`it's 100%`\", 'd', 'money', 'day', 'at'):",
-        "  table().create_scalar_index(name, 'BTREE')",
-        "table().create_scalar_index('n', 'BITMAP')",
+        "from lance.indices import IndexConfig",
+        "kind, text = '" + kind + "', \"`it's 100%`\"",
+        "hashed = [text, 'd', 'f', 'n', 'day', 'at', 'wall', 'fine', 'bytes', 's.`x.y`']",
+        "columns = {'bloomfilter': hashed, 'ngram': [text], 'fm': [text, 'bytes'],",
+        "           'labellist': ['labels'], 'json': ['doc'], 'minhashlsh': [text]}",
+        "options = {'zonemap': {'rows_per_zone': 2},",
+        "           'json': {'path': 'a', 'target_index_type': 'btree'}}",
+        "for name in columns.get(kind, [*hashed, 'money', 'flag']):",
+        "  table().create_scalar_index(name, IndexConfig(kind, options.get(kind, {})))",
         "table().insert(rows[150:])",
         "table().delete('id % 17 = 0')");
   }
@@ -102,9 +111,14 @@ class FiltersTest extends SparkTestBase {
     }
   }
 
-  @Test
-  void pushedAndUnpushedFiltersAreEqual() {
-    writeAwkwardValues();
+  @ParameterizedTest
+  @CsvSource({
+    "btree, 60", "zonemap, 60", "bitmap, 35", "bloomfilter, 35",
+    "ngram, 16", "fm, 16", "minhashlsh, 16", "labellist, 16", "json, 16"
+  })
+  void pushedAndUnpushedFiltersAreEqual(String kind, int count) {
+    random.setSeed(kind.hashCode());
+    writeAwkwardValues(kind);
     SparkSession session = SPARK.newSession();
     session.conf().set("spark.sql.session.timeZone", "America/Los_Angeles");
     // Compiling so many small queries would take most of the time.
@@ -116,12 +130,18 @@ class FiltersTest extends SparkTestBase {
     filters.add(TEXT + " LIKE 'a\\\\%%'");
     filters.add("d IN (-0.0D, 1D, 2D, 3D, 4D, 5D, 6D, 7D, 8D, 9D, 10D, 11D)");
     filters.add("NOT (s.`x.y` = 1)");
+    filters.add("d > 1D");
+    filters.add("NOT (f <= 0.1F)");
+    filters.add("NOT contains(" + TEXT + ", 'a')");
+    filters.add("contains(" + TEXT + ", '')");
+    filters.add("NOT array_contains(labels, 1)");
+    filters.add("get_json_object(doc, '$.a') > 1.5");
     filters.add(
         IntStream.range(0, 70).mapToObj(i -> "id = " + 2 * i).collect(Collectors.joining(" OR ")));
     if (!SPARK.version().startsWith("3.")) {
       filters.add(TEXT + " = 'a' COLLATE UTF8_LCASE");
     }
-    while (filters.size() < FILTERS) {
+    while (filters.size() < count) {
       filters.add(filter(2));
     }
     List<Row> truths =
@@ -139,7 +159,7 @@ class FiltersTest extends SparkTestBase {
       String plan = passing.queryExecution().executedPlan().toString();
       whollyPushed += plan.contains("BatchScan") && !plan.contains("Filter ") ? 1 : 0;
     }
-    softly.assertThat(whollyPushed).isBetween(FILTERS / 2, FILTERS - 1);
+    softly.assertThat(whollyPushed).isBetween(count / 3, count - 1);
     softly.assertAll();
   }
 
