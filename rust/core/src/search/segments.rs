@@ -10,16 +10,16 @@ use roaring::RoaringBitmap;
 use uuid::Uuid;
 
 use crate::base::error::Result;
+use crate::health;
 use crate::job::Context;
 use crate::table::fragments::coverage;
-use crate::{health, table};
 
 /// The segments that Lance offers to queries. If there are none, those that it hides, which cover
 /// nothing but still have the index's options.
 pub(super) async fn of(dataset: &Dataset, index: &str) -> Result<Vec<IndexMetadata>> {
     let offered = dataset.load_indices_by_name(index).await?;
     if offered.is_empty() {
-        return table::existing_index(dataset, index).await;
+        return health::readable_index(dataset, index).await;
     }
     Ok(offered)
 }

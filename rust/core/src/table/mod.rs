@@ -22,7 +22,7 @@ pub(crate) mod values;
 mod writable;
 
 pub(crate) use self::segments::{
-    existing_index, segments, segments_named, stored_segments, usable_index,
+    existing_index, segments, segments_named, stored_segments,
 };
 pub(crate) use self::source::{Table, is_absent};
 pub(crate) use self::target::Target;

@@ -60,13 +60,3 @@ pub(crate) async fn existing_index(dataset: &Dataset, name: &str) -> Result<Vec<
     }
     Ok(named)
 }
-
-/// The segments of an index that queries can use, from Lance's cache.
-pub(crate) async fn usable_index(dataset: &Dataset, name: &str) -> Result<Vec<IndexMetadata>> {
-    let usable = dataset.load_indices_by_name(name).await?;
-    if usable.is_empty() {
-        existing_index(dataset, name).await?;
-        return Err(Error::invalid(format!("Lance cannot use index '{name}'")));
-    }
-    Ok(usable)
-}

@@ -67,7 +67,9 @@ async fn a_deferred_and_then_a_plain_compaction_lose_no_rows() {
     let table = indexed(false, "ivf_flat").await;
     CompactDeferred.apply(&table).await;
     compact_into_one(&table).await;
-    assert_finds(&table, &Vec::from_iter(0..ROWS), false).await;
+    for fast_search in [false, true] {
+        assert_finds(&table, &Vec::from_iter(0..ROWS), fast_search).await;
+    }
 }
 
 #[tokio::test(flavor = "multi_thread")]
