@@ -85,7 +85,10 @@ impl Guard<'_> {
         let condition = match expr {
             Expr::Not(inner) => return Ok(Expr::Not(self.rewrite(*inner, true)?.into())),
             Expr::BinaryExpr(BinaryExpr { left, op, right }) if joins(op) && !is_range => {
-                let (left, right) = (self.rewrite(*left, negated)?, self.rewrite(*right, negated)?);
+                let (left, right) = (
+                    self.rewrite(*left, negated)?,
+                    self.rewrite(*right, negated)?,
+                );
                 return Ok(binary_expr(left, op, right));
             }
             condition => condition,
@@ -156,7 +159,11 @@ impl Guard<'_> {
             // A full-text index drops its stop words from `contains_tokens`, and a scan does not.
             _ => false,
         };
-        if is_right { Answer::Right } else { Answer::Wrong }
+        if is_right {
+            Answer::Right
+        } else {
+            Answer::Wrong
+        }
     }
 }
 
@@ -197,7 +204,11 @@ fn is_json(search: &ScalarIndexSearch) -> bool {
 /// The type that all segments hold. Lance compares it with any type that a filter asks for.
 async fn json_type(dataset: &Dataset, search: &ScalarIndexSearch) -> Option<DataType> {
     let mut types = Vec::new();
-    for segment in dataset.load_indices_by_name(&search.index_name).await.ok()? {
+    for segment in dataset
+        .load_indices_by_name(&search.index_name)
+        .await
+        .ok()?
+    {
         let index = dataset.open_scalar_index(&search.column, &segment.uuid, &NoOpMetricsCollector);
         types.push(index.await.ok()?.training_data_type()?);
     }

@@ -1,7 +1,7 @@
 //! Searches an index in tasks like a build's: plan, gather statistics, search, fetch.
 
-pub(crate) mod job;
 mod admission;
+pub(crate) mod job;
 mod request;
 mod segments;
 
@@ -302,8 +302,13 @@ async fn planned_search(
     context.table().check_is(&plan.table)?;
     let dataset = context.table().snapshot(Some(plan.snapshot)).await?;
     let all = segments::of(&dataset, &plan.search.index).await?;
-    let (searcher, mut searching) =
-        searching(context, &dataset, &plan.search, &all, &plan.damaged_segments)?;
+    let (searcher, mut searching) = searching(
+        context,
+        &dataset,
+        &plan.search,
+        &all,
+        &plan.damaged_segments,
+    )?;
     searching.settings = plan.settings.clone();
     searching.scans_rows = matches!(plan.tasks.last(), Some(Scope::Unindexed(_)));
     Ok((searcher, searching))
@@ -316,7 +321,11 @@ async fn filtered_search(
     let (searcher, mut searching) = planned_search(context, plan).await?;
     if let Some(filter) = &plan.0.search.filter {
         let dataset = &searching.target.dataset;
-        let filter = filters::guard(dataset, sql::parse(dataset, filter)?, &plan.0.damaged_indexes);
+        let filter = filters::guard(
+            dataset,
+            sql::parse(dataset, filter)?,
+            &plan.0.damaged_indexes,
+        );
         searching.filter = Some(filter.await?);
     }
     Ok((searcher, searching))

@@ -30,7 +30,11 @@ pub(super) async fn damaged(
     dataset: &Arc<Dataset>,
     segments: &[IndexMetadata],
 ) -> Result<BTreeSet<Uuid>> {
-    if dataset.load_indices_by_name(&segments[0].name).await?.is_empty() {
+    if dataset
+        .load_indices_by_name(&segments[0].name)
+        .await?
+        .is_empty()
+    {
         return Ok(segments.iter().map(|segment| segment.uuid).collect());
     }
     let untrusted = health::untrusted(context, dataset, segments).await?;

@@ -97,7 +97,9 @@ impl ObjectStore for Pooled {
         let readers = READERS.as_ref();
         let readers = readers.map_err(|error| failed(path, io::Error::other(error.to_string())))?;
         let location = path.clone();
-        let outcome = readers.spawn_blocking(move || read(location, range)).await?;
+        let outcome = readers
+            .spawn_blocking(move || read(location, range))
+            .await?;
         outcome.map_err(|error| failed(path, error))
     }
 

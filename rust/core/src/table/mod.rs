@@ -7,8 +7,8 @@ pub(crate) mod data_files;
 pub(crate) mod deferred_remaps;
 pub(crate) mod filter;
 pub(crate) mod fragments;
-mod local_reads;
 pub(crate) mod history;
+mod local_reads;
 mod location;
 mod row_sizes;
 mod segments;
@@ -21,9 +21,7 @@ mod target;
 pub(crate) mod values;
 mod writable;
 
-pub(crate) use self::segments::{
-    existing_index, segments, segments_named, stored_segments,
-};
+pub(crate) use self::segments::{existing_index, segments, segments_named, stored_segments};
 pub(crate) use self::source::{Table, is_absent};
 pub(crate) use self::target::Target;
 pub(crate) use self::writable::check_writable;

@@ -52,7 +52,10 @@ impl Snapshots {
         let mut source = self.load(table, wanted).await;
         // A cleanup can remove the latest version between its being found and its being read.
         for _ in 0..RETRIES {
-            if source.as_ref().is_err_and(|e| e.kind() == ErrorKind::NotFound) {
+            if source
+                .as_ref()
+                .is_err_and(|e| e.kind() == ErrorKind::NotFound)
+            {
                 source = self.load(table, wanted).await;
             }
         }

@@ -78,7 +78,8 @@ fn regrouped(filter: &str) -> Result<String> {
             }
             (Token::RParen | Token::RBracket, _) => {
                 let inner = level.finish();
-                level = (outer.pop()).ok_or_else(|| wrong(format_args!("'{token}' closes nothing")))?;
+                level =
+                    (outer.pop()).ok_or_else(|| wrong(format_args!("'{token}' closes nothing")))?;
                 level.term.text.push_str(&inner.text);
                 level.term.depth = level.term.depth.max(inner.depth);
                 level.push(&token, 0);
@@ -100,7 +101,10 @@ fn regrouped(filter: &str) -> Result<String> {
                 level.open_betweens += 1;
                 level.push(&token, 1);
             }
-            (Token::Word(_) | Token::Number(..) | Token::SingleQuotedString(_), Keyword::NoKeyword) => {
+            (
+                Token::Word(_) | Token::Number(..) | Token::SingleQuotedString(_),
+                Keyword::NoKeyword,
+            ) => {
                 level.push(&token, 0);
             }
             _ => level.push(&token, 1),

@@ -137,7 +137,11 @@ async fn missing_files_are_stale_only_once_a_newer_version_exists() {
     let failure = builder.fetch_hits(&plan, &hits).await.unwrap_err();
     assert_ne!(failure.kind(), ErrorKind::Stale, "{failure}");
     Overwrite.apply(&table).await;
-    assert_refused(builder.fetch_hits(&plan, &hits).await, ErrorKind::Stale, &[]);
+    assert_refused(
+        builder.fetch_hits(&plan, &hits).await,
+        ErrorKind::Stale,
+        &[],
+    );
     let joined = builder.join_neighbours(&join, &[vec![0.0; 4]]).await;
     assert_refused(joined, ErrorKind::Stale, &[]);
 }

@@ -196,5 +196,8 @@ async fn long_values_come_in_batches_of_bounded_size() {
     let sizes = batches.map_ok(|batch| batch.num_rows());
     let sizes: Vec<usize> = sizes.try_collect().await.unwrap();
     assert_eq!(sizes.iter().sum::<usize>(), 400);
-    assert!(sizes.iter().all(|rows| rows * 270_000 <= 32 << 20), "{sizes:?}");
+    assert!(
+        sizes.iter().all(|rows| rows * 270_000 <= 32 << 20),
+        "{sizes:?}"
+    );
 }

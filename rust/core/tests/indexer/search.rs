@@ -271,7 +271,11 @@ async fn unindexed_rows_are_tokenized_as_the_searched_index_says() {
     let cased = IndexConfig::new("cased", "text", "fts").option("lower_case", false);
     builder.execute(cased).await.unwrap();
     table.append(rows(400..500)).await;
-    for (index, word, count) in [("idx", "FOX", 10), ("cased", "FOX", 0), ("cased", "fox", 10)] {
+    for (index, word, count) in [
+        ("idx", "FOX", 10),
+        ("cased", "FOX", 0),
+        ("cased", "fox", 10),
+    ] {
         let found = builder.search(Search::text(index, word).filter("id >= 400"));
         assert_eq!(found.await.unwrap().num_rows(), count, "{index} {word}");
     }
@@ -413,16 +417,25 @@ async fn bad_searches_are_refused_by_name() {
     );
     let leaf = r#"{"match": {"terms": "fox"}}"#;
     let nested = |depth: usize| {
-        let (open, close) = (r#"{"boolean": {"must": ["#.repeat(depth), "]}}".repeat(depth));
+        let (open, close) = (
+            r#"{"boolean": {"must": ["#.repeat(depth),
+            "]}}".repeat(depth),
+        );
         Search::structured("idx", [&open, leaf, &close].concat())
     };
     assert_eq!(builder.search(nested(19)).await.unwrap().num_rows(), 10);
-    let clauses = format!(r#"{{"boolean": {{"should": [{}]}}}}"#, [leaf; 1025].join(","));
+    let clauses = format!(
+        r#"{{"boolean": {{"should": [{}]}}}}"#,
+        [leaf; 1025].join(",")
+    );
     let cases = [
         (nested(20), "the limit is 20"),
         (nested(2000), "the limit is 20"),
         (Search::structured("idx", clauses), "the limit is 1024"),
-        (Search::text("idx", "fox ".repeat(20_000)), "the limit is 65536"),
+        (
+            Search::text("idx", "fox ".repeat(20_000)),
+            "the limit is 65536",
+        ),
         (
             json(r#"{"phrase": {"terms": "red fox", "slop": 2147483648}}"#),
             "slop must be from 0 to 1000000",

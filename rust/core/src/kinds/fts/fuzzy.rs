@@ -43,7 +43,8 @@ pub(super) async fn expand(
     let words = fuzzy.iter().map(|leaf| words_of(&mut tokenizer, leaf));
     let mut words: Vec<Vec<Word>> = words.collect::<Result<_>>()?;
 
-    let mut scanner = filter::scanner(&target.dataset, Some(ids), &[target.column.id], None).await?;
+    let mut scanner =
+        filter::scanner(&target.dataset, Some(ids), &[target.column.id], None).await?;
     scanner.project(&[&documents.scanned_path])?;
     let mut batches = scanner.try_into_stream().await?;
     let mut seen = HashSet::new();

@@ -270,5 +270,7 @@ async fn search_unindexed(
         tokenizer,
         indexed: count(on, &on.segments, &query).await?.into_scorer(),
     };
-    Ok(top(scan.hits(&lance_query).await?, on.limit, |score| -score))
+    Ok(top(scan.hits(&lance_query).await?, on.limit, |score| {
+        -score
+    }))
 }
