@@ -113,8 +113,15 @@ class FiltersTest extends SparkTestBase {
 
   @ParameterizedTest
   @CsvSource({
-    "btree, 60", "zonemap, 60", "bitmap, 35", "bloomfilter, 35",
-    "ngram, 16", "fm, 16", "minhashlsh, 16", "labellist, 16", "json, 16"
+    "btree, 60",
+    "zonemap, 60",
+    "bitmap, 35",
+    "bloomfilter, 35",
+    "ngram, 16",
+    "fm, 16",
+    "minhashlsh, 16",
+    "labellist, 16",
+    "json, 16"
   })
   void pushedAndUnpushedFiltersAreEqual(String kind, int count) {
     random.setSeed(kind.hashCode());
