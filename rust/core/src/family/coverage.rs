@@ -67,7 +67,7 @@ pub(crate) fn served_fragments(target: &Target, segment: &IndexMetadata) -> Resu
 
 /// The ids read from a segment's files as Lance's reader gives them, after any deferred remaps.
 /// `None` if some would need a record of those that only Lance can read.
-pub(crate) async fn if_current(
+pub(crate) async fn remapped(
     target: &Target,
     held: RoaringTreemap,
 ) -> Result<Option<RoaringTreemap>> {

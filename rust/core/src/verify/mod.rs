@@ -139,13 +139,15 @@ pub(crate) async fn conclude_verify(
         }
         let mut findings = plan.findings.clone();
         let mut evidence = Vec::new();
+        // Planning or a check that found a fault may have stopped before it had its evidence.
+        let mut has_evidence = findings.faults.is_empty() || !slots.is_empty();
         for mut found in results::all_present("check", 0, slots)? {
+            has_evidence &= found.faults.is_empty();
             evidence.push(std::mem::take(&mut found.evidence));
             findings.merge(found);
         }
         let subject = planned_subject(context, plan).await?;
-        // A check that found a fault may have stopped before it had its evidence.
-        if findings.faults.is_empty() {
+        if has_evidence {
             let family = subject.kind.family;
             let drawn = family.conclude(&subject.target, &subject.segments, evidence);
             let drawn = or_fault(context, &subject.target, drawn).await?;

@@ -113,7 +113,7 @@ async fn an_index_is_current_until_rows_are_added() {
 #[tokio::test(flavor = "multi_thread")]
 async fn a_plain_compaction_after_a_deferred_one_is_mended() {
     let names = ["x", "t", "v", "bitmap", "ngram", "zonemap"];
-    let both = [Do(Delete(5, 9)), Do(CompactDeferred), CompactAll];
+    let both = [Do(CompactDeferred), Do(Delete(5, 9)), CompactAll];
     let merged = [Do(Append(200, 210)), StockOptimize(1), Do(CleanUp)];
     for after in [&[][..], &merged] {
         let table = table_after(false, &names, &[&both, after].concat()).await;
@@ -206,7 +206,7 @@ async fn only_the_segment_with_a_truncated_file_is_built_again() {
 #[tokio::test(flavor = "multi_thread")]
 async fn segments_of_older_releases_stay_until_one_must_stand_beside_them() {
     // The rows that a refresh builds, for `x`, `t` and `v`.
-    for (release, built) in [("0.25.2", [10, 30, 10]), ("0.36.0", [30, 10, 10])] {
+    for (release, built) in [("0.25.2", [10, 30, 10]), ("0.36.0", [30, 30, 10])] {
         let table = Table::frozen(&format!("pylance-{release}.lance"));
         for name in ["x", "t", "v"] {
             assert_eq!(info(&table, name).await.state, IndexState::Current);

@@ -97,7 +97,7 @@ pub(super) async fn held_rows(
         ids.sort_unstable();
         held |= RoaringTreemap::from_iter(ids);
     }
-    coverage::if_current(target, held).await
+    coverage::remapped(target, held).await
 }
 
 /// The fragments that the segment's addresses name.

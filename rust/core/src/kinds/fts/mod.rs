@@ -45,7 +45,7 @@ use crate::base::error::{Error, Result};
 use crate::base::opaque::Opaque;
 use crate::base::options::Options;
 use crate::family::accounting::LeftOut;
-use crate::family::coverage::{QueryCounts, if_current};
+use crate::family::coverage::{QueryCounts, remapped};
 use crate::family::search::Searcher;
 use crate::family::{Family, Findings, Rows, Task, not_sorted};
 use crate::format::copy::{Transfer, copy_into};
@@ -183,7 +183,7 @@ impl Family for FullText {
                 held |= values::stored_row_ids(&store, &file.path).await?;
             }
         }
-        if_current(target, held).await
+        remapped(target, held).await
     }
 
     fn searcher(&self) -> Option<&'static dyn Searcher> {

@@ -26,7 +26,7 @@ use crate::base::error::{Error, Result};
 use crate::base::opaque::Opaque;
 use crate::family::Findings;
 use crate::family::accounting::live_rows;
-use crate::family::coverage::{CheckScope, QueryCounts, check_answer, check_held, if_current};
+use crate::family::coverage::{CheckScope, QueryCounts, check_answer, check_held, remapped};
 use crate::table::values::{Scan, VALUE, row_ids};
 use crate::table::{Target, fragments};
 
@@ -58,7 +58,7 @@ async fn check_rows(
     findings: &mut Findings,
 ) -> Result<()> {
     let held = Scalar.held(target, segment).await?;
-    let Some(rows) = if_current(target, held.rows).await? else {
+    let Some(rows) = remapped(target, held.rows).await? else {
         return Ok(());
     };
     let absent = live_rows(target, fragments, held.are_addresses).await? - &rows;

@@ -35,7 +35,7 @@ use crate::base::error::Result;
 use crate::base::opaque::Opaque;
 use crate::base::options::Options;
 use crate::family::accounting::Held;
-use crate::family::coverage::{CheckScope, QueryCounts, if_current};
+use crate::family::coverage::{CheckScope, QueryCounts, remapped};
 use crate::family::{Family, Findings, Rows, Task, Training, not_sorted};
 use crate::format::output::Output;
 use crate::format::row_sets::Layout;
@@ -167,7 +167,7 @@ impl Family for Scalar {
     ) -> Result<Option<RoaringTreemap>> {
         match self.files_of(target, segment)? {
             Files::RowSets(Layout::Bitmap | Layout::LabelList) | Files::MinHash | Files::Btree => {
-                if_current(target, self.held(target, segment).await?.rows).await
+                remapped(target, self.held(target, segment).await?.rows).await
             }
             _ => Ok(None),
         }

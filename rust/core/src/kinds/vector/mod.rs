@@ -55,7 +55,7 @@ use self::settings::{KINDS, Origin, Settings};
 use crate::base::error::{Error, Result};
 use crate::base::opaque::Opaque;
 use crate::base::options::Options;
-use crate::family::coverage::if_current;
+use crate::family::coverage::remapped;
 use crate::family::search::Searcher;
 use crate::family::{
     Family, Findings, Layout, Parallelism, PartitionInput, Rows, Task, Training, not_sorted,
@@ -230,7 +230,7 @@ impl Family for Vector {
         }
         let store = LanceIndexStore::from_dataset_for_existing(&target.dataset, segment).await?;
         let held = values::stored_row_ids(&store, INDEX_AUXILIARY_FILE_NAME).await?;
-        if_current(target, held).await
+        remapped(target, held).await
     }
 
     async fn damage(&self, target: &Target, segment: &IndexMetadata) -> Result<Option<String>> {
