@@ -213,11 +213,9 @@ impl Gate {
     }
 }
 
+/// Of a kind that Lance does not spend seconds on retrying.
 fn failure(why: &str) -> object_store::Error {
-    object_store::Error::Generic {
-        store: "test",
-        source: why.into(),
-    }
+    object_store::Error::NotSupported { source: why.into() }
 }
 
 #[async_trait]

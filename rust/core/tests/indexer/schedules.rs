@@ -28,7 +28,7 @@ use crate::actor::{Actor, Reply, Request, Verb, serve};
 use crate::stages::prepare;
 use crate::table::{Store, Table, batch};
 
-const DEFAULT_SEEDS: u64 = 200;
+const DEFAULT_SEEDS: u64 = 1000;
 const HOUR: Duration = Duration::from_secs(3600);
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -64,6 +64,10 @@ async fn starts() -> Vec<Start> {
         replace.clone().option("build_partitions", 2),
         replace.clone().option("num_segments", 2),
         replace.index_uuid(Uuid::from_u128(7)),
+        // Its one partition becomes the segment, in the same folder.
+        IndexConfig::new("x", "x", "bitmap")
+            .replace(true)
+            .option("build_partitions", 1),
     ] {
         let (from, objects) = (table.objects(), Arc::new(InMemory::new()));
         for file in files(&from).await {
@@ -161,9 +165,11 @@ impl Run<'_> {
             actors.push((id, role, self.actor(role)));
         }
         // Races need long stalls at the right request as much as they need fine interleaving.
-        let stall = *[0.1, 0.3, 0.6].choose(random).unwrap();
+        let stall = *[0.1, 0.25, 0.5].choose(random).unwrap();
         let switch = *[0.0, 0.02, 0.3].choose(random).unwrap();
         let crash = *[0.0, 0.03, 0.15].choose(random).unwrap();
+        let longest_stall = *[0, 40, 200].choose(random).unwrap();
+        let mut undisturbed = 0_u32;
         let mut held: HashMap<usize, Request> = HashMap::new();
         let mut turn = random.random_range(0..actors.len());
         while !actors.is_empty() {
@@ -188,9 +194,12 @@ impl Run<'_> {
                     .iter()
                     .any(|it| request.path.contains(it))
                 || (request.verb != Verb::Get && request.path.contains("_indices"));
-            if !was_held && random.random_bool(if is_critical { stall } else { switch }) {
+            undisturbed = undisturbed.saturating_sub(1);
+            let may_stall = !was_held && undisturbed == 0;
+            if may_stall && random.random_bool(if is_critical { stall } else { switch }) {
                 held.insert(id, request);
-                turn = random.random_range(0..actors.len());
+                turn += random.random_range(1..actors.len().max(2));
+                undisturbed = random.random_range(0..=longest_stall);
             } else if random.random_bool(if is_critical { crash } else { crash / 20.0 }) {
                 self.trace.push(format!("{id} {role:?} crashes"));
                 self.writers.lock().unwrap().alive.remove(&id);
@@ -390,7 +399,7 @@ async fn every_schedule_keeps_committed_files_and_leaves_the_rest_to_clean() {
 #[tokio::test]
 async fn the_schedules_catch_a_store_whose_decisions_are_not_atomic() {
     let starts = starts().await;
-    for seed in 0..10 * DEFAULT_SEEDS {
+    for seed in 0..DEFAULT_SEEDS {
         if let Err(fault) = run(&starts, seed, false).await {
             let fault = fault.lines().last().unwrap();
             println!("{fault}");
