@@ -7,7 +7,8 @@ import pytest
 
 from harness import tables
 from harness.answers import assert_covered, recall, segment_ids
-from harness.cli import FAILED
+from harness.cli import FAILED, create_arguments
+from test_wide_values import peak_mib
 
 # Training is random, so two stock builds differ by a few points. Workers that disagree on the model lose 25 or more.
 TRAINING_NOISE = 0.1
@@ -87,3 +88,22 @@ def test_codes_past_the_budget_go_to_the_spill_folder(cli, tmp_path):
 
     cli("verify", path, "idx")
     assert list(spill.iterdir()) == []
+
+
+@pytest.fixture(scope="module")
+def wide_vectors(tmp_path_factory):
+    """295 MB, which is more than four budgets."""
+    flat = np.random.default_rng(0).standard_normal(24_000 * 3072, "float32")
+    rows = pa.table({"vector": pa.FixedSizeListArray.from_arrays(flat, 3072)})
+    return tables.write(tmp_path_factory.mktemp("wide"), rows)
+
+
+@pytest.mark.parametrize(
+    ("kind", "options"),
+    [("ivf_sq", {}), ("ivf_pq", {"max_iters": 2}), ("ivf_hnsw_flat", {"m": 4, "ef_construction": 4})],
+)
+def test_wide_vectors_are_built_and_verified_within_the_budget(wide_vectors, kind, options):
+    create = create_arguments(wide_vectors, kind, "vector", kind, **options)
+    peaks = [peak_mib(*command, "--workers", 2) for command in (create, ["verify", wide_vectors, kind])]
+    # An idle JVM, the driver's sample twice over, and room for the allocator.
+    assert max(peaks) <= 500

@@ -256,5 +256,5 @@ async fn a_sample_that_does_not_fit_the_driver_trains_each_sub_vector_on_its_own
         ))
         .await)
         .unwrap();
-    assert_eq!(opened(&table).await[0].total_partitions(), 3);
+    assert_eq!(opened(&table).await[0].total_partitions(), 5);
 }

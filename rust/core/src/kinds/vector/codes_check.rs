@@ -66,9 +66,9 @@ pub(super) async fn run(
     };
     let (shape, threads) = (Shape::of(target)?, target.cores.start()?);
     let settings = QuantizerSettings::of(&index.quantizer())?;
-    let count = target.memory_budget / 8 / settings.code_bytes(&shape).max(1);
-    let count = count.clamp(MIN_SAMPLED_CODES, MAX_SAMPLED_CODES);
-    let mut stored = sample_codes(index.as_ref(), count).await?;
+    let fitting = target.memory_budget / 2 / settings.code_bytes(&shape).max(1);
+    let count = (fitting / 4).clamp(MIN_SAMPLED_CODES, MAX_SAMPLED_CODES);
+    let mut stored = sample_codes(index.as_ref(), count, fitting).await?;
     stored.sort_by_key(|code| code.row_id);
     let ids = stored.iter().map(|code| code.row_id).collect();
     let centroids = (index.ivf_model().centroids_array().cloned())
@@ -145,10 +145,19 @@ impl Comparison {
     }
 }
 
-/// About `count` codes, from all through a few IVF partitions.
-async fn sample_codes(index: &dyn VectorIndex, count: usize) -> Result<Vec<StoredCode>> {
+/// About `count` codes, from all through a few IVF partitions. Lance loads those whole, so they
+/// have at most `fitting` codes, or else are among the smaller half.
+async fn sample_codes(
+    index: &dyn VectorIndex,
+    count: usize,
+    fitting: usize,
+) -> Result<Vec<StoredCode>> {
     let filled = (0..index.total_partitions()).filter(|&p| index.partition_size(p) > 0);
-    let filled: Vec<usize> = filled.collect();
+    let mut filled: Vec<usize> = filled.collect();
+    let mut sizes: Vec<usize> = filled.iter().map(|&p| index.partition_size(p)).collect();
+    sizes.sort_unstable();
+    let median = sizes.get(sizes.len() / 2).copied().unwrap_or(0);
+    filled.retain(|&p| index.partition_size(p) <= fitting.max(median));
     let step = filled.len().div_ceil(SAMPLED_PARTITIONS).max(1);
     let each = count / filled.len().div_ceil(step).max(1);
     let (quantizer, mut sample) = (index.quantizer(), Vec::new());

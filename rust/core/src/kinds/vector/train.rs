@@ -20,7 +20,7 @@ use crate::base::error::{Error, ErrorKind, Result};
 /// However wide the vectors are, k-means gets this many for each centroid.
 const MIN_SAMPLE_RATE: usize = 32;
 /// The budget does not make IVF partitions smaller than this, or more than Lance ever would.
-const MIN_PARTITION_BYTES: usize = 32 << 20;
+const MIN_PARTITION_BYTES: usize = 16 << 20;
 const MAX_AUTO_PARTITIONS: usize = 4096;
 
 /// Trains on this node what the settings lack.
@@ -40,10 +40,11 @@ pub(super) async fn partition_count(sampler: &Sampler<'_>, settings: &Settings) 
     if settings.num_partitions.is_some() || settings.target_partition_size.is_some() {
         return Ok(by_rows);
     }
-    // A graph's build holds an IVF partition whole, and so does every search of any kind.
+    // A graph's build holds an IVF partition whole, and so does every search of any kind. Both
+    // copy it once, and the largest is a few times the mean.
     let target = sampler.target;
     let code_bytes = settings.quantizer.code_bytes(&Shape::of(target)?);
-    let partition_bytes = (target.memory_budget / 2).max(MIN_PARTITION_BYTES);
+    let partition_bytes = (target.memory_budget / 4).max(MIN_PARTITION_BYTES);
     let by_bytes = (sampler.estimated_vectors().await? * code_bytes).div_ceil(partition_bytes);
     Ok(by_rows.max(by_bytes.min(MAX_AUTO_PARTITIONS)))
 }
