@@ -160,12 +160,11 @@ def test_the_index_holds_while_stock_lance_maintains_the_table(cli, tmp_path, fi
 
 @pytest.mark.parametrize("file_version", ["2.1", "2.2"])
 @pytest.mark.parametrize("store", ["local", "s3"])
-def test_stock_lance_reads_and_maintains_pages_that_the_build_packed(s3, tmp_path, store, file_version):
-    """Only batches of thousands of rows are packed. The nulls and the hot value go to Lance's encoder."""
+def test_stock_lance_reads_and_maintains_concatenated_pages(s3, tmp_path, store, file_version):
     rng, count = np.random.default_rng(3), 120_000
     numbers = (rng.integers(-(2**62), 2**62, count) >> rng.integers(0, 40, count)) * (rng.random(count) < 0.7)
     rows = pa.table({"x": pa.array(numbers, mask=rng.random(count) < 0.1)})
-    uri = s3.new_uri() if store == "s3" else str(tmp_path / "packed.lance")
+    uri = s3.new_uri() if store == "s3" else str(tmp_path / "numbers.lance")
     options = {"data_storage_version": file_version, "storage_options": s3.storage_options()}
     lance.write_dataset(rows, uri, max_rows_per_file=count // 3, **options)
 

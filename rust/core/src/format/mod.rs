@@ -5,7 +5,6 @@ pub(crate) mod concat;
 pub(crate) mod copy;
 pub(crate) mod index_file;
 pub(crate) mod output;
-pub(crate) mod packed_pages;
 pub(crate) mod pipelined_file;
 pub(crate) mod posting_lists;
 pub(crate) mod row_sets;

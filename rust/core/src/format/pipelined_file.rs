@@ -19,7 +19,6 @@ use uuid::Uuid;
 
 use crate::base::error::{Error, Result};
 use crate::format::index_file;
-use crate::format::packed_pages::PackingEncoder;
 use crate::table::Target;
 
 /// A page that waits is held as rows, joined and encoded, and pages have this share of the budget.
@@ -61,24 +60,6 @@ impl PipelinedFile {
             out: create_lazy_writer(version, sink, Default::default())?,
             rows: 0,
         })
-    }
-
-    /// A file of flat columns, in each of which equal values are neighbours. Its task has one core,
-    /// so it waits for each page.
-    pub async fn for_sorted(
-        target: &Target,
-        folder: Uuid,
-        name: &str,
-        schema: Schema,
-    ) -> Result<Self> {
-        let mut file = Self::create(target, folder, name, schema).await?;
-        let version = index_file::version(target);
-        let packing = |(lance, nth)| PackingEncoder::around(lance, nth, version, &file.options);
-        if std::env::var_os("LANCE_INDEXER_UNPACKED").is_none() {
-            file.encoders = file.encoders.into_iter().zip(0..).map(packing).collect();
-        }
-        file.most_waiting = 0;
-        Ok(file)
     }
 
     /// Takes columns by name, and holds them until a page is full, so none may be a small slice.

@@ -21,7 +21,6 @@ mod locations;
 mod long_values;
 mod model;
 mod outline;
-mod packed_pages;
 mod postings;
 mod read;
 mod resume;

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, RecordBatch, UInt64Array, new_null_array};
 use arrow::datatypes::SchemaRef;
 use lance_core::utils::address::RowAddress;
+use lance_file::writer::FileWriter;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
@@ -17,8 +18,8 @@ use super::tally::{Counter, Tally};
 use crate::base::error::{Error, Result};
 use crate::base::opaque::Opaque;
 use crate::family::Task;
+use crate::format::index_file;
 use crate::format::output::Output;
-use crate::format::pipelined_file::PipelinedFile;
 
 /// What a merge needs to know about a partition, beside its files.
 #[derive(Debug, Serialize, Deserialize)]
@@ -37,7 +38,7 @@ pub(super) struct PageWriter<'a> {
     attempt: Uuid,
     schema: SchemaRef,
     /// An empty partition writes no file.
-    file: Option<PipelinedFile>,
+    file: Option<FileWriter>,
     counter: Counter,
     min_max: Recorder,
     lengths: KeyLengths,
@@ -128,12 +129,9 @@ impl<'a> PageWriter<'a> {
         let batch = RecordBatch::try_new(self.schema.clone(), columns)?;
         let file = match self.file.take() {
             Some(file) => file,
-            None => {
-                let schema = self.schema.as_ref().try_into()?;
-                PipelinedFile::for_sorted(self.task.target, self.attempt, PAGES, schema).await?
-            }
+            None => index_file::create(self.task.target, self.attempt, PAGES, &self.schema).await?,
         };
-        self.file.insert(file).write(&batch).await?;
+        self.file.insert(file).write_batch(&batch).await?;
         // The writer may never have to wait, and a cancel takes effect only at an await.
         tokio::task::yield_now().await;
         Ok(())
@@ -141,8 +139,7 @@ impl<'a> PageWriter<'a> {
 
     pub async fn finish(self) -> Result<Output> {
         let (mut written, start) = (Vec::new(), self.min_max.start);
-        if let Some(file) = self.file {
-            let mut file = file.end_rows().await?;
+        if let Some(mut file) = self.file {
             let min_max = self.min_max.write(self.task.target, self.attempt);
             let (pages, min_max) = futures::join!(file.finish(), min_max);
             written.extend([
