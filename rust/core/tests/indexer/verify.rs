@@ -88,6 +88,16 @@ async fn wrong_orders_and_wrong_rows_are_named() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn a_wrong_value_is_named_beside_the_tables() {
+    let texts = |second| Arc::new(StringArray::from(vec!["a", second, "d"])) as ArrayRef;
+    let table = Table::new(batch([("x", texts("b"))]), 100).await;
+    commit_segment(&table, texts("c"), vec![0, 1, 2], &[0]).await;
+    let faults = faults(&table).await;
+    let words = "row 1 of fragment 0 is indexed as c but has b in the table";
+    assert!(faults.contains(words), "{faults}");
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn stable_row_ids_in_place_of_addresses_are_found() {
     let values = || Arc::new(Int32Array::from(vec![1, 2, 3, 4]));
     let table = Table::with_row_ids(batch([("x", values())]), 2, true).await;
