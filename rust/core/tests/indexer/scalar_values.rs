@@ -283,7 +283,8 @@ async fn a_merge_fails_if_a_partition_holds_the_rows_of_another() {
                 std::fs::copy(from, to).unwrap();
             }
         }
-        let merged = Box::pin(builder.merge_metadata(&plan, 0, &results)).await;
+        // Another builder, which has none of the files cached.
+        let merged = Box::pin(table.builder().merge_metadata(&plan, 0, &results)).await;
         println!("{kind}");
         assert_refused(merged, ErrorKind::InvalidInput, &["so it is not committed"]);
     }
