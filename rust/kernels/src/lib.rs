@@ -1,4 +1,4 @@
-//! The inner loops of vector and full-text builds, on plain slices.
+//! The inner loops of vector builds, on plain slices.
 //!
 //! Lance has the vector arithmetic too. Its Python wheels are compiled for recent processors with
 //! link-time optimisation; as a portable library, its versions run at about half that speed. The
@@ -12,7 +12,6 @@ pub mod graph;
 pub mod kmeans;
 pub mod nearest;
 pub mod sq_bounds;
-pub mod term_map;
 
 /// Says whether to give up. Work that is stopped returns `None`.
 pub type Stop<'a> = &'a (dyn Fn() -> bool + Sync);

@@ -3,8 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use arrow::array::{AsArray, LargeBinaryArray, RecordBatch, StringArray};
-use fst::Map;
+use arrow::array::{RecordBatch, StringArray};
 use lance::dataset::index::LanceIndexStoreExt;
 use lance_index::IndexType;
 use lance_index::scalar::inverted::{DOCS_FILE, INVERT_LIST_FILE, TOKENS_FILE};
@@ -51,16 +50,6 @@ async fn contents(table: &Table, file: &str) -> (RecordBatch, HashMap<String, St
     (rows, reader.schema().metadata.clone())
 }
 
-/// The same terms and numbers have several encodings.
-fn as_fst_encodes(terms: RecordBatch) -> RecordBatch {
-    let (schema, mut columns, _) = terms.into_parts();
-    let map = Map::new(columns[0].as_binary::<i64>().value(0)).unwrap();
-    map.as_fst().verify().unwrap();
-    let map = Map::from_iter(map.stream().into_byte_vec()).unwrap();
-    columns[0] = Arc::new(LargeBinaryArray::from_vec(vec![map.as_fst().as_bytes()]));
-    RecordBatch::try_new(schema, columns).unwrap()
-}
-
 async fn assert_as_stock(texts: StringArray, mut options: Value) {
     let rows = batch([("text", Arc::new(texts))]);
     let count = rows.num_rows();
@@ -75,11 +64,8 @@ async fn assert_as_stock(texts: StringArray, mut options: Value) {
     (stock.create_by_lance("text", IndexType::Inverted, &params)).await;
 
     for file in [TOKENS_FILE, DOCS_FILE, INVERT_LIST_FILE] {
-        let (mut found, metadata) = contents(&ours, file).await;
+        let (found, metadata) = contents(&ours, file).await;
         let (right, right_metadata) = contents(&stock, file).await;
-        if file == TOKENS_FILE {
-            found = as_fst_encodes(found);
-        }
         assert_eq!(metadata, right_metadata, "{file}, {options}");
         assert_eq!(found.schema(), right.schema(), "{file}, {options}");
         assert_eq!(found.num_rows(), right.num_rows(), "{file}, {options}");

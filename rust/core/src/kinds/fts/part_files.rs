@@ -40,7 +40,6 @@ impl Contents {
     pub async fn write(self, store: &dyn IndexStore, cores: &Cores) -> Result<()> {
         let threads = cores.start()?;
         let Some(schema) = posting_lists::schema(&self.params)
-            .filter(|_| std::env::var_os("MEASURE_STOCK_POSTINGS").is_none())
         else {
             let mut builder = threads.run(|stop| self.into_builder(stop)).await?;
             Box::pin(builder.write(store)).await?;

@@ -8,9 +8,8 @@ use hashbrown::HashTable;
 use lance_index::scalar::inverted::{
     TOKEN_FST_BYTES_COL, TOKEN_NEXT_ID_COL, TOKEN_TOTAL_LENGTH_COL, TokenSet,
 };
-use lance_indexer_kernels::term_map;
 
-use crate::base::error::Result;
+use crate::base::error::{Error, Result};
 
 /// About what a term takes in memory beside its text, with room for vectors that grow by doubling.
 const TERM_BYTES: usize = 56;
@@ -84,18 +83,9 @@ impl Terms {
         // In a loop of its own, the cache misses of fetching them overlap.
         let mut sorted = Texts::default();
         (order.iter()).for_each(|(_, term)| sorted.push(texts.get(*term)));
-        let sorted = (0..)
-            .zip(order)
-            .map(|(nth, (_, term))| (sorted.get(nth).as_bytes(), term));
-        let started = std::time::Instant::now();
-        let map = match std::env::var_os("MEASURE_STOCK_FST") {
-            None => term_map::encode(sorted),
-            Some(_) => fst::Map::from_iter(sorted.map(|(text, term)| (text, u64::from(term))))
-                .map_err(|error| crate::base::error::Error::internal(error.to_string()))?
-                .into_fst()
-                .into_inner(),
-        };
-        log::debug!("encoded {count} terms in {:?}", started.elapsed());
+        let sorted = (0..).zip(order).map(|(nth, (_, term))| (sorted.get(nth), u64::from(term)));
+        let map = fst::Map::from_iter(sorted).map_err(|error| Error::internal(error.to_string()))?;
+        let map = map.into_fst().into_inner();
         let length = texts.joined.len() as u64;
         let columns: [(_, ArrayRef); 3] = [
             (
