@@ -120,6 +120,8 @@ impl RowSizes {
                 entry += entries;
                 unread += bytes;
             }
+            // A read begins by decompressing the dictionaries of all its pages.
+            unread += dictionary_bytes(page).unwrap_or(0);
         }
         self.width += (widest as f64 * per_row).ceil() as u64;
         Ok(())
@@ -170,14 +172,28 @@ fn stored_bytes(page: &PageInfo) -> u64 {
     buffers.map(|(_, size)| size).sum()
 }
 
+fn is_compressed(encoding: &Option<CompressiveEncoding>) -> bool {
+    let compression = encoding.as_ref().and_then(|e| e.compression.as_ref());
+    matches!(compression, Some(Compression::General(_)))
+}
+
+/// The most that a mini-block page's dictionary can take in memory, if it has one.
+fn dictionary_bytes(page: &PageInfo) -> Option<u64> {
+    /// After the chunks' metadata and the chunks.
+    const BUFFER: usize = 2;
+    let PageEncoding::Structural(encoding) = &page.encoding else {
+        return None;
+    };
+    let Some(Layout::MiniBlockLayout(blocks)) = &encoding.layout else {
+        return None;
+    };
+    blocks.dictionary.as_ref()?;
+    let ratio = if is_compressed(&blocks.dictionary) { LZ4_RATIO } else { 1 };
+    Some(page.buffer_offsets_and_sizes.get(BUFFER)?.1 * ratio)
+}
+
 /// The decoded width of a page's average row, and the most rows for which that can be trusted.
 fn decoded(page: &PageInfo) -> (u64, usize) {
-    /// In a mini-block page, after the chunks' metadata and the chunks.
-    const DICTIONARY_BUFFER: usize = 2;
-    let is_compressed = |encoding: &Option<CompressiveEncoding>| {
-        let compression = encoding.as_ref().and_then(|e| e.compression.as_ref());
-        matches!(compression, Some(Compression::General(_)))
-    };
     let buffers = &page.buffer_offsets_and_sizes;
     let average = stored_bytes(page).div_ceil(page.num_rows);
     let layout = match &page.encoding {
@@ -194,16 +210,10 @@ fn decoded(page: &PageInfo) -> (u64, usize) {
     match layout {
         Some(Layout::MiniBlockLayout(blocks)) => {
             let items = blocks.num_items.div_ceil(page.num_rows);
-            let (item, most_rows) = match buffers.get(DICTIONARY_BUFFER) {
-                Some((_, bytes)) if blocks.dictionary.is_some() => {
-                    let item = bytes.div_ceil(blocks.num_dictionary_items.max(1));
-                    match is_compressed(&blocks.dictionary) {
-                        true => (item * LZ4_RATIO, DICTIONARY_ROWS),
-                        false => (item, DICTIONARY_ROWS),
-                    }
-                }
+            let (item, most_rows) = match dictionary_bytes(page) {
+                Some(bytes) => (bytes.div_ceil(blocks.num_dictionary_items.max(1)), DICTIONARY_ROWS),
                 // Lance keeps only values under 256 bytes in mini-blocks.
-                _ => (8, usize::MAX),
+                None => (8, usize::MAX),
             };
             match blocks.repetition_index_depth {
                 0 => (average.max(item), most_rows),

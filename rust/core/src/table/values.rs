@@ -10,6 +10,8 @@ use futures::stream::BoxStream;
 use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 use lance::Dataset;
 use lance::dataset::fragment::{BaseSchedulers, FileFragment, FragReadConfig, FragmentReader};
+use lance_arrow::DataTypeExt;
+use lance_arrow::deepcopy::deep_copy_batch_sliced;
 use lance_core::datatypes::Schema;
 use lance_core::{ROW_ADDR, ROW_ADDR_FIELD, ROW_ID, ROW_ID_FIELD};
 use lance_index::scalar::IndexStore;
@@ -236,7 +238,7 @@ impl Read {
         let mut next = source.first_address + u64::from(first);
         let batches = decoded.buffered(DECODED_AT_ONCE).map(move |batch| {
             let batch = batch.map_err(|error| unreadable(error, &source.place))?;
-            source.project(&batch, &mut next)
+            without_spare_capacity(source.project(&batch, &mut next)?)
         });
         let batches = batches.try_filter(|batch| std::future::ready(batch.num_rows() > 0));
         Ok(match is_joined {
@@ -272,6 +274,17 @@ impl Source {
         }
         Ok(RecordBatch::try_new(self.schema.clone(), columns)?)
     }
+}
+
+/// Lance gives a few rows of a dictionary page a buffer larger than the whole dictionary.
+fn without_spare_capacity(batch: RecordBatch) -> Result<RecordBatch> {
+    const MOST_SPARE_BYTES: usize = 64 << 10;
+    let values = batch[VALUE].to_data();
+    let is_variable = values.data_type().byte_width_opt().is_none();
+    if is_variable && values.get_buffer_memory_size() > 8 * values.get_slice_memory_size()? + MOST_SPARE_BYTES {
+        return Ok(deep_copy_batch_sliced(&batch)?);
+    }
+    Ok(batch)
 }
 
 /// Joins small batches into ones of up to `most_bytes` and `most_rows`.

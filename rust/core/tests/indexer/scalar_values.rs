@@ -162,9 +162,9 @@ async fn fm_refuses_the_values_over_which_it_would_answer_wrongly() {
 
 /// A column for each kind that maps keys to rows, with enough keys to pass a small budget.
 fn keyed_rows() -> RecordBatch {
-    const ROWS: usize = 6000;
+    const ROWS: usize = 1500;
     let mut random = StdRng::seed_from_u64(0);
-    let letters = Vec::from_iter("abcdefghijklmnopqrstuvwxyz019  ABÉßᴀ語İ-\0".chars());
+    let letters = Vec::from_iter("abcz09 ABÉßᴀ語İ-\0".chars());
     let mut text = |_| {
         let length = random.random_range(0..12);
         let text = String::from_iter((0..length).map(|_| *letters.choose(&mut random).unwrap()));
@@ -206,7 +206,7 @@ async fn keys_and_rows_equal_those_of_stock_lance_when_the_sort_spills() {
         (rows.schema(), keys, rows.column(1).clone(), null_lists)
     }
     for stable in [false, true] {
-        let table = Table::with_row_ids(keyed_rows(), 2000, stable).await;
+        let table = Table::with_row_ids(keyed_rows(), 500, stable).await;
         table.delete("id % 7 = 0").await;
         for (column, kind, file) in [
             ("text", "bitmap", BITMAP_LOOKUP_NAME),
@@ -214,7 +214,7 @@ async fn keys_and_rows_equal_those_of_stock_lance_when_the_sort_spills() {
             ("lists", "label_list", BITMAP_LOOKUP_NAME),
             ("text", "ngram", POSTINGS_FILENAME),
         ] {
-            let builder = table.builder().task_memory_budget(256 << 10);
+            let builder = table.builder().task_memory_budget(32 << 10);
             Box::pin(builder.execute(config(column, kind, &[])))
                 .await
                 .unwrap();
@@ -232,13 +232,13 @@ async fn keys_and_rows_equal_those_of_stock_lance_when_the_sort_spills() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_sort_spills_into_the_spill_folder() {
-    let table = Table::new(keyed_rows(), 6000).await;
+    let table = Table::new(keyed_rows(), 1500).await;
     for (column, kind) in [
         ("text", "bitmap"),
         ("lists", "label_list"),
         ("text", "ngram"),
     ] {
-        let builder = table.builder().task_memory_budget(256 << 10);
+        let builder = table.builder().task_memory_budget(32 << 10);
         let builder = builder.spill_folder("/no/such/folder".into());
         let built = Box::pin(builder.execute(config(column, kind, &[]))).await;
         assert_refused(

@@ -21,6 +21,7 @@ use crate::table::Target;
 
 /// A merge holds one block of each run.
 const BLOCK_BYTES: usize = 128 << 10;
+const LEAST_RUN_BYTES: usize = 16 << 10;
 /// About what a key takes in memory beside its bytes, with room for a table that grows by doubling.
 const KEY_OVERHEAD_BYTES: usize = 160;
 
@@ -106,7 +107,7 @@ impl Sorter {
             .spill_folder
             .clone()
             .unwrap_or_else(std::env::temp_dir);
-        let mut sorter = Self::new(keys, (target.memory_budget / 3).max(BLOCK_BYTES), folder);
+        let mut sorter = Self::new(keys, (target.memory_budget / 3).max(LEAST_RUN_BYTES), folder);
         let threads = target.cores.start()?;
         while let Some(batch) = batches.try_next().await? {
             let added = (threads.clone()).run(move |_| add(&mut sorter, &batch).map(|()| sorter));
