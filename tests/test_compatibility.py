@@ -8,7 +8,7 @@ import lance
 import pytest
 from lance.file import LanceFileReader
 
-from harness import every_kind, tables, upkeep
+from harness import every_kind, scalar_upkeep, tables, upkeep
 from harness.answers import assert_covered, assert_equals_scan, assert_finds_words, recall, segment_ids
 from harness.cli import run
 from harness.locations import ROOT, distribution
@@ -78,6 +78,17 @@ def test_both_releases_of_pylance_read_each_kind(cli, tmp_path):
     every_kind.assert_read_rightly(path)
 
     in_newest_pylance("harness.every_kind", "assert_read_rightly", path)
+
+
+def test_both_releases_of_pylance_maintain_the_scalar_kinds(cli, tmp_path):
+    path = tables.write(tmp_path, scalar_upkeep.rows())
+    for kind in scalar_upkeep.FILTERS:
+        cli.create(path, kind, f"{kind}_column", kind, build_partitions=3, **every_kind.KINDS[kind][1])
+    newest = shutil.copytree(path, tmp_path / "newest.lance")
+
+    scalar_upkeep.assert_filters_hold(path)
+
+    in_newest_pylance("harness.scalar_upkeep", "assert_filters_hold", newest)
 
 
 def test_both_releases_of_pylance_maintain_pages_that_are_out_of_order(tmp_path):

@@ -188,7 +188,11 @@ fn dictionary_bytes(page: &PageInfo) -> Option<u64> {
         return None;
     };
     blocks.dictionary.as_ref()?;
-    let ratio = if is_compressed(&blocks.dictionary) { LZ4_RATIO } else { 1 };
+    let ratio = if is_compressed(&blocks.dictionary) {
+        LZ4_RATIO
+    } else {
+        1
+    };
     Some(page.buffer_offsets_and_sizes.get(BUFFER)?.1 * ratio)
 }
 
@@ -211,7 +215,10 @@ fn decoded(page: &PageInfo) -> (u64, usize) {
         Some(Layout::MiniBlockLayout(blocks)) => {
             let items = blocks.num_items.div_ceil(page.num_rows);
             let (item, most_rows) = match dictionary_bytes(page) {
-                Some(bytes) => (bytes.div_ceil(blocks.num_dictionary_items.max(1)), DICTIONARY_ROWS),
+                Some(bytes) => (
+                    bytes.div_ceil(blocks.num_dictionary_items.max(1)),
+                    DICTIONARY_ROWS,
+                ),
                 // Lance keeps only values under 256 bytes in mini-blocks.
                 None => (8, usize::MAX),
             };

@@ -281,7 +281,9 @@ fn without_spare_capacity(batch: RecordBatch) -> Result<RecordBatch> {
     const MOST_SPARE_BYTES: usize = 64 << 10;
     let values = batch[VALUE].to_data();
     let is_variable = values.data_type().byte_width_opt().is_none();
-    if is_variable && values.get_buffer_memory_size() > 8 * values.get_slice_memory_size()? + MOST_SPARE_BYTES {
+    if is_variable
+        && values.get_buffer_memory_size() > 8 * values.get_slice_memory_size()? + MOST_SPARE_BYTES
+    {
         return Ok(deep_copy_batch_sliced(&batch)?);
     }
     Ok(batch)

@@ -39,8 +39,7 @@ impl Contents {
     /// Uses the cores that the builder's other tasks leave idle.
     pub async fn write(self, store: &dyn IndexStore, cores: &Cores) -> Result<()> {
         let threads = cores.start()?;
-        let Some(schema) = posting_lists::schema(&self.params)
-        else {
+        let Some(schema) = posting_lists::schema(&self.params) else {
             let mut builder = threads.run(|stop| self.into_builder(stop)).await?;
             Box::pin(builder.write(store)).await?;
             return Ok(());

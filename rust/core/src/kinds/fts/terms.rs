@@ -83,8 +83,11 @@ impl Terms {
         // In a loop of its own, the cache misses of fetching them overlap.
         let mut sorted = Texts::default();
         (order.iter()).for_each(|(_, term)| sorted.push(texts.get(*term)));
-        let sorted = (0..).zip(order).map(|(nth, (_, term))| (sorted.get(nth), u64::from(term)));
-        let map = fst::Map::from_iter(sorted).map_err(|error| Error::internal(error.to_string()))?;
+        let sorted = (0..)
+            .zip(order)
+            .map(|(nth, (_, term))| (sorted.get(nth), u64::from(term)));
+        let map =
+            fst::Map::from_iter(sorted).map_err(|error| Error::internal(error.to_string()))?;
         let map = map.into_fst().into_inner();
         let length = texts.joined.len() as u64;
         let columns: [(_, ArrayRef); 3] = [

@@ -107,7 +107,11 @@ impl Sorter {
             .spill_folder
             .clone()
             .unwrap_or_else(std::env::temp_dir);
-        let mut sorter = Self::new(keys, (target.memory_budget / 3).max(LEAST_RUN_BYTES), folder);
+        let mut sorter = Self::new(
+            keys,
+            (target.memory_budget / 3).max(LEAST_RUN_BYTES),
+            folder,
+        );
         let threads = target.cores.start()?;
         while let Some(batch) = batches.try_next().await? {
             let added = (threads.clone()).run(move |_| add(&mut sorter, &batch).map(|()| sorter));
