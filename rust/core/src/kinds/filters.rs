@@ -81,10 +81,9 @@ struct Guard<'a> {
 impl Guard<'_> {
     /// `negated` says that a NOT lies above `expr`, so that null and false differ.
     fn rewrite(&self, expr: Expr, negated: bool) -> Result<Expr> {
-        let is_range = self.is_range(&expr)?;
         let condition = match expr {
             Expr::Not(inner) => return Ok(Expr::Not(self.rewrite(*inner, true)?.into())),
-            Expr::BinaryExpr(BinaryExpr { left, op, right }) if joins(op) && !is_range => {
+            Expr::BinaryExpr(BinaryExpr { left, op, right }) if joins(op) => {
                 let (left, right) = (
                     self.rewrite(*left, negated)?,
                     self.rewrite(*right, negated)?,
@@ -101,21 +100,6 @@ impl Guard<'_> {
             Answer::Superset => condition.clone().and(SCANNED.call(vec![condition])),
             Answer::Wrong => SCANNED.call(vec![condition]),
         })
-    }
-
-    /// Whether Lance takes two comparisons as one condition.
-    fn is_range(&self, expr: &Expr) -> Result<bool> {
-        let compares = |side: &Expr| matches!(side, Expr::BinaryExpr(side) if !joins(side.op));
-        match expr {
-            Expr::BinaryExpr(both)
-                if both.op == Operator::And && compares(&both.left) && compares(&both.right) =>
-            {
-                let planned = apply_scalar_indices(expr.clone(), self.indexes)?;
-                let is_one = matches!(planned.scalar_query, Some(ScalarIndexExpr::Query(_)));
-                Ok(is_one && planned.refine_expr.is_none())
-            }
-            _ => Ok(false),
-        }
     }
 
     fn answer(&self, condition: &Expr, search: &ScalarIndexSearch, negated: bool) -> Answer {
@@ -140,7 +124,11 @@ impl Guard<'_> {
             }
             // A condition on a member is answered as if it were on the struct.
             ("ZoneMap", _) if matches!(values, DataType::Struct(_)) => false,
-            ("ZoneMap", _) if values.is_floating() => comparison.is_some_and(excludes_nan),
+            // One whose bounds miss the column's own NaNs is damaged, which is known only of plain
+            // floats.
+            ("ZoneMap", _) if values.is_floating() => {
+                !is_dictionary && comparison.is_some_and(has_no_nan)
+            }
             // An older release's does not know which lists are null.
             ("LabelList", _) => !negated,
             // It takes a null for a text without the needle, and stores each NUL as a space.
@@ -178,21 +166,21 @@ fn has_odd_escape(pattern: &Expr) -> bool {
     escaped.any(|rest| !rest.starts_with(['%', '_']))
 }
 
-/// Whether no NaN can pass. A scan puts NaNs beyond both infinities, where a zone map misses them.
-fn excludes_nan(comparison: &SargableQuery) -> bool {
+/// A scan puts a negative NaN below all numbers, and a zone map puts every NaN above them.
+fn has_no_nan(comparison: &SargableQuery) -> bool {
     let is_number = |value: &ScalarValue| {
         let wide = value.cast_to(&DataType::Float64);
         matches!(wide, Ok(ScalarValue::Float64(Some(number))) if !number.is_nan())
     };
-    let is_closed = |bound: &Bound<ScalarValue>| match bound {
+    let is_plain = |bound: &Bound<ScalarValue>| match bound {
         Bound::Included(value) | Bound::Excluded(value) => is_number(value),
-        Bound::Unbounded => false,
+        Bound::Unbounded => true,
     };
     match comparison {
         SargableQuery::IsNull() => true,
         SargableQuery::Equals(value) => is_number(value),
         SargableQuery::IsIn(values) => values.iter().all(is_number),
-        SargableQuery::Range(low, high) => is_closed(low) && is_closed(high),
+        SargableQuery::Range(low, high) => is_plain(low) && is_plain(high),
         _ => false,
     }
 }

@@ -3,6 +3,7 @@
 use arrow::array::{AsArray, RecordBatch};
 use arrow::datatypes::Int64Type;
 use lance::dataset::optimize::{CompactionOptions, compact_files};
+use lance::index::DatasetIndexExt;
 use lance_index::IndexType;
 use lance_index::scalar::InvertedIndexParams;
 use lance_indexer::read::{Comparison, Literal, Predicate};
@@ -103,9 +104,20 @@ async fn segments_that_lance_refuses_beside_each_other_are_scanned() {
         let segment = table.segment_by_lance("t", IndexType::Inverted, &params, fragments);
         segments.push(segment.await);
     }
-    table.commit_unchecked(segments).await;
+    let mut dataset = table.open().await;
+    let commit = dataset.commit_existing_index_segments("idx", "t", segments);
+    Box::pin(commit).await.unwrap();
     let search = Search::text("idx", "w7 w150").option("fast_search", true);
     assert_eq!(found(&table, search).await, [7, 150]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn indexes_that_have_lost_their_files_are_scanned() {
+    let table = indexed(false, "ivf_flat").await;
+    let dataset = table.open().await;
+    let store = dataset.object_store(None).await.unwrap();
+    store.remove_dir_all(dataset.indices_dir()).await.unwrap();
+    assert_finds(&table, &Vec::from_iter(0..ROWS), true).await;
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -215,10 +215,22 @@ async fn only_the_condition_that_an_index_gets_wrong_goes_without_it() {
         (plan.indexes, found),
         (vec!["id".to_string()], vec![1, 2, 3])
     );
-    assert_eq!(
-        read(&table, zoned(Comparison::Lt)).await.0.indexes,
-        ["zoned"]
-    );
+
+    // Lance's zone map misses the NaNs, and the one that replaces it does not.
+    let rebuilt = IndexConfig::new("zoned", "zoned", "zonemap").replace(true);
+    let rebuilt = rebuilt.option("rows_per_zone", 2);
+    table.builder().execute(rebuilt).await.unwrap();
+    let (plan, found) = read(&table, zoned(Comparison::Gt)).await;
+    assert_eq!(plan.indexes, ["zoned"]);
+    assert_eq!(found, scanned(&table, "id % 14 < 4").await);
+    for filter in CONDITIONS.into_iter().filter(|c| c.starts_with("zoned")) {
+        let found = table.builder().search(all_passing(filter)).await.unwrap();
+        assert_eq!(
+            sorted_ids(&found),
+            scanned(&table, filter).await,
+            "{filter}"
+        );
+    }
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -6,17 +6,18 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use datafusion::physical_plan::ExecutionPlan;
 use futures::TryStreamExt;
-use lance::index::scalar::open_scalar_index;
+use lance::index::scalar::{load_segment_params, open_scalar_index};
 use lance::io::exec::fts::{CompoundQueryExec, MatchQueryExec};
 use lance_index::metrics::NoOpMetricsCollector;
 use lance_index::pbold::InvertedIndexDetails;
+use lance_index::scalar::InvertedIndexParams;
 use lance_index::scalar::inverted::query::{FtsQuery, FtsSearchParams, try_collect_query_tokens};
 use lance_index::scalar::inverted::{DocumentGranularity, InvertedIndex, MemBM25Scorer, SCORE_COL};
 use lance_table::format::IndexMetadata;
 use serde::{Deserialize, Serialize};
 
+use super::fuzzy;
 use super::scan::Scan;
-use super::{fuzzy, params_of};
 use crate::base::error::{Error, Result};
 use crate::base::limits;
 use crate::base::opaque::Opaque;
@@ -26,6 +27,7 @@ use crate::family::search::{
 };
 use crate::kinds::fts::documents::Documents;
 use crate::kinds::fts::query::TextQuery;
+use crate::table::is_absent;
 
 const GLOBAL: &str = "dfs_query_then_fetch";
 const LOCAL: &str = "query_then_fetch";
@@ -90,11 +92,7 @@ impl Searcher for Text {
         let path = Documents::of(&on.target)?.path;
         query.to_lance(&path)?;
         let leaves = query.leaves();
-        let details = &on.representative.index_details;
-        let details = details
-            .as_ref()
-            .map(|any| any.to_msg::<InvertedIndexDetails>());
-        let details = details.transpose()?.unwrap_or_default();
+        let details = details(on)?;
         if DocumentGranularity::try_from(details.document_granularity)?.is_list_element() {
             return Err(refuse("ranks the items of lists, and a search ranks rows"));
         }
@@ -154,6 +152,12 @@ impl Searcher for Text {
     async fn best(&self, on: &Searching, hits: Vec<Hit>, _: &[Vec<f64>]) -> Result<Vec<Hit>> {
         Ok(top(hits, on.limit, |score| -score))
     }
+}
+
+fn details(on: &Searching) -> Result<InvertedIndexDetails> {
+    let details = on.representative.index_details.as_ref();
+    let details = details.map(|any| any.to_msg::<InvertedIndexDetails>());
+    Ok(details.transpose()?.unwrap_or_default())
 }
 
 async fn open(on: &Searching, segment: &IndexMetadata) -> Result<InvertedIndex> {
@@ -248,6 +252,21 @@ async fn best_of(plan: Arc<dyn ExecutionPlan>, limit: usize) -> Result<Vec<Hit>>
     Ok(best)
 }
 
+/// The parameters of an index with no sound segment. If it has lost its files, the manifest still
+/// has all but its own stop words.
+async fn damaged_params(on: &Searching) -> Result<InvertedIndexParams> {
+    match load_segment_params(&on.target.dataset, &on.representative).await {
+        Err(error) if is_absent(&error) => {
+            let recorded = InvertedIndexParams::try_from(&details(on)?)?;
+            Ok(match Documents::of(&on.target)?.is_json {
+                true => recorded.lance_tokenizer("json".to_string()),
+                false => recorded,
+            })
+        }
+        stored => Ok(stored?),
+    }
+}
+
 async fn search_unindexed(
     on: &Searching,
     mut query: TextQuery,
@@ -255,7 +274,7 @@ async fn search_unindexed(
 ) -> Result<Vec<Hit>> {
     // An open segment has its tokenizer ready, which spares loading a dictionary.
     let tokenizer = match on.segments.is_empty() {
-        true => params_of(&on.target, &on.representative).await?.build()?,
+        true => damaged_params(on).await?.build()?,
         false => open(on, &on.representative).await?.tokenizer(),
     };
     if query.leaves().into_iter().any(TextQuery::is_fuzzy) {
