@@ -29,6 +29,7 @@ use uuid::Uuid;
 use crate::base::concurrent::read_each;
 use crate::base::document;
 use crate::base::error::{Error, Result};
+use crate::format::output::retry_delete;
 
 const FOLDER: &str = "_index_builds";
 const ENTRY: &str = "journal entry";
@@ -205,8 +206,13 @@ impl Journal {
 
     /// Removes those of the entries that are there, in any order.
     pub async fn remove(&self, names: impl IntoIterator<Item: AsRef<str>>) -> Result<()> {
-        let paths = names.into_iter().map(|name| Ok(self.path(name.as_ref())));
-        let paths = stream::iter(paths.collect::<Vec<_>>()).boxed();
+        let paths = names.into_iter().map(|name| self.path(name.as_ref()));
+        let paths: Vec<Path> = paths.collect();
+        retry_delete(|| self.delete(paths.clone())).await
+    }
+
+    async fn delete(&self, paths: Vec<Path>) -> Result<()> {
+        let paths = stream::iter(paths).map(Ok).boxed();
         let mut removed = self.store.inner.delete_stream(paths);
         while let Some(outcome) = removed.next().await {
             match outcome {
@@ -236,8 +242,10 @@ impl Journal {
         self.touch(&marker).await?;
         self.touch(&attempt_marker(folder)).await?;
         let written = self.while_touching(&marker, write(folder)).await;
+        if self.remove([&marker]).await.is_err() {
+            log::warn!("could not record the end of a task; its markers remain until a clean");
+        }
         let end = async {
-            self.remove([&marker]).await?;
             // Nobody knows the folder yet to commit it, so any decision is to discard it.
             Ok(self.has(&decision(folder, 0)).await? || !self.has(&attempt_marker(folder)).await?)
         };

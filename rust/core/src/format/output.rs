@@ -113,9 +113,26 @@ pub(crate) async fn files_in(dataset: &Dataset, uuid: Uuid) -> Result<Vec<Object
 /// Others may be removing it at the same time.
 pub(crate) async fn remove_folder(dataset: &Dataset, uuid: Uuid) -> Result<()> {
     let store = dataset.object_store(None).await?;
-    match store.remove_dir_all(folder_of(dataset, uuid)).await {
-        // A store that reports a missing file stops there.
-        Err(error) if is_absent(&error) && files_in(dataset, uuid).await?.is_empty() => Ok(()),
-        removed => Ok(removed?),
+    let remove = || async {
+        match store.remove_dir_all(folder_of(dataset, uuid)).await {
+            // A store that reports a missing file stops there.
+            Err(error) if is_absent(&error) && files_in(dataset, uuid).await?.is_empty() => Ok(()),
+            removed => Ok(removed?),
+        }
+    };
+    retry_delete(remove).await
+}
+
+/// S3 takes deletes as a POST, which `object_store` does not repeat when a connection breaks.
+pub(crate) async fn retry_delete<F>(delete: impl Fn() -> F) -> Result<()>
+where
+    F: Future<Output = Result<()>>,
+{
+    const RETRIES: usize = 3;
+    for _ in 0..RETRIES {
+        if delete().await.is_ok() {
+            return Ok(());
+        }
     }
+    delete().await
 }

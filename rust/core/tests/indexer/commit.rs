@@ -300,6 +300,25 @@ async fn a_commit_whose_outcome_cannot_be_learnt_says_so_and_deletes_nothing() {
 }
 
 #[tokio::test]
+async fn a_delete_that_fails_once_is_repeated() {
+    let table = table().await;
+    let mut deleted = std::collections::HashSet::new();
+    let built = building(&table, btree()).finish_with(|it| {
+        let is_partition = it.path.contains("/page_data.lance");
+        let is_marker = it.path.contains("/running-");
+        match it.verb == Verb::Delete
+            && (is_partition || is_marker)
+            && deleted.insert(it.path.clone())
+        {
+            true => DOWN,
+            false => Reply::Pass,
+        }
+    });
+    built.await.unwrap();
+    assert_leaves(&table, 1);
+}
+
+#[tokio::test]
 async fn a_copy_counts_only_once_its_bytes_have_arrived() {
     let table = table().await;
     let build = prepare(&table.builder(), btree().index_uuid(CHOSEN)).await;
