@@ -100,14 +100,17 @@ impl Scan<'_> {
         let read = [self.on.target.column.id];
         let mut scanner = self.on.scanner(Some(self.fragments), &read).await?;
         scanner.project(&[&self.documents.scanned_path])?;
-        let text = Field::new(TEXT, DataType::LargeUtf8, false);
+        let text = Field::new(TEXT, DataType::LargeUtf8, true);
         let schema = Arc::new(Schema::new(vec![text, ROW_ID_FIELD.clone()]));
         let (documents, columns) = (self.documents.clone(), schema.clone());
         let texts = scanner.try_into_stream().await?.map(move |batch| {
             let batch = batch?;
-            // Lance makes one document of a row's strings.
-            let text = |row| documents.strings(batch.column(0), row).join(" ");
-            let texts = LargeStringArray::from_iter_values((0..batch.num_rows()).map(text));
+            // Lance makes one document of a row's strings. Its JSON tokenizer panics on an empty one.
+            let text = |row| {
+                let strings = documents.strings(batch.column(0), row);
+                (!strings.is_empty()).then(|| strings.join(" "))
+            };
+            let texts = LargeStringArray::from_iter((0..batch.num_rows()).map(text));
             let values = vec![Arc::new(texts) as ArrayRef, batch[ROW_ID].clone()];
             Ok(RecordBatch::try_new(columns.clone(), values)?)
         });
