@@ -56,7 +56,7 @@ class CommandLineTest {
         .startsWith("Committed by_id (btree on id) in version 2: 2,000 rows, 1 new segment");
     Tables.append(table, 10);
     assertThat(run(0, "list TABLE"))
-        .containsPattern("by_id +btree +id +1 .* 2,000 rows +10 rows +zone_size=128");
+        .containsPattern("by_id +btree +id +behind +1 .* 2,000 rows +10 rows +zone_size=128");
     JsonObject listed = JsonParser.array().from(run(0, "list TABLE --json")).getObject(0);
     assertThat(listed.getInt("unindexed_rows")).isEqualTo(10);
 
