@@ -265,7 +265,7 @@ class S3SettingsTest extends HadoopTestBase {
   @Test
   void readsARotatedKeyFromTheKeyStore() throws IOException {
     HadoopStorage storage =
-        storage(KEYS, "hadoop.security.credential.provider.path=" + keyStore("keys.jceks"));
+        storage(KEYS, "hadoop.security.credential.provider.path=" + keyStore("keys.jceks", "a=b"));
     for (String secret : new String[] {"first", "second"}) {
       keyStore("keys.jceks", "fs.s3a.secret.key=" + secret);
       assertThat(storage.complete(given, environment))
