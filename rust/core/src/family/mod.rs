@@ -137,7 +137,7 @@ pub(crate) trait Family: Send + Sync {
     /// Checks the column, and takes and checks the kind's options. Reads no rows.
     fn configure(&self, target: &Target, options: &mut Options) -> Result<Opaque>;
 
-    /// Completes settings with what must be learnt from the rows of `fragments`, if they lack it.
+    /// Completes settings with what must be trained on the rows of `fragments`, if they lack it.
     async fn train(
         &self,
         _: &Target,

@@ -21,7 +21,8 @@ use crate::job::Context;
 use crate::table::Target;
 use crate::table::column::Column;
 
-static FAMILIES: [&dyn Family; 4] = [
+/// Not a `static`, which would have the unit tests' binary compile every family.
+const FAMILIES: [&dyn Family; 4] = [
     &btree::BTree,
     &fts::FullText,
     &vector::Vector,
