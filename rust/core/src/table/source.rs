@@ -73,6 +73,7 @@ impl Table {
 
     /// The given version or else the latest, if it exists.
     async fn open(&self, version: Option<u64>, cache_bytes: usize) -> Result<Option<Dataset>> {
+        self.storage.check_identity(&self.uri()?)?;
         let mut opener = DatasetBuilder::from_uri(self.uri()?)
             .with_store_params(self.storage.params())
             .with_commit_handler(self.commit_handler().await?)

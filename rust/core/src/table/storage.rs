@@ -10,6 +10,8 @@ use lance_io::object_store::{
 };
 use uuid::Uuid;
 
+use crate::base::error::{Error, Result};
+
 /// How long Lance may go on using options before it asks again.
 const LEASE_MILLIS: i64 = 200;
 const STORE_VARIABLES: [&str; 3] = ["AWS_", "AZURE_", "GOOGLE_"];
@@ -22,6 +24,13 @@ const ECHOES: [&str; 7] = [
     "SignatureProvided",
     "Token-0",
     "Token",
+];
+/// Lance's S3 client takes these from the environment only, and passes over them as options.
+const AWS_IDENTITY_VARIABLES: [&str; 4] = [
+    "AWS_PROFILE",
+    "AWS_ROLE_ARN",
+    "AWS_ROLE_SESSION_NAME",
+    "AWS_WEB_IDENTITY_TOKEN_FILE",
 ];
 const BLANK: &str = "***";
 
@@ -69,6 +78,27 @@ impl Storage {
             }
         }
         state.options = options;
+    }
+
+    /// Refuses an identity that Lance would ignore, and so call the store at `uri` as someone else.
+    pub fn check_identity(&self, uri: &str) -> Result<()> {
+        let options = &self.state().options;
+        let by_opendal = options.get("use_opendal").is_some_and(|on| on == "true");
+        if !uri.starts_with("s3") || by_opendal {
+            return Ok(());
+        }
+        for (name, value) in options {
+            let variable = format!("AWS_{}", name.to_uppercase().trim_start_matches("AWS_"));
+            if AWS_IDENTITY_VARIABLES.contains(&variable.as_str())
+                && std::env::var(&variable).as_ref() != Ok(value)
+            {
+                return Err(Error::invalid(format!(
+                    "Lance ignores the storage option {name}; set the environment variable \
+                     {variable} in every process, or give keys as options"
+                )));
+            }
+        }
+        Ok(())
     }
 
     pub fn params(self: &Arc<Self>) -> ObjectStoreParams {

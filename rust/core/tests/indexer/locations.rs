@@ -38,3 +38,29 @@ async fn a_uri_that_would_name_another_table_is_refused() {
         assert_refused(listed, ErrorKind::InvalidInput, &[word]);
     }
 }
+
+#[tokio::test]
+async fn an_identity_that_lance_would_ignore_is_refused_before_any_request() {
+    for name in [
+        "aws_role_arn",
+        "ROLE_ARN",
+        "aws_profile",
+        "web_identity_token_file",
+    ] {
+        let options = [
+            (name, "someone else"),
+            ("aws_endpoint", "http://127.0.0.1:1"),
+            ("aws_region", "us-east-1"),
+            ("aws_access_key_id", "dummy"),
+            ("aws_secret_access_key", "dummy"),
+        ];
+        let options = options.map(|(name, value)| (name.to_string(), value.to_string()));
+        let builder = DistributedIndexBuilder::new("s3://bucket/t").storage_options(options.into());
+
+        assert_refused(
+            builder.list().await,
+            ErrorKind::InvalidInput,
+            &[name, "environment"],
+        );
+    }
+}
