@@ -3,6 +3,7 @@ package io.lanceindexer.flink;
 import java.nio.file.Files;
 import java.nio.file.Path;
 import java.time.Duration;
+import java.util.List;
 import java.util.concurrent.Callable;
 import java.util.concurrent.ExecutionException;
 import java.util.concurrent.TimeUnit;
@@ -83,6 +84,10 @@ final class Cluster implements BeforeAllCallback, AfterEachCallback {
     for (String option : options) {
       configuration.setString(option.split("=")[0], option.split("=")[1]);
     }
+    if (List.of(options).contains(ExactlyOnceTest.BY_HAND)) {
+      // Flink 2 waits only this long for a checkpoint when it starts its scheduler again.
+      configuration.setString("execution.checkpointing.min-pause", "365d");
+    }
     return StreamExecutionEnvironment.getExecutionEnvironment(configuration)
         .setParallelism(parallelism);
   }
@@ -101,6 +106,11 @@ final class Cluster implements BeforeAllCallback, AfterEachCallback {
             return false;
           }
         });
+  }
+
+  /** Starts a checkpoint, which may fail with the job. */
+  static void triggerCheckpoint(JobClient job) {
+    cluster.triggerCheckpoint(job.getJobID());
   }
 
   static void finish(JobClient job) throws Exception {

@@ -252,9 +252,11 @@ class RestoreTest {
     JobClient job = start(null, "restart-strategy.type=none");
     commit(job, 10, 10);
     String savepoint = savepoint(job);
+    checkpoint(job);
+    checkpoint(job);
     Path file = table.resolve("data").toFile().listFiles()[0].toPath();
     Path aside = Files.move(file, folder.resolve("aside"));
-    checkpoint(job);
+    Cluster.triggerCheckpoint(job);
 
     String name = file.getFileName().toString();
     assertThat(Cluster.failure(job)).contains(name);

@@ -26,14 +26,16 @@ import org.apache.flink.runtime.execution.SuppressRestartsException;
  * </ul>
  */
 final class AppendCommitter implements Committer<Append> {
+  private static final long RECENT_CHECK_NANOS = TimeUnit.MINUTES.toNanos(10);
+
   private final AppendTable table;
   private final IndexUpkeep upkeep;
   private final Submission submission;
   private final UUID submissionId;
   private final long restoredCheckpointId;
 
-  /** The last commit's parts. A cleanup that raced with it may delete their files a while later. */
-  private List<byte[]> toCheckAgain = List.of();
+  private List<byte[]> lastCommittedParts = List.of();
+  private long lastRecentCheck = System.nanoTime();
 
   private volatile long commitMillis;
 
@@ -61,9 +63,7 @@ final class AppendCommitter implements Committer<Append> {
   @Override
   public void commit(Collection<CommitRequest<Append>> requests) throws InterruptedException {
     for (CommitRequest<Append> request : requests) {
-      if (!toCheckAgain.isEmpty()) {
-        table.checkCommittedFiles(toCheckAgain);
-      }
+      checkEarlierCommits();
       Append append = request.getCommittable();
       Match required = requiredMatch(append);
       long start = System.nanoTime();
@@ -75,11 +75,24 @@ final class AppendCommitter implements Committer<Append> {
       } else if (!append.parts.isEmpty()) {
         request.signalAlreadyCommitted();
       }
-      toCheckAgain = append.parts;
+      if (!append.parts.isEmpty()) {
+        lastCommittedParts = append.parts;
+      }
       if (append.last) {
         // This commit follows the final checkpoint, and Flink drops what is sent downstream now.
         upkeep.catchUp();
       }
+    }
+  }
+
+  /** A cleanup that raced with a commit may delete its files long after it. */
+  private void checkEarlierCommits() {
+    if (System.nanoTime() - lastRecentCheck >= RECENT_CHECK_NANOS) {
+      table.checkRecentFiles();
+      lastRecentCheck = System.nanoTime();
+    }
+    if (!lastCommittedParts.isEmpty()) {
+      table.checkCommittedFiles(lastCommittedParts);
     }
   }
 
