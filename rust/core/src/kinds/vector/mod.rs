@@ -8,6 +8,7 @@ mod accounting;
 mod assemble;
 mod assigner;
 mod check;
+mod code_buffer;
 mod codes_check;
 mod damage;
 mod details;

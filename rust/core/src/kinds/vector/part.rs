@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::accounting::Account;
+use super::code_buffer::CodeBuffer;
 use super::runs::RunMerger;
 use super::settings::Settings;
 use super::vectors::Shape;
@@ -49,10 +50,13 @@ pub(super) async fn write(
         ..Note::default()
     };
     while let Some(id) = codes.peek() {
-        let (mut size, mut nodes) = (0, Vec::new());
+        let (mut size, mut nodes) = (0, None::<CodeBuffer>);
         while let Some(batch) = codes.next_of(id)? {
             size += batch.num_rows();
-            nodes.extend(settings.graph.is_some().then(|| batch.clone()));
+            if settings.graph.is_some() {
+                let empty = || CodeBuffer::new(batch.schema(), target.memory_budget);
+                nodes.get_or_insert_with(empty).push(&batch);
+            }
             let file = match &mut code_file {
                 Some(file) => file,
                 none => {
@@ -66,7 +70,8 @@ pub(super) async fn write(
         }
         note.sizes.resize(id as usize - note.first, 0);
         note.sizes.push(size);
-        if let Some(options) = &settings.graph {
+        if let (Some(options), Some(nodes)) = (&settings.graph, nodes) {
+            let nodes = vec![nodes.finish()?];
             let (quantizer, params) = (quantizer.clone(), options.params());
             let build = move |stop: Stop<'_>| graph::build(nodes, quantizer, metric, params, stop);
             let built = threads.clone().run(build).await?;
