@@ -391,8 +391,13 @@ async fn every_schedule_keeps_committed_files_and_leaves_the_rest_to_clean() {
         }
     }
     println!("seeds that reached each race: {reached:#?}");
-    if seeds().count() as u64 >= DEFAULT_SEEDS {
+    let count = seeds().count() as u64;
+    if count >= 10 * DEFAULT_SEEDS {
         assert_eq!(reached.len(), 9, "some race was never reached");
+    } else if count >= DEFAULT_SEEDS {
+        // About three seeds in a thousand reach it, so `commit` has a test that always does.
+        reached.remove("a task writes into a discarded folder");
+        assert_eq!(reached.len(), 8, "some race was never reached");
     }
 }
 
