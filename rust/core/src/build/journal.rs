@@ -29,7 +29,7 @@ use uuid::Uuid;
 use crate::base::concurrent::read_each;
 use crate::base::document;
 use crate::base::error::{Error, Result};
-use crate::format::output::retry_delete;
+use crate::format::output::retry_request;
 
 const FOLDER: &str = "_index_builds";
 const ENTRY: &str = "journal entry";
@@ -167,13 +167,18 @@ impl Journal {
         Ok(())
     }
 
-    /// Writes an entry unless it is there, atomically. Returns whether it did.
+    /// Writes an entry unless it is there, atomically. After `false`, the entry that is there may
+    /// still be this one, if a reply was lost.
     pub async fn create(&self, name: &str, value: &(impl Serialize + Sync)) -> Result<bool> {
-        use object_store::Error::{AlreadyExists, Precondition};
         let (path, bytes) = (self.path(name), document::encode(ENTRY, value)?);
+        retry_request(|| self.put_if_absent(&path, bytes.clone())).await
+    }
+
+    async fn put_if_absent(&self, path: &Path, bytes: Vec<u8>) -> Result<bool> {
+        use object_store::Error::{AlreadyExists, Precondition};
         let store = &self.store.inner;
         match store
-            .put_opts(&path, bytes.into(), PutMode::Create.into())
+            .put_opts(path, bytes.into(), PutMode::Create.into())
             .await
         {
             Ok(_) => Ok(true),
@@ -208,7 +213,7 @@ impl Journal {
     pub async fn remove(&self, names: impl IntoIterator<Item: AsRef<str>>) -> Result<()> {
         let paths = names.into_iter().map(|name| self.path(name.as_ref()));
         let paths: Vec<Path> = paths.collect();
-        retry_delete(|| self.delete(paths.clone())).await
+        retry_request(|| self.delete(paths.clone())).await
     }
 
     async fn delete(&self, paths: Vec<Path>) -> Result<()> {

@@ -120,19 +120,20 @@ pub(crate) async fn remove_folder(dataset: &Dataset, uuid: Uuid) -> Result<()> {
             removed => Ok(removed?),
         }
     };
-    retry_delete(remove).await
+    retry_request(remove).await
 }
 
-/// S3 takes deletes as a POST, which `object_store` does not repeat when a connection breaks.
-pub(crate) async fn retry_delete<F>(delete: impl Fn() -> F) -> Result<()>
+/// Repeats a request that is harmless twice. When a connection breaks, `object_store` repeats
+/// neither a conditional write nor S3's delete, which is a POST.
+pub(crate) async fn retry_request<T, F>(request: impl Fn() -> F) -> Result<T>
 where
-    F: Future<Output = Result<()>>,
+    F: Future<Output = Result<T>>,
 {
-    const RETRIES: usize = 3;
+    const RETRIES: usize = 5;
     for _ in 0..RETRIES {
-        if delete().await.is_ok() {
-            return Ok(());
+        if let Ok(answer) = request().await {
+            return Ok(answer);
         }
     }
-    delete().await
+    request().await
 }

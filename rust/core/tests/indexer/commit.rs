@@ -319,6 +319,22 @@ async fn a_delete_that_fails_once_is_repeated() {
 }
 
 #[tokio::test]
+async fn a_decision_whose_request_or_reply_is_lost_is_repeated() {
+    for fault in [DOWN, Reply::Lose] {
+        let table = table().await;
+        let mut seen = std::collections::HashSet::new();
+        let built = building(&table, btree()).finish_with(|it| {
+            match it.is(Verb::Create, "decision-") && seen.insert(it.path.clone()) {
+                true => fault,
+                false => Reply::Pass,
+            }
+        });
+        assert!(built.await.unwrap().changed);
+        assert_leaves(&table, 1);
+    }
+}
+
+#[tokio::test]
 async fn a_copy_counts_only_once_its_bytes_have_arrived() {
     let table = table().await;
     let build = prepare(&table.builder(), btree().index_uuid(CHOSEN)).await;
