@@ -256,7 +256,8 @@ async fn best_of(plan: Arc<dyn ExecutionPlan>, limit: usize) -> Result<Vec<Hit>>
 /// has all but its own stop words.
 async fn damaged_params(on: &Searching) -> Result<InvertedIndexParams> {
     match load_segment_params(&on.target.dataset, &on.representative).await {
-        Err(error) if is_absent(&error) => {
+        // Lance's reader of small files keeps only the text of an error.
+        Err(error) if is_absent(&error) || error.to_string().contains("Not found:") => {
             let recorded = InvertedIndexParams::try_from(&details(on)?)?;
             Ok(match Documents::of(&on.target)?.is_json {
                 true => recorded.lance_tokenizer("json".to_string()),
