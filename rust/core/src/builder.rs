@@ -223,8 +223,10 @@ impl DistributedIndexBuilder {
 
     /// Commits a plan's segments, if they still hold on the table's latest version.
     ///
-    /// Fails with [`ErrorKind::Stale`] if one does not, and changes nothing if the build has been
-    /// committed before. Let the future finish: dropping it leaves the outcome unknown.
+    /// Fails with [`Stale`](crate::ErrorKind::Stale) if one does not, and changes nothing if the
+    /// build has been committed before.
+    ///
+    /// Let the future finish: dropping it leaves the outcome unknown.
     pub async fn commit_index(&self, plan: &Plan, segments: &[SegmentResult]) -> Result<Committed> {
         commit::commit_index(&self.0, plan, segments).await
     }
