@@ -15,7 +15,18 @@ use crate::table::deferred_remaps::DeferredRemaps;
 use crate::table::fragments::{self, named};
 use crate::table::values::{Scan, VALUE};
 
+const COMPACTED_AGAIN: &str = "a plain compaction followed one that deferred its remap";
+
 pub(super) async fn damage(segment: Segment<'_>) -> Result<Option<String>> {
+    if let Some(cause) = by_record(segment).await? {
+        return Ok(Some(cause));
+    }
+    let uuid = segment.metadata.uuid;
+    Ok((without_record(segment).await?)
+        .then(|| format!("segment {uuid} has lost rows: {COMPACTED_AGAIN}")))
+}
+
+async fn by_record(segment: Segment<'_>) -> Result<Option<String>> {
     let (dataset, metadata) = (&segment.target.dataset, segment.metadata);
     let Some(remaps) = DeferredRemaps::of(dataset).await? else {
         return Ok(None);
@@ -40,8 +51,7 @@ pub(super) async fn damage(segment: Segment<'_>) -> Result<Option<String>> {
             if suspects.is_empty() || has_lost_rows(segment, &suspects).await? == Some(false) {
                 return Ok(None);
             }
-            let cause = "a plain compaction followed one that deferred its remap";
-            (suspects, cause)
+            (suspects, COMPACTED_AGAIN)
         }
     };
     let uuid = metadata.uuid;
@@ -51,7 +61,7 @@ pub(super) async fn damage(segment: Segment<'_>) -> Result<Option<String>> {
 
 /// Whether rows are lost although the manifest does not suggest it: once no segment names their
 /// fragments, Lance's cleanup of the fragment reuse index forgets deferred compactions.
-pub(super) async fn without_record(segment: Segment<'_>) -> Result<bool> {
+async fn without_record(segment: Segment<'_>) -> Result<bool> {
     let (index, metadata) = (segment.index, segment.metadata);
     let recorded_at = index
         .reuse_index

@@ -118,7 +118,6 @@ impl Health {
         let examined = Segment::new(&self.index, segment);
         if self.damage.contains_key(&segment.uuid)
             || !fragments::overlaid(target, segment).is_empty()
-            || lost_remap::without_record(examined).await?
             || !obsolete_rows::stay_hidden(table, examined).await?
         {
             return Ok(Fitness::MustBeRebuilt);

@@ -122,13 +122,10 @@ async fn a_plain_compaction_after_a_deferred_one_is_mended() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn refresh_mends_a_lost_remap_that_the_table_has_forgotten() {
+async fn a_lost_remap_that_the_table_has_forgotten_is_seen_and_mended() {
     let steps = [Do(CompactDeferred), CompactAll, ForgetDeferredRemaps];
     let table = table_after(false, &["x", "t"], &steps).await;
-    for name in ["x", "t"] {
-        table.builder().execute(refresh(name)).await.unwrap();
-        assert_settled(&table, name).await;
-    }
+    assert_mended(&table, &["x", "t"], "deferred its remap").await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
