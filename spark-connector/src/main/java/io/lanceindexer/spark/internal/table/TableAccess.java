@@ -28,8 +28,4 @@ public final class TableAccess implements Serializable {
   public void checkWritable() {
     hadoop.checkWritable(given.storageOptions());
   }
-
-  public long taskMemoryBudget() {
-    return given.taskMemoryBudget();
-  }
 }
