@@ -4,6 +4,7 @@
 //! records why they are absent. The merge reads back the segment's files and compares the counts.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use arrow::array::{AsArray, RecordBatch};
 use arrow::datatypes::UInt64Type;
@@ -19,7 +20,7 @@ use crate::base::concurrent::read_each;
 use crate::base::error::{Error, Result};
 use crate::table::column::Column;
 use crate::table::values::Scan;
-use crate::table::{Target, fragments};
+use crate::table::{RowRange, Target, fragments};
 
 /// The rows in an index's files.
 #[derive(Default)]
@@ -56,9 +57,9 @@ impl Held {
         Ok(())
     }
 
-    /// The live rows of `fragments` that are not held. Fails if any other row is, or one twice.
-    async fn absent(&self, target: &Target, fragments: &[u32]) -> Result<RoaringTreemap> {
-        let live = live_rows(target, fragments, self.are_addresses).await?;
+    /// The live rows of `range` that are not held. Fails if any other row is, or one twice.
+    async fn absent(&self, target: &Target, range: &RowRange) -> Result<RoaringTreemap> {
+        let live = live_rows(target, range, self.are_addresses).await?;
         if self.repeats > 0 {
             return Err(unsound(
                 target,
@@ -74,19 +75,19 @@ impl Held {
         Ok(live - &self.rows)
     }
 
-    /// Says why each live row of `fragments` that is not held was left out, or fails.
+    /// Says why each live row of `range` that is not held was left out, or fails.
     pub async fn account(
         &self,
         target: &Target,
-        fragments: &[u32],
+        range: &RowRange,
         omissions: impl FnOnce() -> Result<Omissions>,
     ) -> Result<LeftOut> {
-        let absent = self.absent(target, fragments).await?;
+        let absent = self.absent(target, range).await?;
         if absent.is_empty() {
             return Ok(LeftOut::default());
         }
         let mut omissions = omissions()?;
-        let explained = omissions.explain(target, fragments, absent, self.are_addresses);
+        let explained = omissions.explain(target, range, absent, self.are_addresses);
         let (left_out, lost) = explained.await?;
         match lost.min() {
             None => Ok(left_out),
@@ -106,10 +107,11 @@ impl Held {
         left_out: Option<LeftOut>,
         omissions: impl FnOnce() -> Result<Omissions>,
     ) -> Result<()> {
+        let range = &RowRange::from(fragments);
         let Some(left_out) = left_out else {
-            return self.account(target, fragments, omissions).await.map(drop);
+            return self.account(target, range, omissions).await.map(drop);
         };
-        let absent = self.absent(target, fragments).await?.len();
+        let absent = self.absent(target, range).await?.len();
         let explained: u64 = left_out.0.values().sum();
         if absent != explained {
             let fault = format!("lacks {absent} rows, but its partitions left out {explained}");
@@ -152,11 +154,11 @@ pub(crate) struct Omissions {
 }
 
 impl Omissions {
-    /// Reads the `absent` rows of `fragments`. Returns the reasons, and the rows that have none.
+    /// Reads the `absent` rows of `range`. Returns the reasons, and the rows that have none.
     pub async fn explain(
         &mut self,
         target: &Target,
-        fragments: &[u32],
+        range: &RowRange,
         mut absent: RoaringTreemap,
         are_addresses: bool,
     ) -> Result<(LeftOut, RoaringTreemap)> {
@@ -166,14 +168,14 @@ impl Omissions {
             return Ok((LeftOut::default(), absent));
         }
         let by_address = are_addresses || !target.dataset.manifest().uses_stable_row_ids();
-        let rows = fragments::live_rows(&target.dataset, fragments)?;
+        let rows = range.size(&target.dataset)?;
         let scan = if by_address && absent.len() * SCANNED_FOR_ONE < rows {
             let offsets = absent
                 .bitmaps()
                 .map(|(id, rows)| (id, rows.iter().collect()));
             Scan::of_rows(target, offsets.collect())
         } else {
-            Scan::new(target, fragments)
+            Scan::new(target, range)
         };
         let (scan, ids) = match by_address {
             true => (scan.with_row_address(), ROW_ADDR),
@@ -201,32 +203,35 @@ impl Omissions {
     }
 }
 
-/// The ids or the addresses of the live rows of `fragments`, without reading a data file.
+/// The ids or the addresses of the live rows of `range`, without reading a data file.
 pub(crate) async fn live_rows(
     target: &Target,
-    fragments: &[u32],
+    range: &RowRange,
     as_addresses: bool,
 ) -> Result<RoaringTreemap> {
-    let dataset = &target.dataset;
+    let (dataset, fragments) = (&target.dataset, range.fragments());
     let as_addresses = as_addresses || !dataset.manifest().uses_stable_row_ids();
     let counts = fragments::physical_rows(dataset, fragments).await?;
+    let offsets = (range.pieces().zip(counts))
+        .map(|((_, offsets), rows)| offsets.start..offsets.end.min(rows as u32));
     let counted: Vec<_> = fragments::select(dataset, fragments)?
         .into_iter()
-        .zip(counts)
+        .zip(offsets)
         .collect();
-    let read = |(fragment, rows): (Fragment, u64)| {
+    let read = |(fragment, own): (Fragment, Range<u32>)| {
         async move {
             let deleted = fragments::deleted_rows(dataset, &fragment).await?;
             if as_addresses {
                 let mut offsets = RoaringBitmap::new();
-                offsets.insert_range(0..rows as u32);
+                offsets.insert_range(own);
                 let live = [(fragment.id as u32, offsets - deleted)].into_iter();
                 return Ok(RoaringTreemap::from_bitmaps(
                     live.filter(|(_, rows)| !rows.is_empty()),
                 ));
             }
             let ids = load_row_id_sequence(dataset, &fragment).await?;
-            let live = (0..)
+            let ids = ids.slice(own.start as usize, own.len());
+            let live = own
                 .zip(ids.iter())
                 .filter(|(offset, _)| !deleted.contains(*offset));
             Ok(live.map(|(_, id)| id).collect())

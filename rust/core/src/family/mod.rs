@@ -23,25 +23,25 @@ use crate::base::opaque::Opaque;
 use crate::base::options::Options;
 use crate::format::output::Output;
 use crate::shuffle::exchange::{Block, Label, Run};
-use crate::table::{Target, fragments};
+use crate::table::{RowRange, Target};
 
 /// How one segment's work is divided.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub(crate) struct Layout {
-    /// The fragments that each split reads. Empty unless rows move between workers.
-    pub splits: Vec<Vec<u32>>,
+    /// The rows that each split reads. Empty unless rows move between workers.
+    pub splits: Vec<RowRange>,
     pub partitions: Vec<PartitionInput>,
 }
 
 impl Layout {
-    /// Partitions that are runs of fragments of about the same size.
+    /// Partitions that are ranges of rows of about the same size.
     pub fn by_fragments(
         target: &Target,
         fragments: &[u32],
         parallelism: Parallelism,
     ) -> Result<Self> {
         let count = parallelism.partitions.unwrap_or(parallelism.workers);
-        let runs = fragments::balanced_runs(&target.dataset, fragments, count)?;
+        let runs = RowRange::balanced(&target.dataset, fragments, count)?;
         Ok(Self {
             splits: Vec::new(),
             partitions: runs.into_iter().map(PartitionInput::Fragments).collect(),
@@ -63,8 +63,8 @@ pub(crate) enum Training {
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum PartitionInput {
-    /// Fragments that the worker reads itself.
-    Fragments(Vec<u32>),
+    /// Rows that the worker reads itself.
+    Fragments(RowRange),
     /// A range of values, which the family describes.
     Range(Opaque),
 }
@@ -110,7 +110,7 @@ impl Task<'_> {
 /// The rows of one partition.
 pub(crate) enum Rows<'a> {
     /// Its [`PartitionInput::Fragments`], in the table.
-    Fragments(&'a [u32]),
+    Fragments(&'a RowRange),
     /// The runs that the splits cut for it, in the order of their row addresses.
     Runs { runs: Vec<Run> },
     /// Batches that an outside engine sorted.

@@ -1,6 +1,7 @@
 //! Counts a table's fragments and groups them into runs.
 
 use std::collections::HashMap;
+use std::ops::Range;
 
 use lance::Dataset;
 use lance::dataset::fragment::FileFragment;
@@ -11,7 +12,7 @@ use crate::base::concurrent::read_each;
 use crate::base::error::{Error, Result, numbered};
 use crate::table::Target;
 
-fn find<'a>(dataset: &'a Dataset, ids: &[u32]) -> Result<Vec<&'a Fragment>> {
+pub(super) fn find<'a>(dataset: &'a Dataset, ids: &[u32]) -> Result<Vec<&'a Fragment>> {
     let (all, mut others) = (dataset.fragments(), None);
     let fragment = |id: &u32| {
         // Manifests list fragments by id, all but a few old ones.
@@ -115,23 +116,29 @@ pub(crate) fn overlaid(target: &Target, segment: &IndexMetadata) -> Vec<u32> {
 
 /// Cuts `ids` into `count` runs of about as many rows each, or fewer if there are too few.
 pub(crate) fn balanced_runs(dataset: &Dataset, ids: &[u32], count: usize) -> Result<Vec<Vec<u32>>> {
-    let sizes: Vec<u64> = select(dataset, ids)?.iter().map(size).collect();
+    let sizes: Vec<u64> = find(dataset, ids)?.into_iter().map(size).collect();
+    let runs = balance(&sizes, count).into_iter();
+    Ok(runs.map(|run| ids[run].to_vec()).collect())
+}
+
+/// Cuts items into `count` runs whose sizes have about equal sums, or fewer if there are too few.
+pub(crate) fn balance(sizes: &[u64], count: usize) -> Vec<Range<usize>> {
     let mut rows_left: u64 = sizes.iter().sum();
     let mut runs = Vec::new();
     let mut start = 0;
-    for runs_left in (1..=count.max(1).min(ids.len())).rev() {
+    for runs_left in (1..=count.max(1).min(sizes.len())).rev() {
         let wanted = rows_left / runs_left as u64;
-        let last_end = ids.len() - (runs_left - 1);
+        let last_end = sizes.len() - (runs_left - 1);
         let (mut end, mut rows) = (start + 1, sizes[start]);
         while end < last_end && (runs_left == 1 || rows + sizes[end] / 2 < wanted) {
             rows += sizes[end];
             end += 1;
         }
-        runs.push(ids[start..end].to_vec());
+        runs.push(start..end);
         rows_left -= rows;
         start = end;
     }
-    Ok(runs)
+    runs
 }
 
 /// The offsets of a fragment's deleted rows.

@@ -10,7 +10,9 @@ pub(crate) mod fragments;
 pub(crate) mod history;
 mod local_reads;
 mod location;
+mod row_range;
 mod row_sizes;
+pub(crate) mod sample;
 mod segments;
 pub(crate) mod snapshots;
 mod source;
@@ -21,6 +23,7 @@ mod target;
 pub(crate) mod values;
 mod writable;
 
+pub(crate) use self::row_range::RowRange;
 pub(crate) use self::segments::{existing_index, segments, segments_named, stored_segments};
 pub(crate) use self::source::{Table, is_absent};
 pub(crate) use self::target::Target;

@@ -25,7 +25,7 @@ use crate::base::concurrent::read_each;
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::table::column::Column;
 use crate::table::row_sizes::RowSizes;
-use crate::table::{Target, fragments};
+use crate::table::{RowRange, Target, fragments};
 
 const BATCH_ROWS: usize = 8192;
 
@@ -38,8 +38,7 @@ pub(crate) const VALUE: &str = lance_index::scalar::registry::VALUE_COLUMN_NAME;
 /// fragments. It holds about four batches and [`read_ahead_bytes`].
 pub(crate) struct Scan {
     dataset: Arc<Dataset>,
-    /// Each with the offsets to read, unless all are.
-    fragments: Vec<(u32, Option<Vec<u32>>)>,
+    fragments: Vec<(u32, Rows)>,
     column: Column,
     with_row_id: bool,
     with_row_address: bool,
@@ -49,11 +48,13 @@ pub(crate) struct Scan {
 }
 
 impl Scan {
-    /// The target's column in `fragments`, as [`VALUE`].
-    pub fn new(target: &Target, fragments: &[u32]) -> Self {
+    /// The target's column in some fragments or a range of their rows, as [`VALUE`].
+    pub fn new(target: &Target, rows: impl Into<RowRange>) -> Self {
+        let rows = rows.into();
+        let pieces = rows.pieces().map(|(id, range)| (id, Rows::Range(range)));
         Self {
             dataset: target.dataset.clone(),
-            fragments: fragments.iter().map(|id| (*id, None)).collect(),
+            fragments: pieces.collect(),
             column: target.column.clone(),
             with_row_id: false,
             with_row_address: false,
@@ -65,10 +66,12 @@ impl Scan {
 
     /// Only the rows at some ascending offsets of each fragment. Offsets count deleted rows.
     pub fn of_rows(target: &Target, rows: Vec<(u32, Vec<u32>)>) -> Self {
-        let fragments = rows.into_iter().map(|(id, offsets)| (id, Some(offsets)));
+        let fragments = rows
+            .into_iter()
+            .map(|(id, offsets)| (id, Rows::Offsets(offsets)));
         Self {
             fragments: fragments.collect(),
-            ..Self::new(target, &[])
+            ..Self::new(target, RowRange::default())
         }
     }
 
@@ -142,16 +145,13 @@ impl Scan {
         schema.project_by_ids(&[*ancestry.find(is_packed).unwrap_or(&column.id)], true)
     }
 
-    async fn open(
-        self: Arc<Self>,
-        fragment: FileFragment,
-        offsets: Option<Vec<u32>>,
-    ) -> Result<Vec<Read>> {
+    async fn open(self: Arc<Self>, fragment: FileFragment, offsets: Rows) -> Result<Vec<Read>> {
         let (projection, metadata) = (self.projection(), fragment.metadata());
         let mut files = metadata.files.iter();
         let is_stored = files.any(|file| file.fields.contains(&self.column.id));
         // Counting addresses is several times faster than having Lance make them.
-        let can_count = offsets.is_none() && metadata.deletion_file.is_none() && is_stored;
+        let is_range = matches!(offsets, Rows::Range(_));
+        let can_count = is_range && metadata.deletion_file.is_none() && is_stored;
         let store = self.dataset.object_store(None).await?;
         let scheduler = ScanScheduler::new(store, SchedulerConfig::new(self.read_ahead_bytes));
         let config = FragReadConfig::default()
@@ -175,8 +175,12 @@ impl Scan {
         });
         let ranges = sizes.reads();
         let rows: Vec<Rows> = match offsets {
-            None => ranges.into_iter().map(Rows::Range).collect(),
-            Some(offsets) => {
+            Rows::Range(own) => (ranges.into_iter())
+                .map(|range| range.start.max(own.start)..range.end.min(own.end))
+                .filter(|range| !range.is_empty())
+                .map(Rows::Range)
+                .collect(),
+            Rows::Offsets(offsets) => {
                 // The last range is only what is left over.
                 let full = ranges.iter().rev().skip(1).map(Range::len);
                 let chunks = offsets.chunks(full.min().unwrap_or(usize::MAX));

@@ -5,8 +5,6 @@
 use std::ops::RangeInclusive;
 
 use futures::{StreamExt, TryStreamExt, stream};
-use rand::rngs::SmallRng;
-use rand::{Rng, SeedableRng};
 use serde::{Deserialize, Serialize};
 
 use super::codec::Codec;
@@ -18,14 +16,9 @@ use crate::base::error::{Error, Result};
 use crate::base::limits::PARTITIONS;
 use crate::base::opaque::Opaque;
 use crate::family::{Layout, PartitionInput};
+use crate::table::sample::SampleSize;
 use crate::table::{Target, fragments};
 
-/// This many make partitions differ in size by about 6%.
-const SAMPLES_PER_PARTITION: usize = 256;
-const MOST_SAMPLES: usize = 1 << 18;
-/// A read costs as much as indexing a thousand rows, so a small table gives several rows to each.
-const ROWS_PER_READ: u64 = 1 << 17;
-const MOST_SAMPLES_PER_READ: u64 = 8;
 /// Any bytes make a bound, so sampled keys are truncated to keep the sample and the plan small.
 const BOUND_BYTES: RangeInclusive<usize> = 256..=4096;
 /// What a read of long values may hold.
@@ -40,24 +33,6 @@ struct End {
     #[serde(with = "base64_bytes")]
     key: Vec<u8>,
     address: u64,
-}
-
-pub(super) struct SampleSize {
-    rows: u64,
-    pub reads: u64,
-}
-
-impl SampleSize {
-    /// The sample that cuts `total` rows into so many partitions.
-    pub fn of(total: u64, partitions: usize) -> Self {
-        let wanted = match partitions {
-            1 => 0,
-            _ => (SAMPLES_PER_PARTITION * partitions).min(MOST_SAMPLES.max(partitions)),
-        };
-        let rows = total.min(wanted as u64);
-        let reads = (total / ROWS_PER_READ).clamp(rows.div_ceil(MOST_SAMPLES_PER_READ), rows);
-        Self { rows, reads }
-    }
 }
 
 /// Ranges with about as many rows each: the fewest whose blocks a task can hold in memory.
@@ -109,8 +84,7 @@ pub(super) fn ends(layout: &Layout) -> Result<Vec<Option<Position>>> {
     layout.partitions.iter().map(end).collect()
 }
 
-/// A few neighbours at random from each of some equal strata of rows, each with its key's whole
-/// length. Deleted ones drop out.
+/// Sampled rows, each with its key's whole length. Deleted ones drop out.
 async fn sample(
     target: &Target,
     codec: &Codec,
@@ -118,27 +92,9 @@ async fn sample(
     partitions: usize,
 ) -> Result<Vec<(Position, usize)>> {
     let sizes = fragments::physical_rows(&target.dataset, ids).await?;
-    let total: u64 = sizes.iter().sum();
-    let SampleSize { rows, reads } = SampleSize::of(total, partitions);
-    let mut random = SmallRng::seed_from_u64(total);
-    let neighbours = |read: u64| {
-        let (start, end) = (read * total / reads, (read + 1) * total / reads);
-        let count = rows.div_ceil(reads).min(end - start);
-        let first = random.random_range(start..=end - count);
-        first..first + count
-    };
-    let picks: Vec<u64> = (0..reads).flat_map(neighbours).collect();
-
-    let mut takes = Vec::new();
-    let (mut picks, mut start) = (picks.as_slice(), 0);
-    for (fragment, size) in ids.iter().copied().zip(sizes) {
-        let within;
-        (within, picks) = picks.split_at(picks.partition_point(|pick| *pick < start + size));
-        let offsets: Vec<u32> = within.iter().map(|pick| (pick - start) as u32).collect();
-        takes.extend((!offsets.is_empty()).then_some((fragment, offsets)));
-        start += size;
-    }
-    let longest = target.memory_budget / 2 / (rows as usize).max(1);
+    let size = SampleSize::of(sizes.iter().sum(), partitions);
+    let takes = size.pick(ids, &sizes);
+    let longest = target.memory_budget / 2 / (size.rows as usize).max(1);
     let longest = longest.clamp(*BOUND_BYTES.start(), *BOUND_BYTES.end());
     let read = |(fragment, offsets): (u32, Vec<u32>)| async move {
         let (mut batches, mut sampled) = (scan::take(target, fragment, offsets)?, Vec::new());

@@ -43,7 +43,8 @@ use crate::base::options::Options;
 use crate::family::{Family, Findings, Layout, Parallelism, Rows, Task};
 use crate::format::output::Output;
 use crate::shuffle::exchange::Block;
-use crate::table::{Target, fragments};
+use crate::table::sample::SampleSize;
+use crate::table::{RowRange, Target, fragments};
 
 const KIND: &str = "btree";
 const PAGE_ROWS_OPTION: &str = "zone_size";
@@ -134,7 +135,7 @@ impl Family for BTree {
         let most = parallelism.partitions.unwrap_or(4 * tasks);
         let splits = tasks.max(parallelism.workers.min(count));
         Ok(Layout {
-            splits: fragments::balanced_runs(&target.dataset, ids, splits)?,
+            splits: RowRange::balanced(&target.dataset, ids, splits)?,
             partitions: match parallelism.engine_sorts {
                 true => bounds::open_ended(count),
                 false => bounds::sampled(target, &codec(target)?, ids, count..=most).await?,
@@ -149,7 +150,7 @@ impl Family for BTree {
             .unwrap_or(task_count(rows, parallelism));
         Ok(match parallelism.engine_sorts {
             true => 0,
-            false => bounds::SampleSize::of(rows, count).reads,
+            false => SampleSize::of(rows, count).reads,
         })
     }
 

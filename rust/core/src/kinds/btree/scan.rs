@@ -10,8 +10,8 @@ use lance_core::ROW_ADDR;
 use super::codec::Codec;
 use super::rows::KeyedRows;
 use crate::base::error::Result;
-use crate::table::Target;
 use crate::table::values::{Scan, VALUE};
+use crate::table::{RowRange, Target};
 
 /// The most rows that a scan gives at once, where their keys are words.
 pub(super) const WORD_BATCH_ROWS: usize = 1 << 16;
@@ -26,9 +26,9 @@ pub(super) struct Values {
 
 type Batches = BoxStream<'static, Result<Values>>;
 
-/// The live rows of some fragments, in the order of their addresses.
-pub(super) fn scan(target: &Target, codec: &Codec, ids: &[u32]) -> Result<Batches> {
-    let scan = Scan::new(target, ids);
+/// The live rows of a range, in the order of their addresses.
+pub(super) fn scan(target: &Target, codec: &Codec, rows: &RowRange) -> Result<Batches> {
+    let scan = Scan::new(target, rows);
     batches(match codec.has_words() {
         true => scan.batch_rows(WORD_BATCH_ROWS),
         false => scan,

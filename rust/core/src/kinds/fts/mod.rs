@@ -47,11 +47,11 @@ use crate::base::options::Options;
 use crate::family::accounting::LeftOut;
 use crate::family::coverage::{QueryCounts, remapped};
 use crate::family::search::Searcher;
-use crate::family::{Family, Findings, Rows, Task, not_sorted};
+use crate::family::{Family, Findings, PartitionInput, Rows, Task, not_sorted};
 use crate::format::copy::{Transfer, copy_into};
 use crate::format::output::{Output, folder_of};
 use crate::kinds::fts::search::Text;
-use crate::table::{Target, values};
+use crate::table::{RowRange, Target, values};
 
 const KIND: &str = "fts";
 
@@ -119,20 +119,20 @@ impl Family for FullText {
     }
 
     async fn build(&self, task: Task<'_>, rows: Rows<'_>, attempt: Uuid) -> Result<Output> {
-        let Rows::Fragments(fragments) = rows else {
+        let Rows::Fragments(rows) = rows else {
             return Err(not_sorted(task.target));
         };
         let (target, params) = (task.target, params_for(task)?);
-        let mut output = Box::pin(write(task, fragments, attempt)).await?;
+        let mut output = Box::pin(write(task, rows, attempt)).await?;
         let held = held::rows(target, &params, &output).await?;
-        let left_out = held.account(target, fragments, || held::omissions(target, &params));
+        let left_out = held.account(target, rows, || held::omissions(target, &params));
         output.note = Opaque::new(&left_out.await?)?;
         Ok(output)
     }
 
     async fn merge(&self, task: Task<'_>, parts: Vec<Output>, attempt: Uuid) -> Result<Output> {
         let dataset = &task.target.dataset;
-        // Lance numbers a staged part after its first fragment, so the names do not collide.
+        // Each partition has its own `staging_number`, so the names do not collide.
         let staged = parts.iter().flat_map(|part| {
             part.files.iter().map(|(path, _)| Transfer {
                 folder: part.uuid,
@@ -168,7 +168,7 @@ impl Family for FullText {
     }
 
     async fn create_empty(&self, task: Task<'_>, attempt: Uuid) -> Result<Output> {
-        Box::pin(write(task, &[], attempt)).await
+        Box::pin(write(task, &RowRange::default(), attempt)).await
     }
 
     async fn held_rows(
@@ -240,24 +240,43 @@ fn params_for(task: Task<'_>) -> Result<InvertedIndexParams> {
     Ok(serde_json::from_value(settings.into())?)
 }
 
-/// Writes the staged parts of `fragments`, or without any a finished, empty segment.
-async fn write(task: Task<'_>, fragments: &[u32], attempt: Uuid) -> Result<Output> {
-    let target = task.target;
+/// What tells the staged parts of a partition from those of the others: its first fragment, plus
+/// the cuts within fragments up to there. `None` without rows.
+fn staging_number(task: Task<'_>, rows: &RowRange) -> Option<u32> {
+    let mut cuts = 0;
+    for partition in &task.layout.partitions {
+        if let PartitionInput::Fragments(range) = partition {
+            cuts += u32::from(range.begins_within_fragment());
+            if range == rows {
+                break;
+            }
+        }
+    }
+    Some(rows.fragments().first()?.wrapping_add(cuts))
+}
+
+/// Writes the staged parts of `rows`, or without any a finished, empty segment.
+async fn write(task: Task<'_>, rows: &RowRange, attempt: Uuid) -> Result<Output> {
+    let (target, number) = (task.target, staging_number(task, rows));
     let mut settings: Map<String, Value> = task.settings.read()?;
     let budget = target.memory_budget as u64 >> 20;
     let given =
         |settings: &Map<String, Value>, name: &str| settings.get(name).and_then(Value::as_u64);
     let memory = given(&settings, "memory_limit").unwrap_or(budget.max(1));
     settings.insert("memory_limit".into(), memory.into());
-    if !fragments.is_empty() && words::can_build(&Documents::of(target)?, &settings) {
+    if let Some(number) = number
+        && words::can_build(&Documents::of(target)?, &settings)
+    {
         let params = serde_json::from_value(settings.into())?;
-        return words::write(target, params, fragments, (memory << 20) as usize, attempt).await;
+        let memory = (memory << 20) as usize;
+        return words::write(target, params, rows, number, memory, attempt).await;
     }
     let threads = (memory / LEAST_THREAD_MEMORY).clamp(1, target.cores.count as u64);
     let threads = given(&settings, "num_workers").unwrap_or(threads);
     settings.insert("num_workers".into(), threads.into());
     let params: InvertedIndexParams = serde_json::from_value(settings.into())?;
     // Only a worker can tell that it lacks a dictionary, and Lance's error would not name it.
-    let output = trainer::write(target, params.clone(), threads as usize, fragments, attempt).await;
+    let threads = threads as usize;
+    let output = trainer::write(target, params.clone(), threads, rows, number, attempt).await;
     output.map_err(|error| tokenizer::build(&params).err().unwrap_or(error))
 }

@@ -17,21 +17,22 @@ use super::folder::Folder;
 use crate::base::error::Result;
 use crate::family::feed::feed;
 use crate::format::output::Output;
-use crate::table::Target;
 use crate::table::values::{Scan, VALUE, row_ids};
+use crate::table::{RowRange, Target};
 
-/// Writes the staged parts of `fragments`, or without any a finished, empty segment.
+/// Writes the staged parts of `rows`, or without any a finished, empty segment.
 pub(super) async fn write(
     target: &Target,
     params: InvertedIndexParams,
     threads: usize,
-    fragments: &[u32],
+    rows: &RowRange,
+    staging_number: Option<u32>,
     attempt: Uuid,
 ) -> Result<Output> {
     let documents = Documents::of(target)?;
     // Each thread works on one batch, and has one waiting.
     let bytes = crate::table::values::batch_bytes(target) / threads.max(1);
-    let scan = Scan::new(target, fragments).column(&documents.scanned);
+    let scan = Scan::new(target, rows).column(&documents.scanned);
     let scan = scan.with_row_id().batch_bytes(bytes);
     let (mut schema, mut batches) = (scan.schema(), scan.stream()?);
     if documents.has_lists {
@@ -49,7 +50,8 @@ pub(super) async fn write(
     }
     let store = Folder::open(target, attempt).await?;
     let train = |rows| {
-        let (fragments, progress) = (Some(fragments.to_vec()), noop_progress());
+        // Lance uses the fragments only to number its staged parts.
+        let (fragments, progress) = (staging_number.map(|number| vec![number]), noop_progress());
         InvertedIndexPlugin::train_inverted_index(rows, store.as_ref(), params, fragments, progress)
             .boxed()
     };

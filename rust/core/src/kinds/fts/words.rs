@@ -25,8 +25,8 @@ use super::vocabulary::Vocabulary;
 use crate::base::cores::stopped;
 use crate::base::error::{Error, Result};
 use crate::format::output::Output;
-use crate::table::Target;
 use crate::table::values::{Scan, VALUE, row_ids};
+use crate::table::{RowRange, Target};
 
 /// About what a document takes in memory, with room for vectors that grow by doubling.
 const DOCUMENT_BYTES: usize = 24;
@@ -47,19 +47,19 @@ pub(super) fn can_build(documents: &Documents, settings: &Map<String, Value>) ->
         && !(documents.has_lists || documents.is_json || is_given("num_workers"))
 }
 
-/// Writes the staged parts of `fragments`, each of about `memory` bytes at most.
+/// Writes the staged parts of `rows`, each of about `memory` bytes at most.
 pub(super) async fn write(
     target: &Target,
     params: InvertedIndexParams,
-    fragments: &[u32],
+    rows: &RowRange,
+    staging_number: u32,
     memory: usize,
     attempt: Uuid,
 ) -> Result<Output> {
     let store = Folder::open(target, attempt).await?;
-    // Lance numbers staged parts after their first fragment.
-    let first_id = fragments.first().map_or(0, |id| u64::from(*id) << 32);
+    let first_id = u64::from(staging_number) << 32;
     let (threads, mut ids) = (target.cores.start()?, Vec::new());
-    let scan = Scan::new(target, fragments).with_row_id();
+    let scan = Scan::new(target, rows).with_row_id();
     let mut batches = scan.batch_rows(BATCH_ROWS).stream()?.fuse();
     while !batches.is_done() {
         let mut part = Part::new(&params, memory)?;

@@ -61,10 +61,11 @@ async fn check_rows(
     let Some(rows) = remapped(target, held.rows).await? else {
         return Ok(());
     };
-    let absent = live_rows(target, fragments, held.are_addresses).await? - &rows;
+    let range = &fragments.into();
+    let absent = live_rows(target, range, held.are_addresses).await? - &rows;
     let mut omissions = Scalar.recorded_files(target, segment)?.omissions()?;
     let (_, lost) = omissions
-        .explain(target, fragments, absent, held.are_addresses)
+        .explain(target, range, absent, held.are_addresses)
         .await?;
     check_held(segment, &lost, Some(rows), findings);
     Ok(())

@@ -29,8 +29,8 @@ use crate::base::opaque::Opaque;
 use crate::family::accounting::{Held, LeftOut, Omissions, Reason};
 use crate::format::output::Output;
 use crate::format::row_sets::Layout;
-use crate::table::Target;
 use crate::table::values::Scan;
+use crate::table::{RowRange, Target};
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Files {
@@ -85,10 +85,10 @@ impl<'a> IndexFiles<'a> {
         )?)
     }
 
-    /// Writes a finished segment over `fragments`, and accounts for their rows.
-    pub async fn build(&self, fragments: &[u32], attempt: Uuid) -> Result<Output> {
+    /// Writes a finished segment over `rows`, and accounts for them.
+    pub async fn build(&self, rows: &RowRange, attempt: Uuid) -> Result<Output> {
         let (store, mut widest_key) = (self.store(attempt)?, 0);
-        let input = || self.input(fragments);
+        let input = || self.input(rows);
         let mut created = match self.kind.files {
             Files::RowSets(layout) => {
                 let built = Box::pin(row_sets::build(input()?, layout, &store)).await?;
@@ -99,18 +99,14 @@ impl<'a> IndexFiles<'a> {
             Files::Fm => Box::pin(fm::build(input()?, attempt)).await?,
             Files::Btree => Box::pin(sorted(input()?).await?.train(&store)).await?,
             #[cfg(feature = "geo")]
-            Files::Rtree => {
-                Box::pin(rtree::build(self.target, &self.params, fragments, &store)).await?
-            }
+            Files::Rtree => Box::pin(rtree::build(self.target, &self.params, rows, &store)).await?,
             Files::MinHash | Files::Json => Box::pin(input()?.train(&store)).await?,
         };
         if self.target.kind == json::KIND {
             created = json::wrap(created, &self.settings)?;
         }
         let held = self.held(&store).await?;
-        let left_out = held
-            .account(self.target, fragments, || self.omissions())
-            .await?;
+        let left_out = held.account(self.target, rows, || self.omissions()).await?;
         let mut output = output(attempt, created);
         output.note = Opaque::new(&Note {
             left_out,
@@ -119,13 +115,13 @@ impl<'a> IndexFiles<'a> {
         Ok(output)
     }
 
-    fn input(&self, fragments: &[u32]) -> Result<Input<'a>> {
+    fn input(&self, rows: &RowRange) -> Result<Input<'a>> {
         let target = self.target;
         let request =
             ScalarKind::of(target)?.request(target, &kinds::field(target)?, &self.settings)?;
         let scan = match request.criteria().needs_row_addrs {
-            true => Scan::new(target, fragments).with_row_address(),
-            false => Scan::new(target, fragments).with_row_id(),
+            true => Scan::new(target, rows).with_row_address(),
+            false => Scan::new(target, rows).with_row_id(),
         };
         let input = Input {
             target,

@@ -41,7 +41,7 @@ use crate::format::output::Output;
 use crate::format::row_sets::Layout;
 use crate::format::zones::{self as zone_file, ZONEMAP_FILE};
 use crate::kinds::fts::tokenizer::as_options;
-use crate::table::{Target, fragments};
+use crate::table::{RowRange, Target, fragments};
 
 pub(super) struct Scalar;
 
@@ -141,11 +141,11 @@ impl Family for Scalar {
     }
 
     async fn build(&self, task: Task<'_>, rows: Rows<'_>, attempt: Uuid) -> Result<Output> {
-        let Rows::Fragments(fragments) = rows else {
+        let Rows::Fragments(rows) = rows else {
             return Err(not_sorted(task.target));
         };
         IndexFiles::new(task.target, task.settings.read()?)?
-            .build(fragments, attempt)
+            .build(rows, attempt)
             .await
     }
 
@@ -156,7 +156,7 @@ impl Family for Scalar {
 
     async fn create_empty(&self, task: Task<'_>, attempt: Uuid) -> Result<Output> {
         IndexFiles::new(task.target, task.settings.read()?)?
-            .build(&[], attempt)
+            .build(&RowRange::default(), attempt)
             .await
     }
 

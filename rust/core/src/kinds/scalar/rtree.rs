@@ -26,8 +26,8 @@ use crate::base::error::{Error, Result};
 use crate::family::accounting::Held;
 use crate::family::feed::feed;
 use crate::format::row_sets::decode_row_map;
-use crate::table::Target;
 use crate::table::values::Scan;
+use crate::table::{RowRange, Target};
 
 pub(super) const PAGE_SIZE: &str = "page_size";
 /// In version 0, its first rows are the leaves: a box and a row id.
@@ -41,10 +41,10 @@ type Geometries = BoxStream<'static, Result<RecordBatch>>;
 pub(super) async fn build(
     target: &Target,
     params: &Value,
-    fragments: &[u32],
+    rows: &RowRange,
     store: &dyn IndexStore,
 ) -> Result<CreatedIndex> {
-    let read = || Scan::new(target, fragments).with_row_id().stream();
+    let read = || Scan::new(target, rows).with_row_id().stream();
     write(
         target,
         params,

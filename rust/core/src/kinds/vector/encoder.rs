@@ -27,8 +27,8 @@ use super::kernels::{self, ProductCoder};
 use super::settings::Settings;
 use super::vectors::{self, Shape};
 use crate::base::error::Result;
-use crate::table::Target;
 use crate::table::values::{Scan, VALUE};
+use crate::table::{RowRange, Target};
 
 const MAX_BATCHES_AT_ONCE: usize = 16;
 const MAX_BATCH_ROWS: usize = 4096;
@@ -148,11 +148,11 @@ impl Residuals {
     }
 }
 
-/// The codes of the vectors in `fragments`, in the table's order.
+/// The codes of the vectors in `rows`, in the table's order.
 pub(super) async fn encode(
     target: &Target,
     settings: Settings,
-    fragments: &[u32],
+    rows: &RowRange,
 ) -> Result<BoxStream<'static, Result<Codes>>> {
     let (shape, threads) = (Shape::of(target)?, target.cores.start()?);
     // Two for each core, so that a thread which ends one batch does not wait to be given the next.
@@ -160,7 +160,7 @@ pub(super) async fn encode(
     // A batch is held as read, as normalised and as residuals, and a few are read ahead. The
     // kernels take 32 vectors at a time.
     let least = (64 * shape.vector_bytes()).min(4 << 20);
-    let batches = Scan::new(target, fragments)
+    let batches = Scan::new(target, rows)
         .with_row_id()
         .with_row_address()
         .batch_bytes((target.memory_budget / (16 * at_once)).max(least))

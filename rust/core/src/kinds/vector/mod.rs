@@ -64,7 +64,7 @@ use crate::family::{
 use crate::format::output::Output;
 use crate::kinds::vector::search::Nearest;
 use crate::shuffle::exchange::{Block, Exchange, Label};
-use crate::table::{Target, fragments, values};
+use crate::table::{RowRange, Target, fragments, values};
 
 pub(super) struct Vector;
 
@@ -166,7 +166,7 @@ impl Family for Vector {
         let count = parallelism.partitions.unwrap_or(2 * parallelism.workers);
         let count = count.min(settings.centroids()?.len());
         Ok(Layout {
-            splits: fragments::balanced_runs(&target.dataset, ids, parallelism.workers)?,
+            splits: RowRange::balanced(&target.dataset, ids, parallelism.workers)?,
             partitions: vec![PartitionInput::Range(Opaque::default()); count],
         })
     }
@@ -190,7 +190,7 @@ impl Family for Vector {
             Rows::Fragments(own) => {
                 let folder = task.target.spill_folder.clone();
                 let exchange = Exchange::new(task.target.memory_budget / 2, folder);
-                let mut blocks = blocks(task, own, own, Label::default(), 1).await?;
+                let mut blocks = blocks(task, own, own.fragments(), Label::default(), 1).await?;
                 while let Some(block) = blocks.try_next().await? {
                     exchange.put(block)?;
                 }
@@ -270,12 +270,12 @@ impl Family for Vector {
     }
 }
 
-/// The codes of the fragments `own` as blocks, which will meet those of the fragments `all`.
+/// The codes of the rows `own` as blocks, which will meet those of the fragments `all`.
 async fn blocks(
     Task {
         target, settings, ..
     }: Task<'_>,
-    own: &[u32],
+    own: &RowRange,
     all: &[u32],
     label: Label,
     partitions: usize,
