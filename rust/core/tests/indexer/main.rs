@@ -24,6 +24,7 @@ mod outline;
 mod postings;
 mod read;
 mod resume;
+mod row_ranges;
 mod scalar;
 mod scalar_values;
 mod schedules;
