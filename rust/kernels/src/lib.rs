@@ -11,6 +11,8 @@ pub mod distance;
 pub mod graph;
 pub mod kmeans;
 pub mod nearest;
+pub mod products;
+pub mod simd;
 pub mod sq_bounds;
 
 /// Says whether to give up. Work that is stopped returns `None`.
