@@ -18,6 +18,11 @@ public final class Committed extends Report {
     return new Committed(Json.parse(json));
   }
 
+  /** Reads the report of a job on several indexes. */
+  public static List<Committed> allFromJson(String json) {
+    return Json.objects(Json.parse(json), "indexes", Committed::new);
+  }
+
   /** The index's name. */
   public String name() {
     return fields.getString("name");

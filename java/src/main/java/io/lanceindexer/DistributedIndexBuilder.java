@@ -96,6 +96,32 @@ public final class DistributedIndexBuilder extends WorkerOwner implements AutoCl
     return Committed.fromJson(onThreadPool(first, listener));
   }
 
+  /**
+   * As {@link #execute(Request)} for several indexes, which share one read of their fragments and
+   * one commit. The results are in the order of the requests.
+   */
+  public List<Committed> executeAll(List<? extends Request> requests) {
+    return executeAll(requests, ProgressListener.NONE);
+  }
+
+  /** As {@link #executeAll(List)}, reporting progress. */
+  public List<Committed> executeAll(List<? extends Request> requests, ProgressListener listener) {
+    return Committed.allFromJson(onThreadPool(FirstRound.ofBuilds(requests), listener));
+  }
+
+  /**
+   * Compacts the table and brings its indexes up to date, on a thread pool and in one commit. It
+   * reuses what an earlier run finished, and leaves a healthy table as it is.
+   */
+  public Maintained maintain(Maintenance request) {
+    return maintain(request, ProgressListener.NONE);
+  }
+
+  /** As {@link #maintain(Maintenance)}, reporting progress. */
+  public Maintained maintain(Maintenance request, ProgressListener listener) {
+    return Maintained.fromJson(onThreadPool(FirstRound.ofMaintain(request.toString()), listener));
+  }
+
   /** As {@link #execute(Request)}, but stops before the commit. */
   public SavedBuild prepare(Request request) {
     return prepare(request, ProgressListener.NONE);

@@ -1,6 +1,6 @@
 package io.lanceindexer;
 
-/** The steps of a build, in order, and the step of a verification. */
+/** The steps of a build, in order, and those that only a verification or a maintenance has. */
 public enum Stage {
   /** Pins a version of the table, and trains what the tasks share. */
   PLAN,
@@ -13,5 +13,7 @@ public enum Stage {
   /** Adds the segments to the table. */
   COMMIT,
   /** Compares an index with its table. */
-  VERIFY
+  VERIFY,
+  /** Rewrites fragments, before their indexes are built. */
+  COMPACT
 }

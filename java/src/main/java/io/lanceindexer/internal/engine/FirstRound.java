@@ -2,6 +2,8 @@ package io.lanceindexer.internal.engine;
 
 import com.grack.nanojson.JsonWriter;
 import io.lanceindexer.internal.jni.Native;
+import java.util.List;
+import java.util.stream.Collectors;
 
 /** Starts the jobs of {@code jobs.rs}. The first round has no tasks, and reads nothing. */
 public final class FirstRound {
@@ -14,6 +16,17 @@ public final class FirstRound {
    */
   public static Round ofBuild(String request, boolean engineSorts) {
     return of("build", planRequest(request, engineSorts));
+  }
+
+  /** Builds of several indexes, with one commit. Each request's text is its JSON. */
+  public static Round ofBuilds(List<?> requests) {
+    String all = requests.stream().map(Object::toString).collect(Collectors.joining(","));
+    return of("build_all", "{\"requests\":[" + all + "]}");
+  }
+
+  /** A maintenance of the whole table, which reports what it did. */
+  public static Round ofMaintain(String request) {
+    return of("maintain", request);
   }
 
   /** A build that stops before the commit, and reports the saved build. */
