@@ -14,7 +14,7 @@ use crate::build::job::{Build, Prepare};
 use crate::build::plan::Plan;
 use crate::build::results::SavedBuild;
 use crate::job::{self, Context, Job};
-pub use crate::job::{Schedule, Stage, Task};
+pub use crate::job::{Schedule, Stage, Task, Usage};
 use crate::search::job::SearchJob;
 use crate::shuffle::exchange::{Block, Exchange};
 use crate::verify::Verdict;

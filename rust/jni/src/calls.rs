@@ -25,6 +25,7 @@ use crate::table::Table;
 enum Call {
     List,
     Schema,
+    Usage,
     DropIndex(String),
     Clean {
         older_than_millis: i64,
@@ -40,6 +41,7 @@ enum Call {
     /// A plan, then its segments.
     Commit,
     SearchAsJson(Search),
+    SearchSchema(Search),
     PlanJoin(Search),
     Pin,
     /// A version.
@@ -65,6 +67,7 @@ impl Call {
         let report = match self {
             Self::List => json!({ "indexes": builder.list().await? }),
             Self::Schema => return to_ipc(builder.schema().await?.as_ref()),
+            Self::Usage => json!(context.usage()),
             Self::DropIndex(name) => builder.drop_index(&name).await.map(|()| json!({}))?,
             Self::Clean {
                 older_than_millis,
@@ -102,6 +105,10 @@ impl Call {
                 json!(builder.commit_index(&plan()?, &segments).await?)
             }
             Self::SearchAsJson(search) => return json_lines(&builder.search(search).await?),
+            Self::SearchSchema(search) => {
+                let columns = read::search_columns(context, search).await?;
+                return to_ipc(read::portable(&columns)?.schema_ref());
+            }
             Self::PlanJoin(search) => return builder.plan_search(search).await?.encode(),
             Self::Pin => return read::pin(context).await?.encode(),
             Self::ReadSchema(columns) => {

@@ -18,7 +18,7 @@ use crate::build::results::{self, PartitionResult, SegmentResult};
 use crate::build::resume::Receipt;
 use crate::family::{Family, PartitionInput, Rows, Task, not_sorted};
 use crate::format::output::Output;
-use crate::job::Context;
+use crate::job::{Context, Usage};
 use crate::kinds::Kind;
 use crate::shuffle::exchange::{Block, Exchange};
 use crate::table::{Target, data_files};
@@ -148,6 +148,7 @@ pub(crate) async fn build_distributed_index(
         let opened = open(context, plan, segment).await?;
         let built = build(&opened, partition, within, input).await;
         let output = opened.explain(context, built).await;
+        let output = output.inspect(|output| count_written(context, output));
         Ok(PartitionResult {
             segment_id: opened.planned.id,
             partition,
@@ -173,6 +174,13 @@ pub(crate) async fn merge_metadata(
         Ok(receipt.into_segment_result(opened.planned, segment))
     };
     context.table().reporting(merge).await
+}
+
+fn count_written(context: &Context, output: &Output) {
+    context.count(Usage {
+        bytes_written: output.files.iter().map(|(_, size)| size).sum(),
+        ..Usage::default()
+    });
 }
 
 async fn open<'a>(context: &Context, plan: &'a Plan, segment: usize) -> Result<Opened<'a>> {

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use lance::Dataset;
 
+use super::usage::{Meter, Usage};
 use crate::base::cores::Cores;
 use crate::table::column::Column;
 use crate::table::storage::Storage;
@@ -25,6 +26,7 @@ pub struct Context {
     pub(crate) spill_folder: Option<PathBuf>,
     /// Whether work stays on the threads of the caller's runtime.
     pub(crate) inline: bool,
+    meter: Meter,
 }
 
 impl Context {
@@ -38,6 +40,7 @@ impl Context {
             task_memory_budget: DEFAULT_TASK_MEMORY,
             spill_folder: None,
             inline: false,
+            meter: Meter::default(),
         }
     }
 
@@ -45,6 +48,16 @@ impl Context {
         self.workers = workers.max(1);
         self.cores = Cores::up_to(self.workers);
         self
+    }
+
+    /// Adds what a finished task moved.
+    pub(crate) fn count(&self, usage: Usage) {
+        self.meter.add(usage);
+    }
+
+    /// What the tasks that ran in this context or its clones have moved.
+    pub fn usage(&self) -> Usage {
+        self.meter.sum()
     }
 
     pub(crate) fn table(&self) -> &Table {

@@ -10,6 +10,7 @@ mod offload;
 pub(crate) mod results;
 mod round;
 mod schedule;
+mod usage;
 
 use async_trait::async_trait;
 use futures::stream::BoxStream;
@@ -20,6 +21,7 @@ pub use self::context::Context;
 pub(crate) use self::offload::lend;
 pub(crate) use self::round::Round;
 pub use self::schedule::{Schedule, Stage, Task};
+pub use self::usage::Usage;
 use crate::base::error::{Error, Result};
 use crate::shuffle::exchange::{Block, Exchange};
 

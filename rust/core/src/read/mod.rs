@@ -28,6 +28,7 @@ use crate::base::error::{Error, Result};
 use crate::health::filters::damaged_indexes;
 use crate::job::Context;
 use crate::kinds;
+pub use crate::search::search_columns;
 use crate::table::filter::{self, Filter};
 use crate::table::fragments;
 use crate::table::snapshots::Snapshot;

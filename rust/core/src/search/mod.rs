@@ -233,6 +233,16 @@ pub(crate) async fn fetch_hits(
     on_snapshot(context, plan.0.snapshot, fetch).await
 }
 
+/// Checks a search, and gives no rows in the columns that it would find.
+pub async fn search_columns(context: &Context, search: Search) -> Result<RecordBatch> {
+    let plan = plan_search(context, search).await?;
+    let fetch = async {
+        let (searcher, searching) = planned_search(context, &plan).await?;
+        rows(&plan, searcher, &searching, &[], false).await
+    };
+    on_snapshot(context, plan.0.snapshot, fetch).await
+}
+
 /// Finds the neighbours of many vectors on this node, visiting each segment once.
 pub(crate) async fn join_neighbours(
     context: &Context,
