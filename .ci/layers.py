@@ -22,8 +22,8 @@ PACKAGES = tuple(
 )
 JAVA_SOURCES = ("*/src/main/**/*.java", "*-connector/*/src/main/**/*.java", "java/src/cli/**/*.java")
 ASKS_IF_LOCAL = re.compile(r"\b(is_local|has_direct_local_paths|to_local_path|is_cloud)\b")
-# No index code, but a store: it makes a local disk behave as the others do.
-LOCAL_STORE = ("table", "local_reads")
+# No index code, but stores: they make a local disk behave as the others do.
+LOCAL_STORES = (("table", "local_reads"), ("table", "uploads"))
 
 
 def code_of(path: Path) -> str:
@@ -56,7 +56,7 @@ def faults(root: Path) -> Iterator[str]:
         module, code = path.relative_to(core).with_suffix("").parts, code_of(path)
         depth = len(module) - (module[-1] in ("mod", "lib"))
         yield from against_order(path.relative_to(root), module[0], core_imports(code, depth), CORE)
-        for call in ASKS_IF_LOCAL.findall(code) if module != LOCAL_STORE else ():
+        for call in ASKS_IF_LOCAL.findall(code) if module[:2] not in LOCAL_STORES else ():
             yield f"{path.relative_to(root)}: every store takes the same path, so do not ask {call}"
     for path in sorted(path for pattern in JAVA_SOURCES for path in root.glob(pattern)):
         code = code_of(path)

@@ -17,6 +17,7 @@ use crate::base::error::Result;
 use crate::build::clean::{self, Cleaned};
 use crate::build::commit::{self, Committed};
 use crate::build::job::Build;
+use crate::build::merging;
 use crate::build::plan::Plan;
 use crate::build::planning::{self, PlanRequest};
 use crate::build::request::Request;
@@ -216,7 +217,7 @@ impl DistributedIndexBuilder {
     ) -> Result<SegmentResult> {
         let (plan, partitions) = (plan.clone(), partitions.to_vec());
         let merge = |context| async move {
-            tasks::merge_metadata(&context, &plan, segment, &partitions).await
+            merging::merge_metadata(&context, &plan, segment, &partitions).await
         };
         self.0.offload(merge).await
     }

@@ -28,6 +28,7 @@ use uuid::Uuid;
 
 use crate::base::concurrent::read_each;
 use crate::base::error::Result;
+use crate::build::copying;
 use crate::build::journal::{Journal, Listing, attempt_marker, decision, subject_of};
 use crate::format::output::remove_folder;
 use crate::table::{Table, history};
@@ -143,6 +144,14 @@ impl<'a> Decisions<'a> {
         fates.retain(|(folder, _)| now.has(&attempt_marker(*folder)));
 
         let settled = read_each(fates.clone(), |(folder, fate)| async move {
+            // Before the folder goes, or a completion could put a file there again.
+            if fate == Fate::Discarded
+                && let Err(error) = copying::abort(&self.latest, self.journal, now, folder).await
+            {
+                let error = self.table.report(error);
+                log::warn!("an upload stays until a clean can abort it: {error}");
+                return Ok(None);
+            }
             Ok(match fate {
                 Fate::Committed => Some(folder),
                 Fate::Discarded if now.is_running(folder) => {

@@ -1,4 +1,4 @@
-//! A build as a job: rounds of planning, one of splits and partitions, one of merges, and the commit.
+//! A build as a job: rounds of planning, one of splits and partitions, those of the merge, and the commit.
 
 use async_trait::async_trait;
 use futures::stream::BoxStream;
@@ -6,19 +6,16 @@ use futures::{StreamExt, TryStreamExt, future};
 use serde::{Deserialize, Serialize};
 
 use super::commit::{Committed, commit_index};
+use super::merging::Merging;
 use super::plan::Plan;
 use super::planning::{Draft, PlanRequest};
 use super::results::{PartitionResult, SavedBuild, SegmentResult};
 use super::resume::remaining;
 use super::tasks::{self, Input};
-use crate::base::document;
 use crate::base::error::Result;
 use crate::job::results::decode_all;
 use crate::job::{Context, Job, Schedule, Stage, Task, out_of_turn};
 use crate::shuffle::exchange::{Block, Exchange};
-
-/// The document that a merge task gets.
-const MERGE_INPUT: &str = "list of partitions";
 
 /// Builds an index up to its commit.
 #[derive(Serialize, Deserialize)]
@@ -34,8 +31,7 @@ pub(crate) enum Prepare {
         built: Vec<PartitionResult>,
         merged: Vec<SegmentResult>,
     },
-    /// With the segments that an earlier run finished.
-    Merging(SavedBuild),
+    Merging(Merging),
     Merged(SavedBuild),
 }
 
@@ -75,19 +71,6 @@ impl Prepare {
         };
         Ok((building, schedule))
     }
-}
-
-/// Each merge gets its own partitions, so that no task carries those of the others.
-fn merges(plan: &Plan, segments: &[usize], mut built: Vec<PartitionResult>) -> Result<Schedule> {
-    built.sort_by_key(PartitionResult::partition);
-    let before = |number| built.partition_point(|result| result.partition() < number);
-    let mut schedule = Schedule::of(Stage::Merge, "merge", segments.iter().copied());
-    schedule.resumed_tasks = plan.segment_count() - segments.len();
-    for task in &mut schedule.tasks {
-        let own = plan.partitions_of(task.number);
-        task.input = document::encode(MERGE_INPUT, &&built[before(own.start)..before(own.end)])?;
-    }
-    Ok(schedule)
 }
 
 #[async_trait]
@@ -135,11 +118,7 @@ impl Job for Prepare {
                 }
                 built.encode()
             }
-            Self::Merging(SavedBuild { plan, .. }) => {
-                let partitions: Vec<PartitionResult> = document::decode(MERGE_INPUT, &task.input)?;
-                let merged = tasks::merge_metadata(context, plan, task.number, &partitions);
-                merged.await?.encode()
-            }
+            Self::Merging(merging) => merging.run(context, task).await,
             Self::Merged(_) => Err(out_of_turn()),
         }
     }
@@ -158,17 +137,13 @@ impl Job for Prepare {
             } => {
                 let mut partitions = decode_all(results, PartitionResult::decode)?;
                 partitions.extend_from_slice(built);
-                let merging = Self::Merging(SavedBuild {
-                    plan: plan.clone(),
-                    segments: merged.clone(),
-                });
-                Ok((merging, merges(plan, segments, partitions)?))
+                let (next, schedule) = Merging::start(plan, segments, partitions, merged.clone())?;
+                Ok((Self::Merging(next), schedule))
             }
-            Self::Merging(resumed) => {
-                let mut build = resumed.clone();
-                (build.segments).extend(decode_all(results, SegmentResult::decode)?);
-                Ok((Self::Merged(build), Schedule::last(Stage::Merge)))
-            }
+            Self::Merging(merging) => Ok(match merging.advance(context, results).await? {
+                (last, schedule) if schedule.is_last => (Self::Merged(last.into_build()), schedule),
+                (next, schedule) => (Self::Merging(next), schedule),
+            }),
             Self::Merged(_) => Err(out_of_turn()),
         }
     }

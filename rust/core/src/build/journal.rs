@@ -8,6 +8,8 @@
 //! | `running-<uuid>` | from the start of an attempt at a task until its end, every few seconds |
 //! | `attempt-<uuid>` | once, before a task writes into `_indices/<uuid>`: its attempt marker |
 //! | `partition-<segment>-<n>.json`, `segment-<segment>.json` | when a task is done: its receipt |
+//! | `upload-<uuid>-<n>.json` | from the start of an upload into that folder until its completion |
+//! | `copy-<uuid>-<turn>-<task>-<random>` | at the start of each attempt at a copy task |
 //! | `decision-<uuid>-<turn>.json` | to commit or to discard a folder: see [`super::decision`] |
 //! | `heartbeat` | every few seconds while a task that has no folder runs |
 
@@ -28,7 +30,7 @@ use uuid::Uuid;
 
 use crate::base::concurrent::read_each;
 use crate::base::document;
-use crate::base::error::{Error, Result};
+use crate::base::error::{Error, ErrorKind, Result};
 use crate::format::output::retry_request;
 
 const FOLDER: &str = "_index_builds";
@@ -55,15 +57,24 @@ pub(crate) fn decision(folder: Uuid, turn: usize) -> String {
     format!("decision-{folder}-{turn}.json")
 }
 
+pub(crate) fn upload_record(folder: Uuid, nth: usize) -> String {
+    format!("upload-{folder}-{nth}.json")
+}
+
+/// The start of the name of each attempt's marker.
+pub(crate) fn copy_marker(folder: Uuid, turn: usize, task: usize) -> String {
+    format!("copy-{folder}-{turn}-{task}-")
+}
+
 fn running(folder: Uuid) -> String {
     format!("running-{folder}")
 }
 
-/// The index folder that a marker or a decision is about.
+/// The index folder that a marker, a decision or an upload is about.
 pub(crate) fn subject_of(name: &str) -> Option<Uuid> {
     let (kind, rest) = name.split_once('-')?;
     let uuid = rest.get(..uuid::fmt::Hyphenated::LENGTH)?.parse().ok();
-    uuid.filter(|_| matches!(kind, "attempt" | "running" | "decision"))
+    uuid.filter(|_| matches!(kind, "attempt" | "running" | "decision" | "upload" | "copy"))
 }
 
 /// How long ago a file was written, by this node's clock.
@@ -96,6 +107,11 @@ impl Listing {
     pub fn attempts(&self) -> Vec<Uuid> {
         let markers = self.names("attempt-").into_iter();
         markers.filter_map(subject_of).collect()
+    }
+
+    /// The records of the uploads into a folder.
+    pub fn uploads(&self, folder: Uuid) -> Vec<&str> {
+        self.names(&format!("upload-{folder}-"))
     }
 
     pub fn last_turn(&self, folder: Uuid) -> Option<usize> {
@@ -243,21 +259,49 @@ impl Journal {
         F: Future<Output = Result<T>>,
     {
         let folder = Uuid::new_v4();
-        let marker = running(folder);
-        self.touch(&marker).await?;
+        self.touch(&running(folder)).await?;
         self.touch(&attempt_marker(folder)).await?;
-        let written = self.while_touching(&marker, write(folder)).await;
+        self.writing_into(folder, write(folder)).await
+    }
+
+    /// As [`Journal::attempt`], for more writes into the folder of an attempt that has ended.
+    pub async fn continue_attempt<T>(
+        &self,
+        folder: Uuid,
+        write: impl Future<Output = Result<T>>,
+    ) -> Result<T> {
+        self.touch(&running(folder)).await?;
+        let write = async {
+            self.check_is_kept(folder).await?;
+            write.await
+        };
+        self.writing_into(folder, write).await
+    }
+
+    /// Keeps a folder's `running` marker fresh during `write`, and then removes it.
+    async fn writing_into<T>(
+        &self,
+        folder: Uuid,
+        write: impl Future<Output = Result<T>>,
+    ) -> Result<T> {
+        let marker = running(folder);
+        let written = self.while_touching(&marker, write).await;
         if self.remove([&marker]).await.is_err() {
             log::warn!("could not record the end of a task; its markers remain until a clean");
         }
-        let end = async {
-            // Nobody knows the folder yet to commit it, so any decision is to discard it.
-            Ok(self.has(&decision(folder, 0)).await? || !self.has(&attempt_marker(folder)).await?)
-        };
-        match end.await {
-            Ok(false) => written,
-            Ok(true) => Err(discarded()),
+        match self.check_is_kept(folder).await {
+            Ok(()) => written,
+            Err(error) if error.kind() == ErrorKind::Stale => Err(error),
             Err(error) => written.and(Err(error)),
+        }
+    }
+
+    /// Fails as stale if an unfinished folder was discarded.
+    pub async fn check_is_kept(&self, folder: Uuid) -> Result<()> {
+        // Nobody knows the folder yet to commit it, so any decision is to discard it.
+        match self.has(&decision(folder, 0)).await? || !self.has(&attempt_marker(folder)).await? {
+            true => Err(discarded()),
+            false => Ok(()),
         }
     }
 

@@ -2,9 +2,11 @@
 
 pub(crate) mod clean;
 pub(crate) mod commit;
+mod copying;
 mod decision;
 pub(crate) mod job;
 pub(crate) mod journal;
+pub(crate) mod merging;
 pub(crate) mod plan;
 pub(crate) mod planning;
 pub(crate) mod request;

@@ -1,4 +1,4 @@
-//! The stages that workers run: split, build and merge.
+//! The stages that workers run: split and build. `merging.rs` has the rest.
 
 use std::future::Future;
 use std::sync::Arc;
@@ -12,9 +12,9 @@ use uuid::Uuid;
 
 use crate::base::concurrent::read_each;
 use crate::base::error::{Error, ErrorKind, Result};
-use crate::build::journal::{Journal, partition_receipt, segment_receipt};
+use crate::build::journal::{Journal, partition_receipt};
 use crate::build::plan::{Plan, SegmentPlan};
-use crate::build::results::{self, PartitionResult, SegmentResult};
+use crate::build::results::PartitionResult;
 use crate::build::resume::Receipt;
 use crate::family::{Family, PartitionInput, Rows, Task, not_sorted};
 use crate::format::output::Output;
@@ -43,18 +43,18 @@ pub enum Input<'a> {
 }
 
 /// One segment of a plan, opened on a worker.
-struct Opened<'a> {
+pub(super) struct Opened<'a> {
     plan: &'a Plan,
-    segment: usize,
-    planned: &'a SegmentPlan,
-    family: &'static dyn Family,
-    target: Target,
+    pub segment: usize,
+    pub planned: &'a SegmentPlan,
+    pub family: &'static dyn Family,
+    pub target: Target,
     fragments: Vec<u32>,
-    journal: Journal,
+    pub journal: Journal,
 }
 
 impl Opened<'_> {
-    fn task(&self) -> Task<'_> {
+    pub fn task(&self) -> Task<'_> {
         Task {
             target: &self.target,
             settings: &self.plan.0.settings,
@@ -65,13 +65,17 @@ impl Opened<'_> {
         }
     }
 
-    async fn explain<T>(&self, context: &Context, outcome: Result<T>) -> Result<T> {
+    pub async fn explain<T>(&self, context: &Context, outcome: Result<T>) -> Result<T> {
         let version = self.planned.version;
         explain(context, &self.target, &self.fragments, version, outcome).await
     }
 
     /// Runs one attempt at a task that reads the folders of `inputs`.
-    async fn attempt<F>(&self, inputs: &[Output], write: impl FnOnce(Uuid) -> F) -> Result<Receipt>
+    pub async fn attempt<F>(
+        &self,
+        inputs: &[Output],
+        write: impl FnOnce(Uuid) -> F,
+    ) -> Result<Receipt>
     where
         F: Future<Output = Result<Output>>,
     {
@@ -158,24 +162,6 @@ pub(crate) async fn build_distributed_index(
     context.table().reporting(run).await
 }
 
-/// Checks a segment's partitions and merges them. Results of other segments are passed over.
-pub(crate) async fn merge_metadata(
-    context: &Context,
-    plan: &Plan,
-    segment: usize,
-    partitions: &[PartitionResult],
-) -> Result<SegmentResult> {
-    let merge = async {
-        plan.segment(segment)?;
-        let parts = results::partitions_of(plan, segment, partitions)?;
-        let opened = open(context, plan, segment).await?;
-        let merged = merge(&opened, parts).await;
-        let receipt = opened.explain(context, merged).await?;
-        Ok(receipt.into_segment_result(opened.planned, segment))
-    };
-    context.table().reporting(merge).await
-}
-
 fn count_written(context: &Context, output: &Output) {
     context.count(Usage {
         bytes_written: output.files.iter().map(|(_, size)| size).sum(),
@@ -183,7 +169,11 @@ fn count_written(context: &Context, output: &Output) {
     });
 }
 
-async fn open<'a>(context: &Context, plan: &'a Plan, segment: usize) -> Result<Opened<'a>> {
+pub(super) async fn open<'a>(
+    context: &Context,
+    plan: &'a Plan,
+    segment: usize,
+) -> Result<Opened<'a>> {
     context.table().check_is(&plan.0.table)?;
     let planned = plan.segment(segment)?;
     let pinned = Box::pin(open_pinned(context, plan, planned));
@@ -294,26 +284,4 @@ async fn build(
         opened.journal.write(&name, &receipt).await?;
     }
     Ok(receipt.output)
-}
-
-async fn merge(opened: &Opened<'_>, parts: Vec<Output>) -> Result<Receipt> {
-    let (task, id) = (opened.task(), opened.planned.id);
-    let count = parts.len();
-    let merged = opened
-        .attempt(&parts, |attempt| match count {
-            0 => opened.family.create_empty(task, attempt),
-            _ => opened.family.merge(task, parts.clone(), attempt),
-        })
-        .await;
-    if merged
-        .as_ref()
-        .is_err_and(|e| matches!(e.kind(), ErrorKind::InvalidInput | ErrorKind::Stale))
-    {
-        // The partitions are damaged or do not add up. Resuming from them would fail for ever.
-        let names: Vec<_> = (0..count).map(|n| partition_receipt(id, n)).collect();
-        opened.journal.remove(names).await?;
-    }
-    let receipt = merged?;
-    opened.journal.write(&segment_receipt(id), &receipt).await?;
-    Ok(receipt)
 }

@@ -21,6 +21,7 @@ pub(crate) use self::findings::Findings;
 use crate::base::error::{Error, Result};
 use crate::base::opaque::Opaque;
 use crate::base::options::Options;
+use crate::format::concat::Concatenation;
 use crate::format::output::Output;
 use crate::shuffle::exchange::{Block, Label, Run};
 use crate::table::{RowRange, Target};
@@ -115,6 +116,23 @@ pub(crate) enum Rows<'a> {
     Runs { runs: Vec<Run> },
     /// Batches that an outside engine sorted.
     Sorted(BoxStream<'a, Result<RecordBatch>>),
+}
+
+/// What a merge makes of a segment's partitions.
+pub(crate) struct Merged {
+    /// With the files that the merge wrote itself.
+    pub output: Output,
+    /// The segment's other files, which tasks copy side by side if they are large.
+    pub concatenations: Vec<Concatenation>,
+}
+
+impl From<Output> for Merged {
+    fn from(output: Output) -> Self {
+        Self {
+            output,
+            concatenations: Vec::new(),
+        }
+    }
 }
 
 /// All that differs between kinds of index.
@@ -225,8 +243,9 @@ pub(crate) trait Family: Send + Sync {
     async fn build(&self, task: Task<'_>, rows: Rows<'_>, attempt: Uuid) -> Result<Output>;
 
     /// Makes a segment of all its partitions' outputs, which come in order. May return the only
-    /// one as it is. Must leave them whole, because a merge can run twice.
-    async fn merge(&self, task: Task<'_>, parts: Vec<Output>, attempt: Uuid) -> Result<Output>;
+    /// one as it is. Must leave them whole, because a merge can run twice. One task does this
+    /// for the whole segment, so it should leave the bulk of the bytes to concatenations.
+    async fn merge(&self, task: Task<'_>, parts: Vec<Output>, attempt: Uuid) -> Result<Merged>;
 
     /// Writes a segment without rows, which records the options for a later refresh.
     async fn create_empty(&self, task: Task<'_>, attempt: Uuid) -> Result<Output>;

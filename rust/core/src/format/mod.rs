@@ -5,6 +5,7 @@ pub(crate) mod concat;
 pub(crate) mod copy;
 pub(crate) mod index_file;
 pub(crate) mod output;
+pub(crate) mod parted_file;
 pub(crate) mod pipelined_file;
 pub(crate) mod posting_lists;
 pub(crate) mod row_sets;

@@ -20,6 +20,7 @@ pub(crate) mod sql;
 pub(crate) mod stamp;
 pub(crate) mod storage;
 mod target;
+pub(crate) mod uploads;
 pub(crate) mod values;
 mod writable;
 

@@ -6,15 +6,15 @@ use uuid::Uuid;
 use super::codec::Codec;
 use super::files::{self, LOOKUP, LookupWriter, PAGES};
 use super::lengths::KeyLengths;
-use super::min_max::{self, MIN_MAX};
+use super::min_max::{self, Decoder, MIN_MAX};
 use super::partition::Summary;
 use super::rows::KeyedRows;
 use super::tally;
 use crate::base::concurrent::read_each;
 use crate::base::error::{Error, Result};
-use crate::family::Task;
-use crate::format::concat::{Input, concat};
-use crate::format::output::{Output, folder_of};
+use crate::family::{Merged, Task};
+use crate::format::concat::{Concatenation, Input};
+use crate::format::output::Output;
 use crate::table::Target;
 
 /// Lance reads up to this many of a query's pages into one array, whose offsets have 32 bits.
@@ -50,7 +50,7 @@ pub(super) async fn merge(
     codec: &Codec,
     outputs: Vec<Output>,
     attempt: Uuid,
-) -> Result<Output> {
+) -> Result<Merged> {
     let target = task.target;
     let numbered = (task.first_partition..).zip(outputs);
     let written: Vec<_> = numbered.filter(|(_, it)| !it.files.is_empty()).collect();
@@ -59,10 +59,26 @@ pub(super) async fn merge(
     check_order(codec, &parts)?;
     tally::check(task, parts.iter().map(|part| &part.summary.tally).collect()).await?;
 
-    let pages_size = write_pages(target, codec, &parts, attempt).await?;
-    let lookup_size = write_lookup(task, codec, &parts, attempt).await?;
-    let written = vec![(PAGES.into(), pages_size), (LOOKUP.into(), lookup_size)];
-    files::output(target, attempt, written)
+    let mut inputs = Vec::new();
+    for Part {
+        output, summary, ..
+    } in &parts
+    {
+        inputs.push(Input::of(&target.dataset, output, PAGES, summary.rows)?);
+    }
+    let (mut written, mut concatenations) = (Vec::new(), Vec::new());
+    match inputs.is_empty() {
+        true => written.push((PAGES.into(), write_no_pages(target, codec, attempt).await?)),
+        false => concatenations.push(Concatenation::new(PAGES, inputs)),
+    }
+    written.push((
+        LOOKUP.into(),
+        write_lookup(task, codec, &parts, attempt).await?,
+    ));
+    Ok(Merged {
+        output: files::output(target, attempt, written)?,
+        concatenations,
+    })
 }
 
 /// Each partition is in order by itself, so its first and last row say how it stands to the others.
@@ -88,23 +104,13 @@ fn check_order(codec: &Codec, parts: &[Part]) -> Result<()> {
 }
 
 /// Gives the file's size.
-async fn write_pages(target: &Target, codec: &Codec, parts: &[Part], attempt: Uuid) -> Result<u64> {
-    if parts.is_empty() {
-        let (store, schema) = (
-            files::store(target, attempt)?,
-            files::pages_schema(codec.data_type()),
-        );
-        let mut empty = store.new_index_file(PAGES, schema).await?;
-        return Ok(empty.finish().await?.size_bytes);
-    }
-    let path = |folder| folder_of(&target.dataset, folder).join(PAGES);
-    let inputs = parts.iter().map(|part| Input {
-        path: path(part.output.uuid),
-        size: part.output.files[0].1,
-        rows: part.summary.rows,
-    });
-    let inputs: Vec<_> = inputs.collect();
-    concat(target, &inputs, &path(attempt)).await
+async fn write_no_pages(target: &Target, codec: &Codec, attempt: Uuid) -> Result<u64> {
+    let (store, schema) = (
+        files::store(target, attempt)?,
+        files::pages_schema(codec.data_type()),
+    );
+    let mut empty = store.new_index_file(PAGES, schema).await?;
+    Ok(empty.finish().await?.size_bytes)
 }
 
 /// Gives the file's size. Only the lookup says where pages end, so they can still be made shorter.
@@ -137,14 +143,16 @@ async fn write_lookup(task: Task<'_>, codec: &Codec, parts: &[Part], attempt: Uu
         lookup.write(min_max).await?;
         return lookup.finish(rows).await;
     }
-    let pages = store.open_index_file(PAGES).await?;
+    let sizes = parts
+        .iter()
+        .map(|it| (it.output.uuid, it.summary.rows as usize));
+    let mut decoder = Decoder::new(target, sizes.collect());
     let at_once = lengths.rows_within(target.memory_budget as u64 / 8) / 2;
     let step = page_rows * at_once.clamp(1, MOST_PAGES_DECODED_AT_ONCE) as usize;
     for first in (0..rows).step_by(step) {
         let starts = (first..rows.min(first + step)).step_by(page_rows);
         let spans: Vec<_> = starts.map(|row| row..rows.min(row + page_rows)).collect();
-        let min_max = min_max::decode(pages.as_ref(), &spans).await?;
-        lookup.write(min_max).await?;
+        lookup.write(decoder.decode(&spans).await?).await?;
     }
     lookup.finish(rows).await
 }

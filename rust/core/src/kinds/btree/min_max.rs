@@ -4,15 +4,17 @@
 //! and last row of its part of each page as it writes. For any other, the merge has to decode them
 //! from the pages.
 
+use std::collections::VecDeque;
 use std::ops::Range;
+use std::sync::Arc;
 
 use arrow::array::{ArrayRef, UInt32Array, new_null_array};
 use arrow::compute::{concat, take};
-use lance_index::scalar::IndexReader;
+use lance_index::scalar::{IndexReader, IndexStore};
 use uuid::Uuid;
 
 use super::codec::Codec;
-use super::files::VALUES;
+use super::files::{self, PAGES, VALUES};
 use super::partition::Summary;
 use super::payload;
 use super::rows::KeyedRows;
@@ -123,21 +125,65 @@ pub(super) fn join<'a>(
     Ok(Some(concat(&[&nulls, &codec.decode(all.keys)?])?))
 }
 
-/// Decodes the first and the last value of some ascending ranges of rows.
-pub(super) async fn decode(pages: &dyn IndexReader, spans: &[Range<usize>]) -> Result<ArrayRef> {
-    let mut ranges: Vec<Range<usize>> = Vec::new();
-    let mut wanted = 0;
-    let place_of = |row: usize| {
-        match ranges.last_mut() {
-            Some(last) if last.end > row => return wanted - 1,
-            Some(last) if last.end == row => last.end += 1,
-            _ => ranges.push(row..row + 1),
+/// Decodes values from the pages of a segment's partitions, in ascending order.
+pub(super) struct Decoder<'a> {
+    target: &'a Target,
+    /// The folder and the rows of each partition from the current one on.
+    partitions: VecDeque<(Uuid, usize)>,
+    /// The row of the segment at which the current partition starts.
+    start: usize,
+    pages: Option<Arc<dyn IndexReader>>,
+}
+
+impl<'a> Decoder<'a> {
+    pub fn new(target: &'a Target, partitions: VecDeque<(Uuid, usize)>) -> Self {
+        Self {
+            target,
+            partitions,
+            start: 0,
+            pages: None,
         }
-        wanted += 1;
-        wanted - 1
-    };
-    let rows = spans.iter().flat_map(|span| [span.start, span.end - 1]);
-    let places = UInt32Array::from(rows.map(place_of).collect::<Vec<u32>>());
-    let read = pages.read_ranges(&ranges, Some(&[VALUES])).await?;
-    Ok(take(read.column(0), &places, None)?)
+    }
+
+    /// The first and the last value of each of the next ranges of the segment's rows.
+    pub async fn decode(&mut self, spans: &[Range<usize>]) -> Result<ArrayRef> {
+        let (mut rows, mut places) = (Vec::new(), Vec::new());
+        for row in spans.iter().flat_map(|span| [span.start, span.end - 1]) {
+            if rows.last() != Some(&row) {
+                rows.push(row);
+            }
+            places.push(rows.len() as u32 - 1);
+        }
+        let (mut left, mut values) = (rows.as_slice(), Vec::new());
+        while !left.is_empty() {
+            let current = self.partitions.front().copied();
+            let (folder, count) = current.ok_or_else(|| Error::internal("no partition is left"))?;
+            let own;
+            (own, left) = left.split_at(left.partition_point(|row| *row < self.start + count));
+            if !own.is_empty() {
+                values.push(self.read(folder, own).await?);
+            }
+            if !left.is_empty() {
+                self.partitions.pop_front();
+                (self.start, self.pages) = (self.start + count, None);
+            }
+        }
+        let values: Vec<_> = values.iter().map(AsRef::as_ref).collect();
+        Ok(take(&concat(&values)?, &UInt32Array::from(places), None)?)
+    }
+
+    async fn read(&mut self, folder: Uuid, rows: &[usize]) -> Result<ArrayRef> {
+        let pages = match self.pages.take() {
+            Some(pages) => pages,
+            None => (files::store(self.target, folder)?.open_index_file(PAGES)).await?,
+        };
+        let runs = rows.chunk_by(|row, next| row + 1 == *next);
+        let within = |run: &[usize]| run[0] - self.start..run[0] - self.start + run.len();
+        let ranges: Vec<_> = runs.map(within).collect();
+        let read = self
+            .pages
+            .insert(pages)
+            .read_ranges(&ranges, Some(&[VALUES]));
+        Ok(read.await?.column(0).clone())
+    }
 }

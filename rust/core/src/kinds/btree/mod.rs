@@ -40,7 +40,7 @@ use self::partition::PageWriter;
 use crate::base::error::{Error, Result};
 use crate::base::opaque::Opaque;
 use crate::base::options::Options;
-use crate::family::{Family, Findings, Layout, Parallelism, Rows, Task};
+use crate::family::{Family, Findings, Layout, Merged, Parallelism, Rows, Task};
 use crate::format::output::Output;
 use crate::shuffle::exchange::Block;
 use crate::table::sample::SampleSize;
@@ -194,12 +194,12 @@ impl Family for BTree {
         writer.finish().await
     }
 
-    async fn merge(&self, task: Task<'_>, parts: Vec<Output>, attempt: Uuid) -> Result<Output> {
+    async fn merge(&self, task: Task<'_>, parts: Vec<Output>, attempt: Uuid) -> Result<Merged> {
         merge::merge(task, &codec(task.target)?, parts, attempt).await
     }
 
     async fn create_empty(&self, task: Task<'_>, attempt: Uuid) -> Result<Output> {
-        self.merge(task, Vec::new(), attempt).await
+        Ok(self.merge(task, Vec::new(), attempt).await?.output)
     }
 
     async fn held_rows(

@@ -47,7 +47,7 @@ use crate::base::options::Options;
 use crate::family::accounting::LeftOut;
 use crate::family::coverage::{QueryCounts, remapped};
 use crate::family::search::Searcher;
-use crate::family::{Family, Findings, PartitionInput, Rows, Task, not_sorted};
+use crate::family::{Family, Findings, Merged, PartitionInput, Rows, Task, not_sorted};
 use crate::format::copy::{Transfer, copy_into};
 use crate::format::output::{Output, folder_of};
 use crate::kinds::fts::search::Text;
@@ -130,7 +130,7 @@ impl Family for FullText {
         Ok(output)
     }
 
-    async fn merge(&self, task: Task<'_>, parts: Vec<Output>, attempt: Uuid) -> Result<Output> {
+    async fn merge(&self, task: Task<'_>, parts: Vec<Output>, attempt: Uuid) -> Result<Merged> {
         let dataset = &task.target.dataset;
         // Each partition has its own `staging_number`, so the names do not collide.
         let staged = parts.iter().flat_map(|part| {
@@ -164,7 +164,7 @@ impl Family for FullText {
         let omissions = || held::omissions(target, &params);
         held.confirm(target, task.fragments, left_out, omissions)
             .await?;
-        Ok(merged)
+        Ok(merged.into())
     }
 
     async fn create_empty(&self, task: Task<'_>, attempt: Uuid) -> Result<Output> {

@@ -36,7 +36,7 @@ use crate::base::opaque::Opaque;
 use crate::base::options::Options;
 use crate::family::accounting::Held;
 use crate::family::coverage::{CheckScope, QueryCounts, remapped};
-use crate::family::{Family, Findings, Rows, Task, Training, not_sorted};
+use crate::family::{Family, Findings, Merged, Rows, Task, Training, not_sorted};
 use crate::format::output::Output;
 use crate::format::row_sets::Layout;
 use crate::format::zones::{self as zone_file, ZONEMAP_FILE};
@@ -149,9 +149,9 @@ impl Family for Scalar {
             .await
     }
 
-    async fn merge(&self, task: Task<'_>, parts: Vec<Output>, attempt: Uuid) -> Result<Output> {
+    async fn merge(&self, task: Task<'_>, parts: Vec<Output>, attempt: Uuid) -> Result<Merged> {
         let files = IndexFiles::new(task.target, task.settings.read()?)?;
-        files.merge(task.fragments, parts, attempt).await
+        Ok(files.merge(task.fragments, parts, attempt).await?.into())
     }
 
     async fn create_empty(&self, task: Task<'_>, attempt: Uuid) -> Result<Output> {

@@ -1,15 +1,12 @@
-//! Writes a segment from codes that are grouped already, as Lance's `IvfIndexBuilder` lays it out.
+//! Makes a segment of codes that are grouped already, as Lance's `IvfIndexBuilder` lays it out.
 //!
 //! `auxiliary.idx` has the codes by IVF partition, and the quantizer. `index.idx` has the graphs,
 //! and the centroids. Each records which of its rows belong to which IVF partition.
 
 use std::sync::Arc;
 
-use arrow::array::RecordBatch;
-use arrow::datatypes::{DataType, Field, Schema};
+use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, stream};
-use lance_arrow::deepcopy::deep_copy_batch_sliced;
-use lance_core::ROW_ID_FIELD;
 use lance_file::writer::FileWriter;
 use lance_index::vector::DISTANCE_TYPE_KEY;
 use lance_index::vector::flat::index::FlatIndex;
@@ -18,29 +15,31 @@ use lance_index::vector::ivf::storage::{IVF_METADATA_KEY, IvfModel};
 use lance_index::vector::quantizer::{
     Quantization, QuantizationMetadata, QuantizationType, Quantizer, QuantizerMetadata,
 };
-use lance_index::vector::shared::{SupportedIvfIndexType, write_unified_ivf_and_index_metadata};
-use lance_index::vector::storage::{STORAGE_METADATA_KEY, VectorStore};
+use lance_index::vector::storage::STORAGE_METADATA_KEY;
 use lance_index::vector::v3::subindex::IvfSubIndex;
-use lance_index::{INDEX_AUXILIARY_FILE_NAME, INDEX_FILE_NAME, pb};
+use lance_index::{
+    INDEX_AUXILIARY_FILE_NAME, INDEX_FILE_NAME, INDEX_METADATA_SCHEMA_KEY, IndexMetadata, pb,
+};
 use lance_indexer_kernels::Stop;
-use lance_linalg::distance::DistanceType;
 use prost::Message;
 use rayon::prelude::*;
 use tokio_util::task::AbortOnDropHandle;
 use uuid::Uuid;
 
 use super::accounting::{Account, Checksum};
-use super::details;
-use super::parts::{Parts, Window};
-use super::quantizer::storage;
+use super::census::Census;
+use super::part::{CODES, GRAPHS};
+use super::parts::Parts;
 use super::settings::Settings;
 use super::vectors::Shape;
-use crate::base::cores::Threads;
-use crate::base::error::{Error, Result};
-use crate::family::Task;
+use super::{details, stored};
+use crate::base::error::Result;
+use crate::family::{Merged, Task};
+use crate::format::concat::{Concatenation, Input};
 use crate::format::index_file;
 use crate::format::output::Output;
 use crate::format::pipelined_file::PipelinedFile;
+use crate::table::Target;
 use crate::table::values::row_ids;
 
 /// One is written while the next is read.
@@ -49,158 +48,165 @@ const WINDOWS_AT_ONCE: usize = 2;
 /// In the metadata of `index.idx`, if no part of the model was given. Lance ignores it.
 pub(super) const SELF_TRAINED_KEY: &str = "io.lanceindexer.self_trained";
 
-/// Writes a finished segment into the folder `attempt`, if the parts hold each vector once.
+/// Makes a segment in the folder `attempt`, if the outputs hold each vector once.
 pub(super) async fn segment(
     task: Task<'_>,
     settings: &Settings,
-    parts: Parts,
+    outputs: Vec<Output>,
     attempt: Uuid,
-) -> Result<Output> {
-    let (target, parts) = (task.target, Arc::new(parts));
+) -> Result<Merged> {
+    let (target, census) = (task.target, Census::of(settings, outputs)?);
+    let mut codes = codes_file(target, settings, &census)?;
+    let mut graphs = graphs_file(target, settings, &census)?;
+    let (mut files, mut concatenations) = (Vec::new(), Vec::new());
+    let mut graph_rows = stream::empty().boxed();
+    let written = if let Some(written) = census.stored {
+        for (output, note) in &census.parts {
+            let input = |name, rows: usize| Input::of(&target.dataset, output, name, rows as u64);
+            codes.inputs.push(input(CODES, note.sizes.iter().sum())?);
+            if settings.graph.is_some() {
+                graphs.inputs.push(input(GRAPHS, note.graph_rows())?);
+            }
+        }
+        concatenations.push(codes);
+        written
+    } else {
+        let parts = Arc::new(Parts::open(target, settings, &census).await?);
+        graph_rows = parts.graph_rows();
+        let (file, written) = interleave(target, settings, parts, attempt).await?;
+        files.push(finish(file, codes).await?);
+        written
+    };
+    let account = match census.account {
+        Some(account) => account,
+        None => Account::by_scan(target, task.fragments, settings.metric()?).await?,
+    };
+    account.check(target, task.fragments, written).await?;
+
+    if graphs.inputs.is_empty() {
+        let schema = match settings.graph {
+            Some(_) => HNSW::schema(),
+            None => FlatIndex::schema(),
+        };
+        let mut file = index_file::create(target, attempt, INDEX_FILE_NAME, &schema).await?;
+        while let Some(batch) = graph_rows.try_next().await? {
+            file.write_batch(&batch).await?;
+        }
+        files.push(finish(file, graphs).await?);
+    } else {
+        concatenations.push(graphs);
+    }
+    Ok(Merged {
+        output: details::output(settings, attempt, files)?,
+        concatenations,
+    })
+}
+
+/// Writes the codes of tasks that each had some of every IVF partition. Gives their row ids.
+async fn interleave(
+    target: &Target,
+    settings: &Settings,
+    parts: Arc<Parts>,
+    attempt: Uuid,
+) -> Result<(FileWriter, Checksum)> {
     let shape = Shape::of(target)?;
     let quantizer = settings.quantizer.trained(&shape)?;
     let (metric, threads) = (settings.metric()?, target.cores.start()?);
-    let schema = (&code_schema(&quantizer, &shape)).try_into()?;
-    let mut codes =
+    let schema = (&stored::schema(&quantizer, &shape)).try_into()?;
+    let mut file =
         PipelinedFile::create(target, attempt, INDEX_AUXILIARY_FILE_NAME, schema).await?;
-    let (shared, model) = (parts.clone(), quantizer.clone());
     let reads = stream::iter(parts.windows()).map(move |window| {
-        let read = read(
-            shared.clone(),
-            window,
-            model.clone(),
-            metric,
-            threads.clone(),
-        );
-        let read = AbortOnDropHandle::new(tokio::spawn(read));
+        let (parts, quantizer, threads) = (parts.clone(), quantizer.clone(), threads.clone());
+        let read = AbortOnDropHandle::new(tokio::spawn(async move {
+            let partitions = parts.read(window).await?;
+            let arrange = move |_: Stop<'_>| {
+                let filled = partitions.into_par_iter().filter(|codes| !codes.is_empty());
+                let arranged = filled.map(|it| stored::arrange(quantizer.clone(), metric, it));
+                Ok(arranged.collect::<Result<Vec<_>>>()?.concat())
+            };
+            threads.run(arrange).await
+        }));
         async { read.await? }
     });
     let (mut reads, mut written) = (reads.buffered(WINDOWS_AT_ONCE).boxed(), Checksum::default());
     while let Some(batches) = reads.try_next().await? {
         for batch in batches {
             written += Checksum::of(row_ids(&batch).iter().copied());
-            codes.write(&batch).await?;
+            file.write(&batch).await?;
         }
     }
-    let account = match parts.account {
-        Some(account) => account,
-        None => Account::by_scan(target, task.fragments, metric).await?,
-    };
-    account.check(target, task.fragments, written).await?;
+    Ok((file.end_rows().await?, written))
+}
 
-    let (graph_schema, graph_key) = match settings.graph {
-        Some(_) => (HNSW::schema(), HNSW::metadata_key()),
-        None => (FlatIndex::schema(), FlatIndex::metadata_key()),
+/// Ends a file whose rows were written here, as a concatenation of them would end.
+async fn finish(mut file: FileWriter, like: Concatenation) -> Result<(String, u64)> {
+    like.describe(&mut file).await?;
+    Ok((like.name, file.finish().await?.size_bytes))
+}
+
+/// `auxiliary.idx` without its rows.
+fn codes_file(target: &Target, settings: &Settings, census: &Census) -> Result<Concatenation> {
+    let mut rows = IvfModel::empty();
+    (census.partitions.iter()).for_each(|partition| rows.add_partition(partition.codes as u32));
+    let mut file = ivf_file(INDEX_AUXILIARY_FILE_NAME, &rows)?;
+    let buffers = &mut file.global_buffers;
+    let model = match &settings.quantizer.trained(&Shape::of(target)?)? {
+        Quantizer::Flat(flat) => model(flat, buffers),
+        Quantizer::FlatBin(flat) => model(flat, buffers),
+        Quantizer::Product(pq) => model(pq, buffers),
+        Quantizer::Scalar(sq) => model(sq, buffers),
+        Quantizer::Rabit(rq) => model(rq, buffers),
     };
-    let mut graphs = index_file::create(target, attempt, INDEX_FILE_NAME, &graph_schema).await?;
-    let mut batches = parts.graph_rows();
-    while let Some(batch) = batches.try_next().await? {
-        graphs.write_batch(&batch).await?;
+    file.metadata.extend([
+        (DISTANCE_TYPE_KEY.into(), settings.metric()?.to_string()),
+        (
+            STORAGE_METADATA_KEY.into(),
+            serde_json::to_string(&[model?])?,
+        ),
+    ]);
+    Ok(file)
+}
+
+/// `index.idx` without its rows.
+fn graphs_file(target: &Target, settings: &Settings, census: &Census) -> Result<Concatenation> {
+    let mut rows = IvfModel::new(settings.centroids()?, Some(census.loss));
+    let mut notes = Vec::new();
+    for partition in &census.partitions {
+        rows.add_partition(partition.graph_rows as u32);
+        notes.push(partition.graph_metadata.as_str());
     }
-    let mut code_rows = IvfModel::empty();
-    let mut graph_rows = IvfModel::new(settings.centroids()?, Some(parts.loss));
-    let mut graph_notes = Vec::new();
-    for partition in &parts.partitions {
-        code_rows.add_partition(partition.codes as u32);
-        graph_rows.add_partition(partition.graph_rows as u32);
-        graph_notes.push(partition.graph_metadata.as_str());
-    }
+    let notes_key = match settings.graph {
+        Some(_) => HNSW::metadata_key(),
+        None => FlatIndex::metadata_key(),
+    };
+    let index = IndexMetadata {
+        index_type: target.kind.to_uppercase(),
+        distance_type: settings.metric()?.to_string(),
+    };
+    let mut file = ivf_file(INDEX_FILE_NAME, &rows)?;
+    file.metadata.extend([
+        (
+            INDEX_METADATA_SCHEMA_KEY.into(),
+            serde_json::to_string(&index)?,
+        ),
+        (notes_key.into(), serde_json::to_string(&notes)?),
+    ]);
     if settings.self_trained {
-        graphs.add_schema_metadata(SELF_TRAINED_KEY, "true");
+        file.metadata.push((SELF_TRAINED_KEY.into(), "true".into()));
     }
-
-    let mut codes = codes.end_rows().await?;
-    describe_codes(&mut codes, &code_rows, &quantizer, metric).await?;
-    let kind = SupportedIvfIndexType::from_index_type_str(&target.kind.to_uppercase());
-    let kind = kind.ok_or_else(|| Error::internal("Lance does not know the kind of index"))?;
-    write_unified_ivf_and_index_metadata(&mut graphs, &graph_rows, metric, kind).await?;
-    graphs.add_schema_metadata(graph_key, json(&graph_notes)?);
-    let mut files = Vec::new();
-    for (name, mut file) in [
-        (INDEX_AUXILIARY_FILE_NAME, codes),
-        (INDEX_FILE_NAME, graphs),
-    ] {
-        files.push((name.to_string(), file.finish().await?.size_bytes));
-    }
-    details::output(settings, attempt, files)
+    Ok(file)
 }
 
-fn code_schema(quantizer: &Quantizer, shape: &Shape) -> Schema {
-    fn fields(quantizer: &impl Quantization) -> Vec<Field> {
-        [vec![quantizer.field()], quantizer.extra_fields()].concat()
-    }
-    let fields = match quantizer {
-        // Their own fields do not say what Lance's builder writes.
-        Quantizer::Flat(_) | Quantizer::FlatBin(_) => {
-            let (element, size) = (shape.element.clone(), shape.dimension as i32);
-            let vector = DataType::new_fixed_size_list(element, size, true);
-            vec![Field::new(quantizer.column(), vector, false)]
-        }
-        Quantizer::Product(pq) => fields(pq),
-        Quantizer::Scalar(sq) => fields(sq),
-        Quantizer::Rabit(rq) => fields(rq),
-    };
-    Schema::new([vec![ROW_ID_FIELD.clone()], fields].concat())
+fn ivf_file(name: &str, rows: &IvfModel) -> Result<Concatenation> {
+    Ok(Concatenation {
+        metadata: vec![(IVF_METADATA_KEY.into(), "1".into())],
+        global_buffers: vec![pb::Ivf::try_from(rows)?.encode_to_vec().into()],
+        ..Concatenation::new(name, Vec::new())
+    })
 }
 
-/// A window's codes, in the form that Lance searches.
-async fn read(
-    parts: Arc<Parts>,
-    window: Window,
-    quantizer: Quantizer,
-    metric: DistanceType,
-    threads: Threads,
-) -> Result<Vec<RecordBatch>> {
-    let partitions = parts.read(window).await?;
-    let arrange = move |_: Stop<'_>| {
-        let filled = partitions.into_par_iter().filter(|codes| !codes.is_empty());
-        let arranged = filled.map(|codes| match quantizer.clone() {
-            Quantizer::Flat(flat) => stored(flat, metric, codes),
-            Quantizer::FlatBin(flat) => stored(flat, metric, codes),
-            Quantizer::Product(pq) => stored(pq, metric, codes),
-            Quantizer::Scalar(sq) => stored(sq, metric, codes),
-            Quantizer::Rabit(rq) => stored(rq, metric, codes),
-        });
-        Ok(arranged.collect::<Result<Vec<_>>>()?.concat())
-    };
-    threads.run(arrange).await
-}
-
-fn stored<Q: Quantization>(
-    quantizer: Q,
-    metric: DistanceType,
-    mut codes: Vec<RecordBatch>,
-) -> Result<Vec<RecordBatch>> {
-    // Joining several copies them, and a slice would count as its whole window towards a page.
-    if let [only] = codes.as_mut_slice() {
-        *only = deep_copy_batch_sliced(only)?;
-    }
-    Ok(storage(quantizer, metric, codes)?.to_batches()?.collect())
-}
-
-async fn describe_codes(
-    file: &mut FileWriter,
-    rows: &IvfModel,
-    quantizer: &Quantizer,
-    metric: DistanceType,
-) -> Result<()> {
-    file.add_schema_metadata(DISTANCE_TYPE_KEY, metric.to_string());
-    let rows = pb::Ivf::try_from(rows)?.encode_to_vec();
-    let buffer = file.add_global_buffer(rows.into()).await?;
-    file.add_schema_metadata(IVF_METADATA_KEY, buffer.to_string());
-    let model = match quantizer {
-        Quantizer::Flat(flat) => write_model(file, flat).await,
-        Quantizer::FlatBin(flat) => write_model(file, flat).await,
-        Quantizer::Product(pq) => write_model(file, pq).await,
-        Quantizer::Scalar(sq) => write_model(file, sq).await,
-        Quantizer::Rabit(rq) => write_model(file, rq).await,
-    };
-    file.add_schema_metadata(STORAGE_METADATA_KEY, json(&[model?])?);
-    Ok(())
-}
-
-/// Writes a quantizer's codebook or rotation, and gives the rest of it as JSON.
-async fn write_model<Q: Quantization>(file: &mut FileWriter, quantizer: &Q) -> Result<String> {
+/// Adds a quantizer's codebook or rotation to a file's buffers, and gives the rest of it as JSON.
+fn model<Q: Quantization>(quantizer: &Q, buffers: &mut Vec<Bytes>) -> Result<String> {
     use QuantizationType::{Product, Rabit};
     let mut model = quantizer.metadata(Some(QuantizationMetadata {
         codebook_position: Some(0),
@@ -208,11 +214,8 @@ async fn write_model<Q: Quantization>(file: &mut FileWriter, quantizer: &Q) -> R
         transposed: matches!(Q::quantization_type(), Product | Rabit),
     }));
     if let Some(bytes) = model.extra_metadata()? {
-        model.set_buffer_index(file.add_global_buffer(bytes).await?);
+        buffers.push(bytes);
+        model.set_buffer_index(buffers.len() as u32);
     }
-    json(&model)
-}
-
-fn json(value: &impl serde::Serialize) -> Result<String> {
-    serde_json::to_string(value).map_err(|error| Error::internal(error.to_string()))
+    Ok(serde_json::to_string(&model)?)
 }

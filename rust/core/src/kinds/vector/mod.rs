@@ -1,12 +1,13 @@
 //! Vector indexes: IVF, with a flat or graph sub-index, over a quantizer.
 //!
 //! The plan trains one model, with which workers assign and quantize their fragments' vectors.
-//! For a kind with graphs the codes then move, so that a worker has all of some IVF partitions and
-//! builds their graphs. The merge puts all that in order, and checks that no vector is lost.
+//! For a large segment, or a kind with graphs, the codes then move, so that a worker has all of some
+//! IVF partitions and the merge only concatenates. It also checks that no vector is lost.
 
 mod accounting;
 mod assemble;
 mod assigner;
+mod census;
 mod check;
 mod code_buffer;
 mod codes_check;
@@ -25,6 +26,7 @@ mod runs;
 mod sample;
 mod search;
 mod settings;
+mod stored;
 mod train;
 mod train_quantizer;
 mod vectors;
@@ -53,18 +55,23 @@ use self::quantizer::QuantizerSettings;
 use self::runs::{RunMerger, RunWriter};
 use self::sample::Sampler;
 use self::settings::{KINDS, Origin, Settings};
+use self::vectors::Shape;
 use crate::base::error::{Error, Result};
 use crate::base::opaque::Opaque;
 use crate::base::options::Options;
 use crate::family::coverage::remapped;
 use crate::family::search::Searcher;
 use crate::family::{
-    Family, Findings, Layout, Parallelism, PartitionInput, Rows, Task, Training, not_sorted,
+    Family, Findings, Layout, Merged, Parallelism, PartitionInput, Rows, Task, Training, not_sorted,
 };
+use crate::format::concat::small_segment_bytes;
 use crate::format::output::Output;
 use crate::kinds::vector::search::Nearest;
 use crate::shuffle::exchange::{Block, Exchange, Label};
 use crate::table::{RowRange, Target, fragments, values};
+
+/// For a column of lists of vectors, whose lengths a plan does not know.
+const USUAL_VECTORS_IN_ROW: usize = 64;
 
 pub(super) struct Vector;
 
@@ -159,7 +166,15 @@ impl Family for Vector {
         parallelism: Parallelism,
     ) -> Result<Layout> {
         let settings: Settings = settings.read()?;
-        if settings.graph.is_none() {
+        let shape = Shape::of(target)?;
+        let vectors_in_row = if shape.multiple {
+            USUAL_VECTORS_IN_ROW
+        } else {
+            1
+        };
+        let row_bytes = vectors_in_row * (settings.quantizer.code_bytes(&shape) + size_of::<u64>());
+        let bytes = fragments::live_rows(&target.dataset, ids)? * row_bytes as u64;
+        if settings.graph.is_none() && bytes <= small_segment_bytes(target) {
             return Layout::by_fragments(target, ids, parallelism);
         }
         // IVF partitions differ in size, so there are more tasks than workers.
@@ -184,6 +199,7 @@ impl Family for Vector {
     }
 
     async fn build(&self, task: Task<'_>, rows: Rows<'_>, attempt: Uuid) -> Result<Output> {
+        let whole = matches!(rows, Rows::Runs { .. });
         let codes = match rows {
             Rows::Runs { runs, .. } => RunMerger::new(runs, task.layout.splits.len())?,
             Rows::Sorted(_) => return Err(not_sorted(task.target)),
@@ -197,13 +213,11 @@ impl Family for Vector {
                 RunMerger::new(exchange.runs(Uuid::nil(), 0), 1)?
             }
         };
-        part::write(task.target, &task.settings.read()?, codes, attempt).await
+        part::write(task.target, &task.settings.read()?, codes, whole, attempt).await
     }
 
-    async fn merge(&self, task: Task<'_>, parts: Vec<Output>, attempt: Uuid) -> Result<Output> {
-        let settings: Settings = task.settings.read()?;
-        let parts = parts::Parts::open(task.target, &settings, &parts).await?;
-        assemble::segment(task, &settings, parts, attempt).await
+    async fn merge(&self, task: Task<'_>, parts: Vec<Output>, attempt: Uuid) -> Result<Merged> {
+        assemble::segment(task, &task.settings.read()?, parts, attempt).await
     }
 
     /// As in Lance, an untrained vector index is its details and no files.

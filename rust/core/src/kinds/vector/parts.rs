@@ -1,4 +1,4 @@
-//! Reads all build tasks' outputs by IVF partition, as if one node had shuffled the codes.
+//! Reads by IVF partition the outputs of build tasks that each have some codes of every one.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -12,7 +12,7 @@ use lance_arrow::DataTypeExt;
 use lance_index::scalar::lance_format::LanceIndexStore;
 use lance_index::scalar::{IndexReader, IndexStore};
 
-use super::accounting::Account;
+use super::census::Census;
 use super::part::{CODES, GRAPHS, Note};
 use super::settings::Settings;
 use crate::base::concurrent::read_each;
@@ -26,22 +26,13 @@ const WINDOWS_IN_BUDGET: usize = 8;
 const READ_BYTES: usize = 8 << 20;
 
 pub(super) struct Parts {
-    pub loss: f64,
-    /// Unless a part lacks its own.
-    pub account: Option<Account>,
-    pub partitions: Vec<IvfPartition>,
+    /// The number of codes in each IVF partition.
+    sizes: Vec<usize>,
     parts: Vec<Part>,
     window_rows: usize,
     /// Whether an IVF partition can be written a piece at a time.
     is_row_major: bool,
     graph_batch_rows: usize,
-}
-
-#[derive(Clone, Default)]
-pub(super) struct IvfPartition {
-    pub codes: usize,
-    pub graph_rows: usize,
-    pub graph_metadata: String,
 }
 
 /// Codes that are read at once.
@@ -61,37 +52,11 @@ struct Part {
 }
 
 impl Parts {
-    pub async fn open(target: &Target, settings: &Settings, outputs: &[Output]) -> Result<Self> {
-        let mut partitions = vec![IvfPartition::default(); settings.centroids()?.len()];
-        let (mut account, mut loss) = (Some(Account::default()), 0.0);
-        let (mut written, mut end) = (Vec::new(), 0);
-        for output in outputs {
-            let note: Note = output.note.read()?;
-            loss += note.loss;
-            match (&mut account, note.account) {
-                (Some(all), Some(own)) => *all += own,
-                _ => account = None,
-            }
-            if note.sizes.is_empty() {
-                continue;
-            }
-            let own = (partitions.get_mut(note.first..note.first + note.sizes.len()))
-                .ok_or_else(|| Error::invalid("a partition was built from another model"))?;
-            // A graph numbers its nodes by one part's codes, and graphs are copied in order.
-            let filled = note.sizes.iter().filter(|size| **size > 0).count();
-            if settings.graph.is_some() && (note.first < end || note.graphs.len() != filled) {
-                return Err(Error::invalid("a graph does not match its codes"));
-            }
-            end = note.first + note.sizes.len();
-            let mut graphs = note.graphs.iter().cloned();
-            for (partition, size) in own.iter_mut().zip(&note.sizes).filter(|own| *own.1 > 0) {
-                partition.codes += size;
-                (partition.graph_rows, partition.graph_metadata) =
-                    graphs.next().unwrap_or_default();
-            }
-            written.push((output, note));
-        }
-        let parts = read_each(written, |(output, note)| Part::open(target, output, note)).await?;
+    pub async fn open(target: &Target, settings: &Settings, census: &Census) -> Result<Self> {
+        let parts = read_each(&census.parts, |(output, note)| {
+            Part::open(target, output, note)
+        });
+        let parts = parts.await?;
         let fields = parts.iter().take(1).flat_map(|p| &p.codes.schema().fields);
         let widths = fields.filter_map(|field| field.data_type().byte_width_opt());
         let window_bytes = (target.memory_budget / WINDOWS_IN_BUDGET).min(parts.len() * READ_BYTES);
@@ -102,17 +67,14 @@ impl Parts {
             is_row_major: settings.quantizer.is_row_major(),
             graph_batch_rows: (window_bytes / node_bytes).max(1),
             parts,
-            partitions,
-            account,
-            loss,
+            sizes: census.partitions.iter().map(|it| it.codes).collect(),
         })
     }
 
     /// All codes, in order.
     pub fn windows(&self) -> Vec<Window> {
         let (mut windows, mut held) = (Vec::<Window>::new(), 0);
-        for (id, partition) in self.partitions.iter().enumerate() {
-            let size = partition.codes;
+        for (id, size) in self.sizes.iter().copied().enumerate() {
             held += size;
             match windows.last_mut().filter(|_| held <= self.window_rows) {
                 Some(window) => window.partitions.end += 1,
@@ -174,7 +136,7 @@ fn ranges(count: usize, step: usize) -> impl Iterator<Item = Range<usize>> {
 }
 
 impl Part {
-    async fn open(target: &Target, output: &Output, note: Note) -> Result<Self> {
+    async fn open(target: &Target, output: &Output, note: &Note) -> Result<Self> {
         let store = &LanceIndexStore::from_dataset_for_new(&target.dataset, &output.uuid)?;
         let open = |name: &'static str, rows: usize| async move {
             let reader = store.open_index_file(name).await?;
@@ -188,12 +150,11 @@ impl Part {
         };
         let mut offsets = vec![0];
         (note.sizes.iter()).for_each(|size| offsets.push(offsets[offsets.len() - 1] + size));
-        let graph_rows: usize = note.graphs.iter().map(|(rows, _)| rows).sum();
         Ok(Self {
             codes: open(CODES, offsets[offsets.len() - 1]).await?,
             first: note.first,
             offsets,
-            graphs: match graph_rows {
+            graphs: match note.graph_rows() {
                 0 => None,
                 rows => Some(open(GRAPHS, rows).await?),
             },
