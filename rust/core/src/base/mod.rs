@@ -7,3 +7,4 @@ pub(crate) mod error;
 pub(crate) mod limits;
 pub(crate) mod opaque;
 pub(crate) mod options;
+pub(crate) mod tiers;

@@ -9,6 +9,8 @@ pub enum Stage {
     /// Its tasks go uncounted, because nobody knows beforehand how many rounds it has.
     #[default]
     Plan,
+    /// Rewrites of fragments.
+    Compact,
     /// Splits, and the builds of partitions.
     Build,
     /// Merges of partitions into segments.
