@@ -16,13 +16,15 @@ use lance_io::object_store::ObjectStoreRegistry;
 use crate::base::error::Result;
 use crate::build::clean::{self, Cleaned};
 use crate::build::commit::{self, Committed};
-use crate::build::job::Build;
+use crate::build::committing::Committing;
+use crate::build::job::Prepare;
 use crate::build::merging;
 use crate::build::plan::Plan;
-use crate::build::planning::{self, PlanRequest};
+use crate::build::planning::{self, Estimate, PlanRequest};
 use crate::build::request::Request;
 use crate::build::results::{PartitionResult, SegmentResult};
 use crate::build::resume::{self, Remaining};
+use crate::build::several::{Requests, Several};
 use crate::build::tasks::{self, Input};
 use crate::health::listing::{self, IndexInfo};
 use crate::job::{self, Context, local};
@@ -127,11 +129,28 @@ impl DistributedIndexBuilder {
     ///
     /// Sorted rows wait in as much memory again as the workers' budgets, and then on disk.
     pub async fn execute(&self, request: impl Into<Request>) -> Result<Committed> {
-        let request = PlanRequest {
-            request: request.into(),
-            engine_can_sort: false,
-        };
-        let run = |context| async move { local::run::<Build>(&context, request).await };
+        let request = PlanRequest::new(request.into());
+        let run =
+            |context| async move { local::run::<Committing<Prepare>>(&context, request).await };
+        Ok(self.0.offload(run).await?.remove(0))
+    }
+
+    /// As [`execute`](Self::execute), for several indexes in one pass and one commit. The results
+    /// are in the order of the requests.
+    pub async fn execute_all(
+        &self,
+        requests: impl IntoIterator<Item: Into<Request>>,
+    ) -> Result<Vec<Committed>> {
+        let requests = requests.into_iter().map(Into::into).collect();
+        let asked = Requests { requests };
+        let run = |context| async move { local::run::<Committing<Several>>(&context, asked).await };
+        self.0.offload(run).await
+    }
+
+    /// Checks a request as [`plan`](Self::plan) does, and says what it would build. Writes nothing.
+    pub async fn estimate(&self, request: impl Into<Request>) -> Result<Estimate> {
+        let request = request.into();
+        let run = |context| async move { planning::estimate(&context, request).await };
         self.0.offload(run).await
     }
 

@@ -10,9 +10,11 @@ use serde_json::value::RawValue;
 use crate::base::document;
 use crate::base::error::{Error, Result};
 use crate::build::commit::Committed;
-use crate::build::job::{Build, Prepare};
+use crate::build::committing::Committing;
+use crate::build::job::Prepare;
 use crate::build::plan::Plan;
 use crate::build::results::SavedBuild;
+use crate::build::several::Several;
 use crate::job::{self, Context, Job};
 pub use crate::job::{Schedule, Stage, Task, Usage};
 use crate::search::job::SearchJob;
@@ -37,11 +39,23 @@ trait Named: Job {
     fn publish(outcome: Self::Outcome) -> Result<Outcome>;
 }
 
+type Build = Committing<Prepare>;
+type BuildAll = Committing<Several>;
+
 impl Named for Build {
     const NAME: &str = "build";
 
-    fn publish(committed: Committed) -> Result<Outcome> {
-        Ok(Outcome::Report(serde_json::to_vec(&committed)?))
+    fn publish(committed: Vec<Committed>) -> Result<Outcome> {
+        Ok(Outcome::Report(serde_json::to_vec(&committed.first())?))
+    }
+}
+
+impl Named for BuildAll {
+    const NAME: &str = "build_all";
+
+    fn publish(committed: Vec<Committed>) -> Result<Outcome> {
+        let report = serde_json::json!({"indexes": committed});
+        Ok(Outcome::Report(serde_json::to_vec(&report)?))
     }
 }
 
@@ -77,6 +91,7 @@ enum Source<'a> {
 fn open(job: &str, source: Source) -> Result<Box<dyn Round>> {
     match job {
         Build::NAME => source.read::<Build>(),
+        BuildAll::NAME => source.read::<BuildAll>(),
         Prepare::NAME => source.read::<Prepare>(),
         Verify::NAME => source.read::<Verify>(),
         SearchJob::NAME => source.read::<SearchJob>(),

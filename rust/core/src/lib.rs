@@ -39,6 +39,7 @@ pub use base::error::{Error, ErrorKind, Result};
 pub use build::clean::Cleaned;
 pub use build::commit::Committed;
 pub use build::plan::Plan;
+pub use build::planning::Estimate;
 pub use build::request::{IndexConfig, Request, Upkeep};
 pub use build::results::{PartitionResult, SavedBuild, SegmentResult};
 pub use build::resume::Remaining;

@@ -58,6 +58,10 @@ pub(crate) const PARTITIONS: Limit = Limit {
     most: 100_000,
     unit: "partitions",
 };
+pub(crate) const INDEXES: Limit = Limit {
+    most: 100,
+    unit: "indexes",
+};
 /// The rows that one query returns, or refines.
 pub(crate) const SEARCH_ROWS: Limit = Limit {
     most: 100_000,

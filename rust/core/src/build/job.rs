@@ -1,11 +1,10 @@
-//! A build as a job: rounds of planning, one of splits and partitions, those of the merge, and the commit.
+//! A build as a job: rounds of planning, one of splits and partitions, and those of the merge.
 
 use async_trait::async_trait;
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt, future};
 use serde::{Deserialize, Serialize};
 
-use super::commit::{Committed, commit_index};
 use super::merging::Merging;
 use super::plan::Plan;
 use super::planning::{Draft, PlanRequest};
@@ -18,7 +17,7 @@ use crate::job::{Context, Job, Schedule, Stage, Task, out_of_turn};
 use crate::shuffle::exchange::{Block, Exchange};
 
 /// Builds an index up to its commit.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Prepare {
     Planning(Draft),
@@ -54,7 +53,11 @@ impl Prepare {
         if !schedule.is_last {
             return Ok((Self::Planning(draft), schedule));
         }
-        let plan = draft.finish(context).await?;
+        Self::resume(context, draft.finish(context).await?).await
+    }
+
+    /// The round with what earlier runs have left of a plan's splits and partitions.
+    pub async fn resume(context: &Context, plan: Plan) -> Result<(Self, Schedule)> {
         let left = remaining(context, &plan).await?;
         let schedule = Schedule {
             resumed_splits: plan.split_count() - left.splits.len(),
@@ -160,53 +163,5 @@ impl Job for Prepare {
             Self::Building { plan, .. } => plan.encode().map(Some),
             _ => Ok(None),
         }
-    }
-}
-
-/// Builds an index, and commits it.
-#[derive(Serialize, Deserialize)]
-pub(crate) struct Build(Prepare);
-
-#[async_trait]
-impl Job for Build {
-    type Request = PlanRequest;
-    type Outcome = Committed;
-
-    async fn start(context: &Context, request: PlanRequest) -> Result<(Self, Schedule)> {
-        let (first, schedule) = Prepare::start(context, request).await?;
-        Ok((Self(first), schedule))
-    }
-
-    async fn split(
-        &self,
-        context: &Context,
-        split: usize,
-    ) -> Result<BoxStream<'static, Result<Block>>> {
-        self.0.split(context, split).await
-    }
-
-    async fn run(
-        &self,
-        context: &Context,
-        task: Task,
-        blocks: Option<&Exchange>,
-    ) -> Result<Vec<u8>> {
-        self.0.run(context, task, blocks).await
-    }
-
-    async fn advance(&self, context: &Context, results: Vec<Vec<u8>>) -> Result<(Self, Schedule)> {
-        Ok(match self.0.advance(context, results).await? {
-            (next, schedule) if schedule.is_last => (Self(next), Schedule::last(Stage::Commit)),
-            (next, schedule) => (Self(next), schedule),
-        })
-    }
-
-    async fn finish(&self, context: &Context) -> Result<Committed> {
-        let build = self.0.finish(context).await?;
-        commit_index(context, &build.plan, &build.segments).await
-    }
-
-    fn plan(&self) -> Result<Option<Vec<u8>>> {
-        self.0.plan()
     }
 }

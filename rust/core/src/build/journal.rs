@@ -8,10 +8,11 @@
 //! | `running-<uuid>` | from the start of an attempt at a task until its end, every few seconds |
 //! | `attempt-<uuid>` | once, before a task writes into `_indices/<uuid>`: its attempt marker |
 //! | `partition-<segment>-<n>.json`, `segment-<segment>.json` | when a task is done: its receipt |
+//! | `note-<uuid>.json` | with a partition whose note is long: see [`super::notes`] |
 //! | `upload-<uuid>-<n>.json` | from the start of an upload into that folder until its completion |
 //! | `copy-<uuid>-<turn>-<task>-<random>` | at the start of each attempt at a copy task |
 //! | `decision-<uuid>-<turn>.json` | to commit or to discard a folder: see [`super::decision`] |
-//! | `heartbeat` | every few seconds while a task that has no folder runs |
+//! | `heartbeat-<random>` | every few seconds while a task that has no folder runs |
 
 use std::collections::{BTreeMap, HashSet};
 use std::future::Future;
@@ -35,7 +36,6 @@ use crate::format::output::retry_request;
 
 const FOLDER: &str = "_index_builds";
 const ENTRY: &str = "journal entry";
-const HEARTBEAT: &str = "heartbeat";
 pub(crate) const PLAN: &str = "plan.json";
 pub(crate) const HEARTBEAT_PERIOD: Duration = Duration::from_secs(10);
 /// A process that has been silent for this long is taken never to write again.
@@ -66,6 +66,15 @@ pub(crate) fn copy_marker(folder: Uuid, turn: usize, task: usize) -> String {
     format!("copy-{folder}-{turn}-{task}-")
 }
 
+pub(crate) fn note(folder: Uuid) -> String {
+    format!("note-{folder}.json")
+}
+
+/// Each task has its own, since stores limit the rate of writes to one object.
+fn new_heartbeat() -> String {
+    format!("heartbeat-{}", Uuid::new_v4())
+}
+
 fn running(folder: Uuid) -> String {
     format!("running-{folder}")
 }
@@ -74,7 +83,12 @@ fn running(folder: Uuid) -> String {
 pub(crate) fn subject_of(name: &str) -> Option<Uuid> {
     let (kind, rest) = name.split_once('-')?;
     let uuid = rest.get(..uuid::fmt::Hyphenated::LENGTH)?.parse().ok();
-    uuid.filter(|_| matches!(kind, "attempt" | "running" | "decision" | "upload" | "copy"))
+    uuid.filter(|_| {
+        matches!(
+            kind,
+            "attempt" | "running" | "note" | "decision" | "upload" | "copy"
+        )
+    })
 }
 
 /// How long ago a file was written, by this node's clock.
@@ -307,7 +321,7 @@ impl Journal {
 
     /// Runs a task, and shows meanwhile that the build is alive.
     pub async fn while_beating<T>(&self, task: impl Future<Output = T>) -> T {
-        self.while_touching(HEARTBEAT, task).await
+        self.while_touching(&new_heartbeat(), task).await
     }
 
     async fn while_touching<T>(&self, name: &str, task: impl Future<Output = T>) -> T {
@@ -325,16 +339,19 @@ impl Journal {
 
     /// As [`Journal::while_beating`], for a task that is a stream. It beats at its start too.
     pub fn beating<T: Send + 'static>(self, items: BoxStream<'static, T>) -> BoxStream<'static, T> {
-        let next = |(journal, mut items, mut due): (Self, BoxStream<'static, T>, Instant)| async move {
-            if due <= Instant::now() {
-                journal.beat(HEARTBEAT).await;
-                due = Instant::now() + HEARTBEAT_PERIOD;
+        let beater = Arc::new((self, new_heartbeat()));
+        let next = move |(mut items, mut due): (BoxStream<'static, T>, Instant)| {
+            let beater = beater.clone();
+            async move {
+                if due <= Instant::now() {
+                    let (journal, name) = &*beater;
+                    journal.beat(name).await;
+                    due = Instant::now() + HEARTBEAT_PERIOD;
+                }
+                Some((items.next().await?, (items, due)))
             }
-            Some((items.next().await?, (journal, items, due)))
         };
-        stream::unfold((self, items, Instant::now()), next)
-            .fuse()
-            .boxed()
+        stream::unfold((items, Instant::now()), next).fuse().boxed()
     }
 
     async fn beat(&self, name: &str) {

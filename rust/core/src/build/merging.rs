@@ -8,6 +8,7 @@ use crate::base::document;
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::build::copying::Copying;
 use crate::build::journal::{partition_receipt, segment_receipt};
+use crate::build::notes;
 use crate::build::plan::Plan;
 use crate::build::results::{self, PartitionResult, SavedBuild, SegmentResult};
 use crate::build::resume::Receipt;
@@ -251,7 +252,8 @@ async fn write(
     if parts.is_empty() {
         return opened.family.create_empty(task, folder).await;
     }
-    let merged = opened.family.merge(task, parts.to_vec(), folder).await?;
+    let noted = notes::load(&opened.journal, parts).await?;
+    let merged = opened.family.merge(task, noted, folder).await?;
     let (mut output, mut files) = (merged.output, Vec::new());
     let store = dataset.object_store(None).await?;
     let path = |name: &str| folder_of(dataset, folder).join(name);

@@ -39,6 +39,12 @@ pub(crate) struct Contents {
     pub journal: Uuid,
     pub change: Change,
     pub segments: Vec<SegmentPlan>,
+    /// A digest of the settings before training. Release 0.1.0 recorded none.
+    #[serde(default)]
+    pub untrained: Option<u64>,
+    /// How many earlier plans of this build lost fragments to other writers.
+    #[serde(default)]
+    pub rebases: u32,
 }
 
 /// What the commit does to the segments that the index has.
@@ -59,7 +65,13 @@ pub(crate) struct SegmentPlan {
     pub id: Uuid,
     /// The version that its tasks read.
     pub version: u64,
+    /// Tells that from the same version of a table written again. Release 0.1.0 recorded none.
+    #[serde(default)]
+    pub written_at_nanos: Option<u64>,
     pub fragments: Vec<FragmentStamp>,
+    /// Those of the fragments that are known to have left the table since the merge, ascending.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub gone: Vec<u32>,
     pub layout: Layout,
 }
 
@@ -68,9 +80,26 @@ impl SegmentPlan {
         self.fragments.iter().map(|stamp| stamp.id).collect()
     }
 
+    /// The fragments that it is to answer for.
+    pub fn covered(&self) -> impl Iterator<Item = &FragmentStamp> {
+        let stamps = self.fragments.iter();
+        stamps.filter(|stamp| self.gone.binary_search(&stamp.id).is_err())
+    }
+
     pub fn rows(&self) -> u64 {
-        let rows = self.fragments.iter().map(|stamp| stamp.rows);
+        let rows = self.covered().map(|stamp| stamp.rows);
         rows.fold(0, u64::saturating_add)
+    }
+
+    /// Whether `dataset` is the very version that its tasks are to read.
+    pub fn is_planned_on(&self, dataset: &Dataset) -> bool {
+        self.version == dataset.version_id() && self.written_at_nanos == Some(written_at(dataset))
+    }
+
+    /// Equal for segments that read the same version, whose tasks so share its cached metadata.
+    pub fn version_key(&self) -> Uuid {
+        let key = |written| Uuid::from_u64_pair(self.version, written);
+        self.written_at_nanos.map_or(self.id, key)
     }
 
     /// Whether `dataset` has exactly the rows and values that the segment was planned on.
@@ -81,6 +110,10 @@ impl SegmentPlan {
                 .is_some_and(|now| stamp.has_values_of(now, column) && stamp.has_deletions_of(now))
         })
     }
+}
+
+pub(crate) fn written_at(dataset: &Dataset) -> u64 {
+    dataset.manifest().timestamp_nanos as u64
 }
 
 impl Plan {

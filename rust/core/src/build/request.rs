@@ -100,6 +100,15 @@ pub enum Request {
     Optimize(Upkeep),
 }
 
+impl Request {
+    pub(crate) fn index_name(&self) -> &str {
+        match self {
+            Self::Create(config) => &config.name,
+            Self::Refresh(index) | Self::Optimize(index) => &index.name,
+        }
+    }
+}
+
 impl From<IndexConfig> for Request {
     fn from(config: IndexConfig) -> Self {
         Self::Create(config)

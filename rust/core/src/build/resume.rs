@@ -1,5 +1,7 @@
 //! Finds the work that an earlier run of the same request finished.
 
+use std::sync::Arc;
+
 use lance::Dataset;
 use serde::{Deserialize, Serialize};
 
@@ -11,6 +13,7 @@ use crate::build::plan::{Plan, SegmentPlan};
 use crate::build::results::{PartitionResult, SegmentResult};
 use crate::format::output::Output;
 use crate::job::Context;
+use crate::table::Table;
 
 /// The tasks of a plan that are left to run, and the results of the others.
 #[derive(Debug, Clone, Default)]
@@ -63,15 +66,31 @@ pub(crate) fn has_progress(segment: &SegmentPlan, journal: &Listing) -> bool {
             .any(|partition| journal.has(&partition_receipt(segment.id, partition)))
 }
 
-struct Receipts<'a> {
+pub(super) struct Receipts<'a> {
     dataset: &'a Dataset,
     journal: &'a Journal,
     decisions: Decisions<'a>,
 }
 
-impl Receipts<'_> {
+impl<'a> Receipts<'a> {
+    pub async fn read(
+        table: &'a Table,
+        latest: &'a Arc<Dataset>,
+        journal: &'a Journal,
+    ) -> Result<Self> {
+        Ok(Self {
+            dataset: latest,
+            journal,
+            decisions: Decisions::read(table, latest, journal).await?,
+        })
+    }
+
+    pub fn listing(&self) -> &Listing {
+        &self.decisions.listing
+    }
+
     /// The receipt, if there is one and its files are untouched and not discarded.
-    async fn intact(&self, name: String) -> Result<Option<Receipt>> {
+    pub async fn intact(&self, name: String) -> Result<Option<Receipt>> {
         if !self.decisions.listing.has(&name) {
             return Ok(None);
         }
@@ -100,11 +119,7 @@ pub(crate) async fn remaining(context: &Context, plan: &Plan) -> Result<Remainin
 async fn find_remaining(context: &Context, plan: &Plan) -> Result<Remaining> {
     let dataset = context.table().latest().await?;
     let journal = Journal::open(&dataset, plan.0.journal).await?;
-    let receipts = Receipts {
-        dataset: &dataset,
-        journal: &journal,
-        decisions: Decisions::read(context.table(), &dataset, &journal).await?,
-    };
+    let receipts = Receipts::read(context.table(), &dataset, &journal).await?;
     let mut remaining = Remaining::default();
     for (segment, planned) in plan.0.segments.iter().enumerate() {
         if let Some(receipt) = receipts.intact(segment_receipt(planned.id)).await? {

@@ -13,6 +13,7 @@ use uuid::Uuid;
 use crate::base::concurrent::read_each;
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::build::journal::{Journal, partition_receipt};
+use crate::build::notes;
 use crate::build::plan::{Plan, SegmentPlan};
 use crate::build::results::PartitionResult;
 use crate::build::resume::Receipt;
@@ -176,10 +177,16 @@ pub(super) async fn open<'a>(
 ) -> Result<Opened<'a>> {
     context.table().check_is(&plan.0.table)?;
     let planned = plan.segment(segment)?;
-    let pinned = Box::pin(open_pinned(context, plan, planned));
-    let dataset = context.table().pinned(planned.id, pinned).await?;
+    let pinned = Box::pin(open_pinned(context, planned.version));
+    let dataset = context
+        .table()
+        .pinned(planned.version_key(), pinned)
+        .await?;
     let kind = Kind::named(&plan.0.kind)?;
     let column = plan.0.column.find_in(&dataset)?;
+    if !planned.is_planned_on(&dataset) && !planned.is_unchanged_in(&dataset, &column) {
+        return Err(version_gone(planned.version));
+    }
     Ok(Opened {
         plan,
         segment,
@@ -191,21 +198,11 @@ pub(super) async fn open<'a>(
     })
 }
 
-/// The planned version or, if that was cleaned up, a later one with the very same rows.
-async fn open_pinned(
-    context: &Context,
-    plan: &Plan,
-    planned: &SegmentPlan,
-) -> Result<Arc<Dataset>> {
-    let dataset = match context.table().version(planned.version).await? {
-        Some(dataset) => dataset,
-        None => context.table().latest().await?,
-    };
-    let column = plan.0.column.find_in(&dataset)?;
-    if planned.is_unchanged_in(&dataset, &column) {
-        Ok(dataset)
-    } else {
-        Err(version_gone(planned.version))
+/// The planned version or, if that was cleaned up, a later one that may have the very same rows.
+async fn open_pinned(context: &Context, version: u64) -> Result<Arc<Dataset>> {
+    match context.table().version(version).await? {
+        Some(dataset) => Ok(dataset),
+        None => context.table().latest().await,
     }
 }
 
@@ -275,8 +272,10 @@ async fn build(
     // An outside engine cuts other ranges in each run, so one of its partitions fits no other run.
     let resumable = !matches!(rows, Rows::Sorted(_));
     let receipt = opened
-        .attempt(&[], |attempt| {
-            opened.family.build(opened.task(), rows, attempt)
+        .attempt(&[], |attempt| async move {
+            let mut output = opened.family.build(opened.task(), rows, attempt).await?;
+            notes::store(&opened.journal, &mut output).await?;
+            Ok(output)
         })
         .await?;
     if resumable {

@@ -199,9 +199,25 @@ pub(crate) trait Family: Send + Sync {
         Ok(true)
     }
 
+    /// Whether the table has changed so since the segments' model was trained that a new one is
+    /// worth rebuilding them all. It must not hold just after that.
+    async fn has_drifted(&self, _: &Target, _segments: &[IndexMetadata]) -> Result<bool> {
+        Ok(false)
+    }
+
     /// Whether partitions of this kind can be merged. If not, each becomes a segment.
     fn merges(&self, _: &Target) -> bool {
         true
+    }
+
+    /// About how many bytes a segment takes for a row whose value has `value_bytes`, or more.
+    fn row_bytes(&self, _: &Target, value_bytes: u64) -> Result<u64> {
+        Ok(value_bytes + size_of::<u64>() as u64)
+    }
+
+    /// The most rows that a segment gets by default, where the kind has a limit of its own.
+    fn most_segment_rows(&self, _: &Target) -> u64 {
+        u64::MAX
     }
 
     /// Divides a segment into tasks, given the trained settings.

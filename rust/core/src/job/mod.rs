@@ -10,6 +10,7 @@ mod offload;
 pub(crate) mod results;
 mod round;
 mod schedule;
+mod together;
 mod usage;
 
 use async_trait::async_trait;
@@ -21,6 +22,7 @@ pub use self::context::Context;
 pub(crate) use self::offload::lend;
 pub(crate) use self::round::Round;
 pub use self::schedule::{Schedule, Stage, Task};
+pub(crate) use self::together::Together;
 pub use self::usage::Usage;
 use crate::base::error::{Error, Result};
 use crate::shuffle::exchange::{Block, Exchange};

@@ -12,9 +12,9 @@ use crate::base::error::{Error, Result};
 use crate::shuffle::spill::Spill;
 
 /// The last byte is the format's version.
-const MAGIC: &[u8; 8] = b"LIXBLK\0\x03";
-/// The magic and a checksum of all after it. The label follows.
-const PREFIX_BYTES: usize = 16;
+const MAGIC: &[u8; 8] = b"LIXBLK\0\x04";
+/// The magic, a checksum of all after it, and the task that gets the block. The label follows.
+const PREFIX_BYTES: usize = 20;
 const HEADER_BYTES: usize = PREFIX_BYTES + 40;
 
 /// Partitions spill into this many files. Writers then seldom wait for each other, and a file goes
@@ -61,6 +61,8 @@ pub(crate) fn block_bytes(memory_budget: usize, runs: usize) -> usize {
 #[derive(Clone)]
 pub struct Block {
     label: Label,
+    /// The label's partition, unless the round has the tasks of other plans too.
+    task: u32,
     bytes: Bytes,
 }
 
@@ -69,7 +71,7 @@ impl Block {
     pub(crate) fn new(label: Label, size: usize, fill: impl FnOnce(&mut Vec<u8>)) -> Self {
         let mut bytes = Vec::with_capacity(HEADER_BYTES + size);
         bytes.put_slice(MAGIC);
-        bytes.put_u64_le(0);
+        bytes.resize(PREFIX_BYTES, 0);
         bytes.put_u128(label.segment_id.as_u128());
         bytes.put_u64_le(label.memory_budget);
         for number in [label.partition, label.split, label.run, label.sequence] {
@@ -78,9 +80,23 @@ impl Block {
         fill(&mut bytes);
         bytes.shrink_to_fit();
         let checksum = xxh3_64(&bytes[PREFIX_BYTES..]);
-        bytes[MAGIC.len()..PREFIX_BYTES].copy_from_slice(&checksum.to_le_bytes());
+        Self::addressed(label, label.partition, checksum, bytes)
+    }
+
+    /// The task enters the checksum last, so that it can change without a pass over the payload.
+    fn addressed(label: Label, task: u32, checksum: u64, mut bytes: Vec<u8>) -> Self {
+        let mut prefix = &mut bytes[MAGIC.len()..PREFIX_BYTES];
+        prefix.put_u64_le(checksum ^ u64::from(task));
+        prefix.put_u32_le(task);
         let bytes = bytes.into();
-        Self { label, bytes }
+        Self { label, task, bytes }
+    }
+
+    /// The same block, for the task whose number is higher by `places`.
+    pub(crate) fn sent_on_by(self, places: usize) -> Self {
+        let checksum = (&self.bytes[MAGIC.len()..]).get_u64_le() ^ u64::from(self.task);
+        let task = self.task + places as u32;
+        Self::addressed(self.label, task, checksum, self.bytes.into())
     }
 
     /// Reads what [`Block::as_bytes`] gave.
@@ -89,7 +105,8 @@ impl Block {
         let mut header = header.and_then(|h| h.strip_prefix(MAGIC)).ok_or_else(|| {
             Error::invalid("these bytes are not a block of this release of lance-indexer")
         })?;
-        if header.get_u64_le() != xxh3_64(&bytes[PREFIX_BYTES..]) {
+        let (checksum, task) = (header.get_u64_le(), header.get_u32_le());
+        if checksum ^ u64::from(task) != xxh3_64(&bytes[PREFIX_BYTES..]) {
             return Err(Error::invalid(
                 "a block is truncated or damaged: its checksum does not match",
             ));
@@ -102,12 +119,12 @@ impl Block {
             run: header.get_u32_le(),
             sequence: header.get_u32_le(),
         };
-        Ok(Self { label, bytes })
+        Ok(Self { label, task, bytes })
     }
 
     /// The partition whose build needs it.
     pub fn partition(&self) -> usize {
-        self.label.partition as usize
+        self.task as usize
     }
 
     /// Its bytes, for the engine to move.

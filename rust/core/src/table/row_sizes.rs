@@ -35,9 +35,9 @@ const LZ4_RATIO: u64 = 255;
 
 /// What some fields of one fragment take, decoded and stored.
 pub(super) struct RowSizes {
-    rows: u64,
+    pub rows: u64,
     /// The decoded bytes of an average row, where rows are widest.
-    width: u64,
+    pub width: u64,
     /// The most rows to decode at once, whatever their average width.
     most_rows: usize,
     /// The rows at which a new read begins.

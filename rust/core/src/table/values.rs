@@ -355,6 +355,22 @@ pub(crate) async fn batch_rows(
     Ok(rows.await?.into_iter().fold(BATCH_ROWS, usize::min))
 }
 
+/// About how many bytes a decoded value of the target's column has, by a few of the fragments.
+pub(crate) async fn value_bytes(target: &Target, ids: &[u32]) -> Result<u64> {
+    const SAMPLED: usize = 8;
+    let step = ids.len().div_ceil(SAMPLED).max(1);
+    let sampled = Vec::from_iter(ids.iter().copied().step_by(step));
+    let fields = &Scan::of_rows(target, Vec::new()).projection();
+    let measure = |fragment: FileFragment| async move {
+        let sizes = RowSizes::of(&fragment, fields, u64::from(u32::MAX)).boxed();
+        let sizes = sizes.await.map_err(|e| e.with_kind(ErrorKind::Storage))?;
+        Ok((sizes.rows, sizes.rows * sizes.width))
+    };
+    let measured = read_each(fragments::open(&target.dataset, &sampled)?, measure).await?;
+    let (rows, bytes): (Vec<u64>, Vec<u64>) = measured.into_iter().unzip();
+    Ok(bytes.iter().sum::<u64>() / rows.iter().sum::<u64>().max(1))
+}
+
 /// How far a task's reads may run ahead of its decoding. Lance's own limit is hundreds of MiB.
 pub(crate) fn read_ahead_bytes(target: &Target) -> u64 {
     (target.memory_budget as u64 / 8).clamp(1 << 20, 32 << 20)

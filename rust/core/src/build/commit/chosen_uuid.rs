@@ -54,20 +54,20 @@ pub(crate) async fn check_unused(dataset: &Dataset, uuid: Uuid) -> Result<()> {
 }
 
 /// One commit's hold on a chosen UUID. It lasts through lost races, so the files are copied once.
-pub(super) struct Reservation<'a> {
+pub(super) struct Reservation {
     uuid: Uuid,
-    source: &'a Output,
+    source: Output,
     marker: String,
     is_held: AtomicBool,
     back_offs: AtomicUsize,
 }
 
-impl<'a> Reservation<'a> {
-    pub fn new(uuid: Uuid, source: &'a Output) -> Self {
+impl Reservation {
+    pub fn new(uuid: Uuid, source: Output) -> Self {
         Self {
             uuid,
-            source,
             marker: new_marker(source.uuid),
+            source,
             is_held: AtomicBool::new(false),
             back_offs: AtomicUsize::new(0),
         }

@@ -72,7 +72,7 @@ async fn why_gone_matters(
         // The ids would be given out again, and then count as indexed.
         return Ok(Some("an overwrite or a restore removed"));
     }
-    if let Some(cause) = mover_of_rows(latest, segment.version, gone).await? {
+    if let Some(cause) = mover_of_rows(latest, segment, gone).await? {
         return Ok(Some(cause));
     }
     let stored = stored_segments(latest).await?;
@@ -85,24 +85,34 @@ async fn why_gone_matters(
     Ok((covers_nothing && replaced).then_some("other fragments took the place of"))
 }
 
-/// A segment whose rows were moved would answer rightly but leave them to a scan, so it is worth
-/// rebuilding. Only the history tells that from a delete, and only while it lasts.
-async fn mover_of_rows(latest: &Dataset, since: u64, gone: &[u32]) -> Result<Option<&'static str>> {
-    let causes = read_each(since + 1..=latest.version_id(), |version| async move {
-        let transaction = match Box::pin(latest.read_transaction_by_version(version)).await {
-            Err(error) if is_absent(&error) => None,
-            other => other?,
-        };
-        Ok(match transaction.map(|transaction| transaction.operation) {
-            Some(Operation::Overwrite { .. }) => Some("an overwrite replaced"),
-            Some(Operation::Restore { .. }) => Some("a restore removed"),
-            Some(Operation::Rewrite { groups, .. }) => {
-                let mut sources = groups.iter().flat_map(|group| &group.old_fragments);
-                let moved = sources.any(|source| gone.binary_search(&(source.id as u32)).is_ok());
-                moved.then_some("a compaction replaced")
-            }
-            _ => None,
-        })
-    });
+/// A segment whose rows were moved would answer rightly but leave them to a scan, so those are
+/// worth indexing, unless the plan has seen to that. Only the history tells a move from a delete,
+/// and only while it lasts.
+async fn mover_of_rows(
+    latest: &Dataset,
+    segment: &SegmentPlan,
+    gone: &[u32],
+) -> Result<Option<&'static str>> {
+    let is_news =
+        |id: u32| gone.binary_search(&id).is_ok() && segment.gone.binary_search(&id).is_err();
+    let causes = read_each(
+        segment.version + 1..=latest.version_id(),
+        |version| async move {
+            let transaction = match Box::pin(latest.read_transaction_by_version(version)).await {
+                Err(error) if is_absent(&error) => None,
+                other => other?,
+            };
+            Ok(match transaction.map(|transaction| transaction.operation) {
+                Some(Operation::Overwrite { .. }) => Some("an overwrite replaced"),
+                Some(Operation::Restore { .. }) => Some("a restore removed"),
+                Some(Operation::Rewrite { groups, .. }) => {
+                    let mut sources = groups.iter().flat_map(|group| &group.old_fragments);
+                    let moved = sources.any(|source| is_news(source.id as u32));
+                    moved.then_some("a compaction replaced")
+                }
+                _ => None,
+            })
+        },
+    );
     Ok(causes.await?.into_iter().flatten().next())
 }

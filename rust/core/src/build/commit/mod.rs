@@ -18,7 +18,7 @@ use crate::base::error::{Error, ErrorKind, Result};
 use crate::build::decision::{Decisions, Fate};
 use crate::build::journal::{Journal, attempt_marker, discarded};
 use crate::build::plan::{Change, Plan};
-use crate::build::results::{self, SegmentResult};
+use crate::build::results::{self, SavedBuild, SegmentResult};
 use crate::job::Context;
 use crate::kinds::Kind;
 use crate::table::commit::{until_known, until_won};
@@ -51,9 +51,17 @@ pub struct Committed {
 }
 
 /// A plan with the result of each of its segments, in order.
-struct Build<'a> {
+pub(crate) struct Build<'a> {
     plan: &'a Plan,
     results: Vec<SegmentResult>,
+    /// Where the user chose the one segment's UUID.
+    reservation: Option<Reservation>,
+}
+
+/// What a commit does to the segments of one index.
+pub(crate) struct Swap {
+    pub removed: Vec<IndexMetadata>,
+    pub added: Vec<IndexMetadata>,
 }
 
 /// Commits a plan's segments, if they still hold on the table's latest version.
@@ -64,11 +72,20 @@ pub(crate) async fn commit_index(
     plan: &Plan,
     segments: &[SegmentResult],
 ) -> Result<Committed> {
+    let (plan, segments) = (plan.clone(), segments.to_vec());
+    let mut committed = commit_all(context, &[SavedBuild { plan, segments }]).await?;
+    Ok(committed.remove(0))
+}
+
+/// Likewise for the builds of several indexes, which one version gets all or none of.
+pub(crate) async fn commit_all(context: &Context, saved: &[SavedBuild]) -> Result<Vec<Committed>> {
     let run = async {
-        context.table().check_is(plan.table_uri())?;
-        let results = results::segments_of(plan, segments)?;
-        let build = Build { plan, results };
-        until_known(|| commit(context, &build)).await
+        let mut builds = Vec::new();
+        for build in saved {
+            context.table().check_is(build.plan.table_uri())?;
+            builds.push(Build::new(build)?);
+        }
+        until_known(|| commit(context, &builds)).await
     };
     context.table().reporting(run).await
 }
@@ -97,100 +114,78 @@ pub(crate) async fn drop_index(context: &Context, name: &str) -> Result<()> {
     table.reporting(until_known(|| until_won(try_drop))).await
 }
 
-async fn commit(context: &Context, build: &Build<'_>) -> Result<Committed> {
+async fn commit(context: &Context, builds: &[Build<'_>]) -> Result<Vec<Committed>> {
     let table = context.table();
-    let chosen = build.plan.0.uuid.zip(build.results.first());
-    let reservation = chosen.map(|(uuid, result)| Reservation::new(uuid, &result.output));
-    let reservation = reservation.as_ref();
-    let error = match until_won(|| try_commit(context, build, reservation)).await {
+    let error = match until_won(|| try_commit(context, builds)).await {
         Err(error) if error.kind() != ErrorKind::CommitUnknown => error,
         outcome => return outcome,
     };
-    // Another commit of the same build may have landed meanwhile, and tidied its files away.
+    // Another commit of the same builds may have landed meanwhile, and tidied their files away.
     if let Ok(latest) = table.latest().await
-        && let Ok(Some(committed)) = already_committed(table, build, &latest, reservation).await
+        && let Ok(pending) = not_yet_committed(table, builds, &latest).await
+        && pending.is_empty()
     {
-        return Ok(committed);
+        return Ok(builds.iter().map(|it| it.summary(&latest, None)).collect());
     }
-    if let Some(reservation) = reservation
-        && matches!(error.kind(), ErrorKind::Stale | ErrorKind::Conflict)
-    {
-        warn_of_leftovers(table, reservation.give_up(table).await);
+    if matches!(error.kind(), ErrorKind::Stale | ErrorKind::Conflict) {
+        for build in builds {
+            if let Some(reservation) = &build.reservation {
+                warn_of_leftovers(table, reservation.give_up(table).await);
+            }
+        }
     }
     Err(error)
 }
 
 /// Gives `None` if another writer was in the way.
-async fn try_commit(
-    context: &Context,
-    build: &Build<'_>,
-    reservation: Option<&Reservation<'_>>,
-) -> Result<Option<Committed>> {
+async fn try_commit(context: &Context, builds: &[Build<'_>]) -> Result<Option<Vec<Committed>>> {
     let table = context.table();
-    let latest = table.latest().await?;
-    if let Some(committed) = already_committed(table, build, &latest, reservation).await? {
-        return Ok(Some(committed));
-    }
-    check_writable(latest.manifest())?;
-    let existing = table::segments_named(&latest, build.plan.index_name()).await?;
-    let removed = build.replaced_among(&latest, existing)?;
-    let added = checked_segments(context, build, &latest).await?;
-    let is_ready = match reservation {
-        None => build.claim(table, &latest).await?,
-        Some(reservation) => build.copy(table, &latest, reservation).await?,
-    };
-    if !is_ready {
-        return Ok(None);
-    }
-    let replaced = removed.len();
-    let Some(committed) = swap_segments(table, latest, removed, added).await? else {
-        return Ok(None);
-    };
-    let committed = Arc::new(committed);
-    warn_of_leftovers(table, build.tidy(table, &committed, reservation).await);
-    Ok(Some(build.summary(&committed, Some(replaced))))
-}
-
-async fn already_committed(
-    table: &Table,
-    build: &Build<'_>,
-    latest: &Arc<Dataset>,
-    reservation: Option<&Reservation<'_>>,
-) -> Result<Option<Committed>> {
-    if !build.results.is_empty() {
-        let existing = table::segments_named(latest, build.plan.index_name()).await?;
-        if !build.is_among(latest, &existing) {
+    let mut latest = table.latest().await?;
+    let pending = not_yet_committed(table, builds, &latest).await?;
+    let mut replaced = vec![None; builds.len()];
+    if !pending.is_empty() {
+        check_writable(latest.manifest())?;
+        let (mut removed, mut added) = (Vec::new(), Vec::new());
+        for &nth in &pending {
+            let swap = builds[nth].swap_on(context, &latest).await?;
+            replaced[nth] = Some(swap.removed.len());
+            removed.extend(swap.removed);
+            added.extend(swap.added);
+        }
+        let ready = read_each(pending.clone(), |nth| builds[nth].secure(table, &latest));
+        if ready.await?.contains(&false) {
             return Ok(None);
         }
-        warn_of_leftovers(table, build.tidy(table, latest, reservation).await);
+        let Some(committed) = swap_segments(table, latest, removed, added).await? else {
+            return Ok(None);
+        };
+        latest = Arc::new(committed);
+        for nth in pending {
+            builds[nth].tidy(table, &latest).await;
+        }
     }
-    Ok(Some(build.summary(latest, None)))
+    let summaries = builds.iter().zip(replaced);
+    let summaries = summaries.map(|(build, replaced)| build.summary(&latest, replaced));
+    Ok(Some(summaries.collect()))
 }
 
-async fn checked_segments(
-    context: &Context,
-    build: &Build<'_>,
+/// The places of the builds that would change `latest`. Those that it has are tidied.
+async fn not_yet_committed(
+    table: &Table,
+    builds: &[Build<'_>],
     latest: &Arc<Dataset>,
-) -> Result<Vec<IndexMetadata>> {
-    let plan = &build.plan.0;
-    let column = plan.column.find_in(latest)?;
-    let target = context.target(
-        latest.clone(),
-        column,
-        &plan.name,
-        Kind::named(&plan.kind)?.name,
-    );
-    let mut segments = Vec::new();
-    for (planned, result) in plan.segments.iter().zip(&build.results) {
-        guard::check(latest, &target.column, planned).await?;
-        segments.push(IndexMetadata {
-            uuid: plan.uuid.unwrap_or(result.output.uuid),
-            dataset_version: planned.version,
-            created_at: DateTime::from_timestamp_millis(result.created_at_millis),
-            ..result.output.to_metadata(&target, &planned.fragment_ids())
-        });
+) -> Result<Vec<usize>> {
+    let mut pending = Vec::new();
+    for (nth, build) in builds.iter().enumerate() {
+        if build.results.is_empty() {
+            continue;
+        }
+        match build.is_in(latest).await? {
+            true => build.tidy(table, latest).await,
+            false => pending.push(nth),
+        }
     }
-    Ok(segments)
+    Ok(pending)
 }
 
 /// The commit's outcome stands whether or not the tidying after it works.
@@ -201,7 +196,57 @@ fn warn_of_leftovers(table: &Table, tidied: Result<()>) {
     }
 }
 
-impl Build<'_> {
+impl<'a> Build<'a> {
+    pub fn new(SavedBuild { plan, segments }: &'a SavedBuild) -> Result<Self> {
+        let results = results::segments_of(plan, segments)?;
+        let chosen = plan.0.uuid.zip(results.first());
+        Ok(Self {
+            reservation: chosen.map(|(uuid, only)| Reservation::new(uuid, only.output.clone())),
+            plan,
+            results,
+        })
+    }
+
+    /// Whether `latest` has been given this build.
+    pub async fn is_in(&self, latest: &Dataset) -> Result<bool> {
+        let existing = table::segments_named(latest, self.plan.index_name()).await?;
+        Ok(self.is_among(latest, &existing))
+    }
+
+    /// Fails unless the build holds on `latest`.
+    pub async fn swap_on(&self, context: &Context, latest: &Arc<Dataset>) -> Result<Swap> {
+        let plan = &self.plan.0;
+        let existing = table::segments_named(latest, &plan.name).await?;
+        let removed = self.replaced_among(latest, existing)?;
+        let (column, kind) = (plan.column.find_in(latest)?, Kind::named(&plan.kind)?);
+        let target = context.target(latest.clone(), column, &plan.name, kind.name);
+        let mut added = Vec::new();
+        for (planned, result) in plan.segments.iter().zip(&self.results) {
+            guard::check(latest, &target.column, planned).await?;
+            added.push(IndexMetadata {
+                uuid: plan.uuid.unwrap_or(result.output.uuid),
+                dataset_version: planned.version,
+                created_at: DateTime::from_timestamp_millis(result.created_at_millis),
+                ..result.output.to_metadata(&target, &planned.fragment_ids())
+            });
+        }
+        Ok(Swap { removed, added })
+    }
+
+    /// Keeps the segments' files for the version after `latest`. Gives `false` if another writer
+    /// is in the way.
+    pub async fn secure(&self, table: &Table, latest: &Arc<Dataset>) -> Result<bool> {
+        match &self.reservation {
+            None => self.claim(table, latest).await,
+            Some(reservation) => self.copy(table, latest, reservation).await,
+        }
+    }
+
+    /// Removes the working files of a build that `latest` has.
+    pub async fn tidy(&self, table: &Table, latest: &Arc<Dataset>) {
+        warn_of_leftovers(table, self.close_journal(table, latest).await);
+    }
+
     fn uuids(&self) -> Vec<Uuid> {
         let chosen = self.plan.0.uuid;
         let results = self.results.iter();
@@ -294,7 +339,7 @@ impl Build<'_> {
         &self,
         table: &Table,
         latest: &Dataset,
-        reservation: &Reservation<'_>,
+        reservation: &Reservation,
     ) -> Result<bool> {
         if !reservation.hold(table, latest).await? {
             return Ok(false);
@@ -307,13 +352,8 @@ impl Build<'_> {
 
     /// Closes the journal of a build that `latest` has, unless that was done before: by now it may
     /// be a later run's.
-    async fn tidy(
-        &self,
-        table: &Table,
-        latest: &Arc<Dataset>,
-        reservation: Option<&Reservation<'_>>,
-    ) -> Result<()> {
-        if let Some(reservation) = reservation {
+    async fn close_journal(&self, table: &Table, latest: &Arc<Dataset>) -> Result<()> {
+        if let Some(reservation) = &self.reservation {
             reservation.finish(latest).await?;
         }
         let journal = Journal::open(latest, self.plan.0.journal).await?;
@@ -325,7 +365,8 @@ impl Build<'_> {
         }
     }
 
-    fn summary(&self, dataset: &Dataset, replaced: Option<usize>) -> Committed {
+    /// `replaced` is `None` where nothing was committed.
+    pub fn summary(&self, dataset: &Dataset, replaced: Option<usize>) -> Committed {
         let plan = &self.plan.0;
         let files = self.results.iter().flat_map(|result| &result.output.files);
         Committed {
@@ -336,7 +377,7 @@ impl Build<'_> {
             changed: replaced.is_some(),
             segments: self.uuids(),
             replaced_segments: replaced.unwrap_or(0),
-            fragments: plan.segments.iter().map(|s| s.fragments.len()).sum(),
+            fragments: plan.segments.iter().map(|s| s.covered().count()).sum(),
             rows: self.plan.rows(),
             size_bytes: files.map(|(_, size)| size).sum(),
         }

@@ -5,15 +5,17 @@ use std::sync::Arc;
 use lance::Dataset;
 use serde_json::json;
 
-use super::{BuildOptions, Intent, check_name, into_segments};
+use super::intent::{BuildOptions, Intent};
+use super::sizing::Sizing;
 use crate::base::error::{Error, ErrorKind, Result};
+use crate::base::limits;
 use crate::base::options::Options;
 use crate::build::plan::Change;
 use crate::build::request::IndexConfig;
 use crate::job::Context;
 use crate::kinds::Kind;
-use crate::table;
 use crate::table::column::Column;
+use crate::table::{self, fragments};
 
 pub(super) async fn intent(
     context: &Context,
@@ -41,6 +43,10 @@ pub(super) async fn intent(
             return Err(Error::new(ErrorKind::AlreadyExists, message));
         }
     };
+    let sizing = Sizing::of(kind, &target).await?;
+    let ids: Vec<u32> = target.dataset.fragment_bitmap().iter().collect();
+    let rows = fragments::live_rows(&target.dataset, &ids)?;
+    let workers = sizing.workers(rows, context.workers, context.cores.count);
     let count = match (config.uuid, build.segments) {
         (Some(_), Some(2..)) => {
             return Err(Error::invalid(
@@ -48,12 +54,11 @@ pub(super) async fn intent(
             ));
         }
         (Some(_), _) => Some(1),
-        (None, None) if !kind.family.merges(&target) => build.partitions.or(Some(context.workers)),
+        (None, None) if !kind.family.merges(&target) => build.partitions.or(Some(workers)),
         (None, chosen) => chosen,
     };
-    let fragments: Vec<u32> = target.dataset.fragment_bitmap().iter().collect();
-    let groups = match config.train && !fragments.is_empty() {
-        true => into_segments(&target, &fragments, count)?,
+    let groups = match config.train && !ids.is_empty() {
+        true => sizing.segments(&target, &ids, count)?,
         false => vec![Vec::new()],
     };
     Ok(Intent {
@@ -61,9 +66,24 @@ pub(super) async fn intent(
         target,
         settings,
         build,
+        sizing,
         groups,
+        has_chosen_groups: config.uuid.is_some() || build.segments.is_some(),
         change,
         uuid: config.uuid,
         identity,
     })
+}
+
+fn check_name(name: &str) -> Result<()> {
+    limits::NAME_BYTES.check(name.len(), "the index name")?;
+    if name.trim().is_empty() {
+        return Err(Error::invalid("the index name is empty"));
+    }
+    if name.starts_with("__lance_") {
+        return Err(Error::invalid(format!(
+            "index names that start with __lance_, such as '{name}', are Lance's own"
+        )));
+    }
+    Ok(())
 }

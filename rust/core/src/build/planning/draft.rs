@@ -6,8 +6,8 @@ use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::draft_request;
 use super::outline::Outline;
+use super::{Order, draft_request, unless_untrainable};
 use crate::base::document::document;
 use crate::base::error::{Error, Result};
 use crate::base::opaque::Opaque;
@@ -60,8 +60,7 @@ pub(super) struct Subject {
     pub name: String,
     pub kind: String,
     pub column: ColumnStamp,
-    pub request: Request,
-    pub engine_can_sort: bool,
+    pub asked: PlanRequest,
     pub untrained: Opaque,
 }
 
@@ -81,7 +80,7 @@ impl Draft {
         })))
     }
 
-    fn scheduled(self) -> (Self, Schedule) {
+    pub(super) fn scheduled(self) -> (Self, Schedule) {
         let schedule = match &self.0 {
             Progress::Planned(_) => Schedule::last(Stage::Plan),
             Progress::Round(round) => Schedule::of(Stage::Plan, "train", 0..round.tasks),
@@ -98,11 +97,32 @@ impl Draft {
 }
 
 /// What to plan.
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct PlanRequest {
     pub request: Request,
     /// An engine that cannot sort is refused a plan that needs one.
     pub engine_can_sort: bool,
+    /// What to do to the request's index, where that is not for planning to choose.
+    #[serde(default)]
+    pub order: Option<Order>,
+}
+
+impl PlanRequest {
+    /// For an engine that does not sort.
+    pub fn new(request: Request) -> Self {
+        Self {
+            request,
+            engine_can_sort: false,
+            order: None,
+        }
+    }
+
+    pub(super) fn sorting(request: Request) -> Self {
+        Self {
+            engine_can_sort: true,
+            ..Self::new(request)
+        }
+    }
 }
 
 #[async_trait]
@@ -111,7 +131,11 @@ impl Job for Draft {
     type Outcome = Plan;
 
     async fn start(context: &Context, asked: PlanRequest) -> Result<(Self, Schedule)> {
-        let draft = draft_request(context, asked.request, asked.engine_can_sort, None);
+        let draft = async {
+            let latest = context.table().latest_writable().await?;
+            let draft = draft_request(context, &latest, &asked, None).await;
+            unless_untrainable(context, &latest, &asked, draft).await
+        };
         Ok(context.table().reporting(draft).await?.scheduled())
     }
 
@@ -165,15 +189,16 @@ async fn advance(context: &Context, round: &Round, results: Vec<Vec<u8>>) -> Res
     };
     let subject = &round.subject;
     let training = context.table().stale_if_gone(subject.version, training);
-    match training.await? {
-        Training::Round { state, tasks } => {
-            Ok(Draft::of_round(subject.clone(), Work::Train(state), tasks))
+    let trained = match training.await {
+        Ok(Training::Round { state, tasks }) => {
+            return Ok(Draft::of_round(subject.clone(), Work::Train(state), tasks));
         }
-        Training::Done(settings) => {
-            let (request, trained) = (subject.request.clone(), Some((subject, settings)));
-            draft_request(context, request, subject.engine_can_sort, trained).await
-        }
-    }
+        Ok(Training::Done(settings)) => Ok(Some((subject, settings))),
+        Err(error) => Err(error),
+    };
+    let latest = context.table().latest_writable().await?;
+    let draft = async { draft_request(context, &latest, &subject.asked, trained?).await };
+    unless_untrainable(context, &latest, &subject.asked, draft.await).await
 }
 
 async fn open_round(

@@ -2,92 +2,140 @@
 
 mod create;
 mod draft;
+mod earlier;
+mod intent;
 mod outline;
-mod upkeep;
+mod sizing;
+mod tiers;
+pub(crate) mod upkeep;
 
-use std::collections::HashSet;
+use std::sync::Arc;
 
+use lance::Dataset;
+use serde::Serialize;
 use uuid::Uuid;
 use xxhash_rust::xxh3::xxh3_128;
 
 pub(crate) use self::draft::{Draft, PlanRequest};
 use self::draft::{Progress, Subject, Work};
+use self::earlier::Inheritance;
+use self::intent::Intent;
 use self::outline::Outline;
+pub(crate) use self::upkeep::Order;
 use crate::base::error::{Error, ErrorKind, Result};
-use crate::base::limits;
 use crate::base::opaque::Opaque;
-use crate::base::options::Options;
-use crate::build::commit::{chosen_uuid, guard};
+use crate::build::commit::chosen_uuid;
 use crate::build::decision::{Decisions, Fate};
-use crate::build::journal::{Journal, PLAN};
-use crate::build::plan::{Change, Contents, Plan, SegmentPlan};
+use crate::build::journal::Journal;
+use crate::build::plan::{Contents, Plan};
 use crate::build::request::Request;
-use crate::build::resume::has_progress;
-use crate::family::{Parallelism, Training};
-use crate::job::{Context, local};
-use crate::kinds::Kind;
+use crate::family::Training;
+use crate::job::{Context, Schedule, local};
 use crate::table::stamp::ColumnStamp;
 use crate::table::{Target, fragments};
 
-/// Past this size, merges should run side by side.
-const SEGMENT_ROWS: u64 = 1_000_000_000;
-
-/// The options that every kind takes.
-#[derive(Debug, Clone, Copy)]
-struct BuildOptions {
-    segments: Option<usize>,
-    partitions: Option<usize>,
-    engine_sorts: bool,
+/// What a request would build, if no earlier run left any work.
+#[derive(Debug, Clone, Serialize)]
+#[non_exhaustive]
+pub struct Estimate {
+    /// The table's latest version.
+    pub version: u64,
+    /// The index's type.
+    pub index_type: String,
+    /// The rows to index.
+    pub rows: u64,
+    /// The fragments that they are in.
+    pub fragments: usize,
+    /// The segments to build.
+    pub segments: usize,
+    /// How many workers the tasks would be sized for.
+    pub workers: usize,
 }
 
-impl BuildOptions {
-    fn take(options: &mut Options) -> Result<Self> {
-        Ok(Self {
-            segments: options.number("num_segments", 1..=limits::SEGMENTS)?,
-            partitions: options.number("build_partitions", 1..=limits::PARTITIONS.most)?,
-            engine_sorts: options.choice("sort", &["native", "engine"])? == Some("engine"),
+/// Checks a request as planning does, and writes nothing.
+pub(crate) async fn estimate(context: &Context, request: Request) -> Result<Estimate> {
+    let estimate = async {
+        let latest = context.table().latest_writable().await?;
+        let intent = Intent::of(context, &latest, &PlanRequest::sorting(request)).await?;
+        let (groups, ids) = (&intent.groups, intent.groups.concat());
+        let shares = intent.parallelism(context, groups)?;
+        Ok(Estimate {
+            version: latest.version_id(),
+            index_type: intent.kind.name.to_string(),
+            rows: fragments::live_rows(&latest, &ids)?,
+            fragments: ids.len(),
+            segments: groups.len(),
+            workers: (shares.iter().map(|it| it.workers).sum::<usize>()).min(context.workers),
         })
-    }
-}
-
-/// A request that has been checked against the table.
-struct Intent {
-    kind: Kind,
-    target: Target,
-    /// Perhaps not trained yet.
-    settings: Opaque,
-    build: BuildOptions,
-    /// The fragments of each segment to build. An empty group gives an empty index.
-    groups: Vec<Vec<u32>>,
-    change: Change,
-    uuid: Option<Uuid>,
-    /// All of the request that tells it from another one.
-    identity: serde_json::Value,
+    };
+    context.table().reporting(estimate).await
 }
 
 /// Checks a request, pins the latest version, trains what the kind needs, and shares out the work.
 pub(crate) async fn plan(context: &Context, request: impl Into<Request>) -> Result<Plan> {
-    let request = PlanRequest {
-        request: request.into(),
-        engine_can_sort: true,
-    };
-    local::run::<Draft>(context, request).await
+    local::run::<Draft>(context, PlanRequest::sorting(request.into())).await
+}
+
+/// Checks every request against one version, before any is worked on.
+pub(crate) async fn draft_all(
+    context: &Context,
+    requests: Vec<PlanRequest>,
+) -> Result<Vec<(Draft, Schedule)>> {
+    let latest = context.table().latest_writable().await?;
+    let mut intents = Vec::new();
+    for asked in &requests {
+        let intent = Box::pin(Intent::of(context, &latest, asked)).await;
+        intents.push(intent.map_err(|error| naming(error, asked))?);
+    }
+    let mut drafts = Vec::new();
+    for (asked, intent) in requests.iter().zip(intents) {
+        let draft = Box::pin(draft_intent(context, asked, intent, None)).await;
+        let draft = unless_untrainable(context, &latest, asked, draft).await;
+        drafts.push(draft.map_err(|error| naming(error, asked))?.scheduled());
+    }
+    Ok(drafts)
+}
+
+fn naming(error: Error, asked: &PlanRequest) -> Error {
+    error.at(format_args!("index '{}'", asked.request.index_name()))
 }
 
 /// `trained` is what rounds of training have made of the request's settings.
 async fn draft_request(
     context: &Context,
-    request: Request,
-    engine_can_sort: bool,
+    latest: &Arc<Dataset>,
+    asked: &PlanRequest,
     trained: Option<(&Subject, Opaque)>,
 ) -> Result<Draft> {
-    let dataset = context.table().latest_writable().await?;
-    let intent = match request.clone() {
-        Request::Create(config) => create::intent(context, dataset, config).await?,
-        Request::Refresh(index) => upkeep::refresh(context, dataset, index).await?,
-        Request::Optimize(index) => upkeep::optimize(context, dataset, index).await?,
-    };
-    check_sort(&intent, engine_can_sort)?;
+    let intent = Box::pin(Intent::of(context, latest, asked)).await?;
+    Box::pin(draft_intent(context, asked, intent, trained)).await
+}
+
+/// An order is carried out as far as the rows allow: with the old model, or else not at all.
+async fn unless_untrainable(
+    context: &Context,
+    latest: &Arc<Dataset>,
+    asked: &PlanRequest,
+    mut draft: Result<Draft>,
+) -> Result<Draft> {
+    let mut asked = asked.clone();
+    while draft
+        .as_ref()
+        .is_err_and(|e| e.kind() == ErrorKind::TooFewRows)
+        && let Some(lesser) = asked.order.take().and_then(Order::without_training)
+    {
+        asked.order = Some(lesser);
+        draft = draft_request(context, latest, &asked, None).await;
+    }
+    draft
+}
+
+async fn draft_intent(
+    context: &Context,
+    asked: &PlanRequest,
+    intent: Intent,
+    trained: Option<(&Subject, Opaque)>,
+) -> Result<Draft> {
     let journal = open_journal(context, &intent).await?;
     let Intent { kind, target, .. } = &intent;
     let subject = Subject {
@@ -96,39 +144,42 @@ async fn draft_request(
         name: target.name.clone(),
         kind: kind.name.to_string(),
         column: ColumnStamp::of(&target.dataset, &target.column),
-        request,
-        engine_can_sort,
+        asked: asked.clone(),
         untrained: intent.settings.clone(),
     };
-    if let Some((settings, segments)) = resumable(&intent, &journal).await? {
-        return (plan_intent(context, intent, subject, journal, settings, segments)).await;
-    }
+    let mut inherited = Box::pin(earlier::inherit(context, &intent, &journal)).await?;
     let (untrained, fragments) = (intent.settings.clone(), intent.groups.concat());
-    let training = match trained {
-        Some((was, settings)) if was.column == subject.column && was.untrained == untrained => {
+    let training = match (inherited.settings.take(), trained) {
+        (Some(settings), _) => Training::Done(settings),
+        (None, Some((was, settings)))
+            if was.column == subject.column && was.untrained == untrained =>
+        {
             Training::Done(settings)
         }
         _ if fragments.is_empty() => Training::Done(untrained),
         _ => {
-            let train = kind
-                .family
-                .train(target, untrained, &fragments, context.workers);
+            let workers = intent.workers(context, &fragments, context.workers)?;
+            let train = kind.family.train(target, untrained, &fragments, workers);
             journal.while_beating(train).await?
         }
     };
     match training {
         Training::Done(settings) => {
-            (plan_intent(context, intent, subject, journal, settings, Vec::new())).await
+            plan_intent(context, intent, subject, journal, settings, inherited).await
         }
         Training::Round { state, tasks } => Ok(Draft::of_round(subject, Work::Train(state), tasks)),
     }
 }
 
+/// Equal requests have the same one.
+fn journal_id(target: &Target, identity: &serde_json::Value) -> Result<Uuid> {
+    let identity = (&target.name, target.kind, target.column.id, identity);
+    Ok(Uuid::from_u128(xxh3_128(&serde_json::to_vec(&identity)?)))
+}
+
 async fn open_journal(context: &Context, intent: &Intent) -> Result<Journal> {
-    let Intent { kind, target, .. } = intent;
-    let identity = (&target.name, kind.name, target.column.id, &intent.identity);
-    let journal_id = Uuid::from_u128(xxh3_128(&serde_json::to_vec(&identity)?));
-    let journal = Journal::open(&target.dataset, journal_id).await?;
+    let target = &intent.target;
+    let journal = Journal::open(&target.dataset, journal_id(target, &intent.identity)?).await?;
     if let Some(uuid) = intent.uuid {
         chosen_uuid::check_unused(&target.dataset, uuid).await?;
     }
@@ -142,18 +193,17 @@ async fn open_journal(context: &Context, intent: &Intent) -> Result<Journal> {
     Ok(journal)
 }
 
-/// `segments` are those that an earlier run began.
 async fn plan_intent(
     context: &Context,
     intent: Intent,
     subject: Subject,
     journal: Journal,
     settings: Opaque,
-    segments: Vec<SegmentPlan>,
+    inherited: Inheritance,
 ) -> Result<Draft> {
+    let shares = intent.parallelism(context, &inherited.groups)?;
     let outline = Outline {
-        groups: left_over(&intent.groups, &segments),
-        parallelism: parallelism(context, &intent),
+        groups: inherited.groups.into_iter().zip(shares).collect(),
         task_memory_budget: context.task_memory_budget,
         contents: Contents {
             table: subject.table.clone(),
@@ -162,11 +212,13 @@ async fn plan_intent(
             kind: subject.kind.clone(),
             column: subject.column.clone(),
             settings,
+            untrained: Some(intent.settings_digest()?),
             engine_sorts: intent.build.engine_sorts,
             uuid: intent.uuid,
             journal: journal.id,
             change: intent.change,
-            segments,
+            segments: inherited.segments,
+            rebases: inherited.rebases,
         },
     };
     let (kind, target, count) = (intent.kind, &intent.target, outline.groups.len());
@@ -180,103 +232,4 @@ async fn plan_intent(
     }
     let plan = outline.finish(&journal, laid_out).await?;
     Ok(Draft(Progress::Planned(plan)))
-}
-
-/// Each segment's share of the workers and the partitions.
-fn parallelism(context: &Context, intent: &Intent) -> Parallelism {
-    let groups = intent.groups.len().max(1);
-    Parallelism {
-        workers: context
-            .workers
-            .div_ceil(groups)
-            .min(limits::PARTITIONS.most / 4),
-        partitions: match intent.kind.family.merges(&intent.target) {
-            true => intent.build.partitions.map(|all| all.div_ceil(groups)),
-            false => Some(1),
-        },
-        engine_sorts: intent.build.engine_sorts,
-    }
-}
-
-fn check_sort(intent: &Intent, engine_can_sort: bool) -> Result<()> {
-    if !intent.build.engine_sorts {
-        return Ok(());
-    }
-    let sorted = intent.kind.family.key_schema(&intent.target);
-    sorted.map_err(|error| error.at("option sort cannot be 'engine'"))?;
-    match engine_can_sort {
-        true => Ok(()),
-        false => Err(Error::invalid(
-            "sort=engine needs an engine that sorts, such as Spark or Flink; leave the option out \
-             to sort natively",
-        )),
-    }
-}
-
-/// The settings of an earlier run, and those of its segments that have finished work and still hold.
-async fn resumable(
-    intent: &Intent,
-    journal: &Journal,
-) -> Result<Option<(Opaque, Vec<SegmentPlan>)>> {
-    let Target {
-        dataset, column, ..
-    } = &intent.target;
-    let Some(Plan(earlier)) = journal.read(PLAN).await? else {
-        return Ok(None);
-    };
-    if earlier.column != ColumnStamp::of(dataset, column) || earlier.change != intent.change {
-        return Ok(None);
-    }
-    let listing = journal.list().await?;
-    let wanted: HashSet<u32> = intent.groups.iter().flatten().copied().collect();
-    let mut segments = Vec::new();
-    for segment in &earlier.segments {
-        // The rest of the table goes into other segments. A row that moved there since must not be
-        // in this one too, and its tasks must be able to read their rows even after a cleanup.
-        let ids = segment.fragment_ids();
-        let fits = !ids.is_empty() && ids.iter().all(|id| wanted.contains(id));
-        if fits && has_progress(segment, &listing) && segment.is_unchanged_in(dataset, column) {
-            match guard::check(dataset, column, segment).await {
-                Err(error) if error.kind() == ErrorKind::Stale => {}
-                checked => segments.push(checked.map(|()| segment.clone())?),
-            }
-        }
-    }
-    // A user who chose the segments gets no more than those.
-    let count = segments.len() + left_over(&intent.groups, &segments).len();
-    let chosen = intent.uuid.is_some() || intent.build.segments.is_some();
-    if segments.is_empty() || (chosen && count != intent.groups.len()) {
-        return Ok(None);
-    }
-    Ok(Some((earlier.settings.clone(), segments)))
-}
-
-/// What `segments` leave of each group.
-fn left_over(groups: &[Vec<u32>], segments: &[SegmentPlan]) -> Vec<Vec<u32>> {
-    let taken: HashSet<u32> = segments.iter().flat_map(|s| s.fragment_ids()).collect();
-    let rest = |group: &Vec<u32>| {
-        let mut rest = group.clone();
-        rest.retain(|id| !taken.contains(id));
-        (group.is_empty() || !rest.is_empty()).then_some(rest)
-    };
-    groups.iter().filter_map(rest).collect()
-}
-
-/// Cuts fragments into `count` segments, or into as few as their size allows.
-fn into_segments(target: &Target, ids: &[u32], count: Option<usize>) -> Result<Vec<Vec<u32>>> {
-    let needed = fragments::live_rows(&target.dataset, ids)?.div_ceil(SEGMENT_ROWS);
-    fragments::balanced_runs(&target.dataset, ids, count.unwrap_or(needed as usize))
-}
-
-fn check_name(name: &str) -> Result<()> {
-    limits::NAME_BYTES.check(name.len(), "the index name")?;
-    if name.trim().is_empty() {
-        return Err(Error::invalid("the index name is empty"));
-    }
-    if name.starts_with("__lance_") {
-        return Err(Error::invalid(format!(
-            "index names that start with __lance_, such as '{name}', are Lance's own"
-        )));
-    }
-    Ok(())
 }

@@ -9,7 +9,7 @@ use crate::base::concurrent::read_each;
 use crate::base::error::Result;
 use crate::base::limits;
 use crate::build::journal::{Journal, PLAN};
-use crate::build::plan::{Contents, Plan, SegmentPlan};
+use crate::build::plan::{Contents, Plan, SegmentPlan, written_at};
 use crate::family::{Layout, Parallelism};
 use crate::kinds::Kind;
 use crate::table::stamp::FragmentStamp;
@@ -22,9 +22,8 @@ const READS_WORTH_A_JOB: u64 = 1024;
 pub(super) struct Outline {
     /// Its segments are those that an earlier run began.
     pub contents: Contents,
-    /// The fragments of each new segment.
-    pub groups: Vec<Vec<u32>>,
-    pub parallelism: Parallelism,
+    /// The fragments of each new segment, and its share of the workers.
+    pub groups: Vec<(Vec<u32>, Parallelism)>,
     /// The planner's, which a worker that lays a segment out need not share.
     pub task_memory_budget: usize,
 }
@@ -32,14 +31,14 @@ pub(super) struct Outline {
 impl Outline {
     /// Whether it saves time to lay the segments out side by side, in a task each.
     pub fn gains_from_tasks(&self, kind: Kind, target: &Target) -> Result<bool> {
-        let reads = |ids: &Vec<u32>| kind.family.layout_reads(target, ids, self.parallelism);
+        let reads = |(ids, share): &(Vec<u32>, _)| kind.family.layout_reads(target, ids, *share);
         let reads: Vec<u64> = self.groups.iter().map(reads).collect::<Result<_>>()?;
         let saved = reads.iter().sum::<u64>() - reads.iter().max().unwrap_or(&0);
         Ok(saved >= READS_WORTH_A_JOB)
     }
 
     pub async fn lay_out(&self, kind: Kind, target: &Target, nth: usize) -> Result<SegmentPlan> {
-        let (ids, settings) = (&self.groups[nth][..], &self.contents.settings);
+        let ((ids, share), settings) = (&self.groups[nth], &self.contents.settings);
         let target = &Target {
             memory_budget: self.task_memory_budget,
             ..target.clone()
@@ -50,10 +49,12 @@ impl Outline {
         Ok(SegmentPlan {
             id: Uuid::new_v4(),
             version: target.dataset.version_id(),
+            written_at_nanos: Some(written_at(&target.dataset)),
             fragments: stamps.await?,
-            layout: match ids {
+            gone: Vec::new(),
+            layout: match ids[..] {
                 [] => Layout::default(),
-                _ => (kind.family.lay_out(target, settings, ids, self.parallelism)).await?,
+                _ => (kind.family.lay_out(target, settings, ids, *share)).await?,
             },
         })
     }

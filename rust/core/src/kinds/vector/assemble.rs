@@ -47,6 +47,8 @@ const WINDOWS_AT_ONCE: usize = 2;
 
 /// In the metadata of `index.idx`, if no part of the model was given. Lance ignores it.
 pub(super) const SELF_TRAINED_KEY: &str = "io.lanceindexer.self_trained";
+/// Likewise where the user gave some of it.
+pub(super) const MODEL_GIVEN_KEY: &str = "io.lanceindexer.model_given";
 
 /// Makes a segment in the folder `attempt`, if the outputs hold each vector once.
 pub(super) async fn segment(
@@ -191,6 +193,9 @@ fn graphs_file(target: &Target, settings: &Settings, census: &Census) -> Result<
         ),
         (notes_key.into(), serde_json::to_string(&notes)?),
     ]);
+    if settings.model_given {
+        file.metadata.push((MODEL_GIVEN_KEY.into(), "true".into()));
+    }
     if settings.self_trained {
         file.metadata.push((SELF_TRAINED_KEY.into(), "true".into()));
     }

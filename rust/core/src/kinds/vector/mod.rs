@@ -13,6 +13,7 @@ mod code_buffer;
 mod codes_check;
 mod damage;
 mod details;
+mod drift;
 mod encoder;
 mod graph;
 mod kernels;
@@ -45,11 +46,13 @@ use lance_index::metrics::NoOpMetricsCollector;
 use lance_index::scalar::IndexStore;
 use lance_index::scalar::lance_format::LanceIndexStore;
 use lance_index::vector::VectorIndex;
+use lance_index::vector::quantizer::QuantizationType;
 use lance_index::{INDEX_AUXILIARY_FILE_NAME, INDEX_FILE_NAME};
 use lance_table::format::IndexMetadata;
 use roaring::RoaringTreemap;
 use uuid::Uuid;
 
+use self::assemble::{MODEL_GIVEN_KEY, SELF_TRAINED_KEY};
 use self::matrix::Matrix;
 use self::quantizer::QuantizerSettings;
 use self::runs::{RunMerger, RunWriter};
@@ -146,7 +149,8 @@ impl Family for Vector {
                 .ok_or_else(|| Error::internal("the segment has no centroids"))?;
             settings.centroids = Some(Matrix::new(centroids)?);
             settings.quantizer = QuantizerSettings::of(&index.quantizer())?;
-            settings.self_trained = is_self_trained(target, segment).await?;
+            settings.self_trained = is_marked(target, segment, SELF_TRAINED_KEY).await?;
+            settings.model_given = is_marked(target, segment, MODEL_GIVEN_KEY).await?;
         }
         Opaque::new(&settings)
     }
@@ -155,7 +159,27 @@ impl Family for Vector {
         if !has_model(segment) {
             return Ok(true);
         }
-        Ok(open(target, segment).await?.is_some() && is_self_trained(target, segment).await?)
+        Ok(open(target, segment).await?.is_some()
+            && is_marked(target, segment, SELF_TRAINED_KEY).await?)
+    }
+
+    async fn has_drifted(&self, target: &Target, segments: &[IndexMetadata]) -> Result<bool> {
+        drift::has_drifted(target, segments).await
+    }
+
+    /// No quantizer takes more than a byte for each dimension.
+    fn row_bytes(&self, target: &Target, value_bytes: u64) -> Result<u64> {
+        const ID_AND_FACTOR_BYTES: u64 = 24;
+        const GRAPH_BYTES: u64 = 384;
+        let shape = vectors::Shape::of(target)?;
+        let kind = KINDS.iter().find(|kind| kind.name == target.kind);
+        let code_bytes = match kind.is_some_and(|it| it.quantization == QuantizationType::Flat) {
+            true => shape.vector_bytes(),
+            false => shape.dimension,
+        };
+        let graph_bytes = kind.map_or(0, |kind| u64::from(kind.has_graph) * GRAPH_BYTES);
+        let vectors = (value_bytes / shape.vector_bytes() as u64).max(1);
+        Ok(vectors * (code_bytes as u64 + ID_AND_FACTOR_BYTES + graph_bytes))
     }
 
     async fn lay_out(
@@ -307,10 +331,10 @@ fn has_model(segment: &IndexMetadata) -> bool {
 }
 
 /// For a segment that has a model, in the current format.
-async fn is_self_trained(target: &Target, segment: &IndexMetadata) -> Result<bool> {
+async fn is_marked(target: &Target, segment: &IndexMetadata, key: &str) -> Result<bool> {
     let store = LanceIndexStore::from_dataset_for_existing(&target.dataset, segment).await?;
     let file = store.open_index_file(INDEX_FILE_NAME).await?;
-    Ok((file.schema().metadata).contains_key(assemble::SELF_TRAINED_KEY))
+    Ok((file.schema().metadata).contains_key(key))
 }
 
 /// Opens a segment that has a model. `None` for the legacy format, which does not expose it.
