@@ -29,6 +29,7 @@ import java.util.stream.Collectors;
 import org.apache.arrow.memory.BufferAllocator;
 import org.apache.arrow.vector.ipc.ArrowReader;
 import org.apache.arrow.vector.types.pojo.Schema;
+import org.jspecify.annotations.Nullable;
 
 /**
  * Builds and keeps the indexes of one Lance table.
@@ -49,10 +50,15 @@ import org.apache.arrow.vector.types.pojo.Schema;
 public final class DistributedIndexBuilder extends WorkerOwner implements AutoCloseable {
   private final TableSettings settings;
   private final NativeTable table = Worker.of(this).table();
+  private final @Nullable KeyRenewal renewal;
 
-  DistributedIndexBuilder(TableSettings settings) {
+  DistributedIndexBuilder(TableSettings settings, @Nullable LocationSupplier keys) {
     super(openWorker(settings));
     this.settings = settings;
+    this.renewal =
+        keys == null
+            ? null
+            : new KeyRenewal(settings.location().orElseThrow(), keys, this::updateLocation);
   }
 
   private static Worker openWorker(TableSettings settings) {
@@ -62,7 +68,7 @@ public final class DistributedIndexBuilder extends WorkerOwner implements AutoCl
         new NativeHandle(
             () ->
                 Native.open(
-                    settings.uri(),
+                    JsonWriter.string(settings.sourceJson()),
                     JsonWriter.string(settings.storageOptions()),
                     settings.workers(),
                     settings.taskMemoryBudget(),
@@ -80,6 +86,27 @@ public final class DistributedIndexBuilder extends WorkerOwner implements AutoCl
   /** Replaces all storage options, to rotate keys. Running tasks use them within a second. */
   public void updateStorageOptions(Map<String, String> options) {
     Native.updateStorageOptions(table.id(), JsonWriter.string(Map.copyOf(options)));
+  }
+
+  /**
+   * Where the table is, with the keys that its catalog vended. The catalog is asked only the first
+   * time, and when the keys are half spent. On a branch too, this is the table's root.
+   */
+  public TableLocation location() {
+    return TableLocation.fromJson(table.report("location", null));
+  }
+
+  /**
+   * Hands fresh keys to a builder opened from {@link TableSettings#forWorkers}. Running tasks use
+   * them within a second. Keys that expire before those it has are ignored.
+   */
+  public void updateLocation(TableLocation location) {
+    table.call("update_location", JsonWriter.string(location.toJson()));
+  }
+
+  /** The number of the version that is read: the latest, or that of {@link TableSettings#at}. */
+  public long version() {
+    return table.report("version", null).getLong("version");
   }
 
   /**
@@ -169,7 +196,7 @@ public final class DistributedIndexBuilder extends WorkerOwner implements AutoCl
     return new Cleaned(table.report("clean", JsonWriter.string(argument)));
   }
 
-  /** The schema of the table's latest version. */
+  /** The schema of the {@link #version()} that is read. */
   public Schema schema() {
     return ArrowStreams.readSchema(table.call("schema", null));
   }
@@ -292,6 +319,9 @@ public final class DistributedIndexBuilder extends WorkerOwner implements AutoCl
   /** Cancels the running calls, and frees the builder. Closing again does nothing. */
   @Override
   public void close() {
+    if (renewal != null) {
+      renewal.close();
+    }
     table.close();
   }
 }

@@ -1,6 +1,6 @@
 package io.lanceindexer;
 
-/** The table or the index does not exist. */
+/** The namespace, table, branch, version or index does not exist. */
 public final class NotFoundException extends LanceIndexerException {
   private static final long serialVersionUID = 1L;
 

@@ -41,7 +41,7 @@ public final class Plan extends Encoded {
     return new Plan(bytes.clone());
   }
 
-  /** The table's absolute location. */
+  /** The table's {@link TableSettings#uri()}, followed on a branch by {@code /tree/NAME}. */
   public String tableUri() {
     return tableUri;
   }

@@ -2,6 +2,8 @@ package io.lanceindexer;
 
 import java.io.File;
 import java.io.Serializable;
+import java.util.HashMap;
+import java.util.List;
 import java.util.Map;
 import java.util.Objects;
 import java.util.Optional;
@@ -11,14 +13,23 @@ import org.jspecify.annotations.Nullable;
 /**
  * Where a table is, and what a process may spend on it. Immutable: each setter returns a copy.
  *
- * <p>The serialized form holds the storage options, and so any credentials among them.
+ * <p>The serialized form holds the storage options and the namespace's, and so any credentials
+ * among them.
  */
 public final class TableSettings implements Serializable {
   private static final long serialVersionUID = 1L;
   private static final long MIN_MEMORY = 1L << 20;
   private static final Pattern NOT_RELATIVE = Pattern.compile("[A-Za-z][\\w+.-]*:/|\\s*$");
 
+  private static final String NAMED = "namespace:";
+
   private final String uri;
+  private @Nullable List<String> name;
+  private @Nullable Namespace namespace;
+  private @Nullable TableLocation location;
+  private @Nullable LocationSupplier renewal;
+  private @Nullable String branch;
+  private @Nullable TableVersion at;
   private Map<String, String> storageOptions = Map.of();
   private int workers = Runtime.getRuntime().availableProcessors();
   private long memoryBudget = 1L << 30;
@@ -39,9 +50,86 @@ public final class TableSettings implements Serializable {
         NOT_RELATIVE.matcher(uri).lookingAt() ? uri : new File(uri).getAbsolutePath());
   }
 
-  /** The table's absolute path, or its URI. */
+  /** The table that a namespace knows by a name such as {@code db.docs}. It is never a path. */
+  public static TableSettings of(Namespace namespace, String name) {
+    return of(namespace, TableNames.parse(name));
+  }
+
+  /** The table that a namespace knows by the parts of a name. */
+  public static TableSettings of(Namespace namespace, List<String> id) {
+    TableSettings settings = new TableSettings(NAMED + TableNames.format(id));
+    settings.name = List.copyOf(id);
+    settings.namespace = Objects.requireNonNull(namespace, "namespace");
+    return settings;
+  }
+
+  /**
+   * The table's absolute path, or its URI. A named table gives {@code namespace:db.docs}, and
+   * {@link DistributedIndexBuilder#location()} says where it is.
+   */
   public String uri() {
     return uri;
+  }
+
+  /** The parts of the table's name, if it was given by one. */
+  public Optional<List<String>> name() {
+    return Optional.ofNullable(name);
+  }
+
+  /** The table's namespace, unless it was given by a path or these settings are for workers. */
+  public Optional<Namespace> namespace() {
+    return Optional.ofNullable(namespace);
+  }
+
+  /**
+   * Settings for a process that runs tasks, and may be unable to reach the catalog. They hold none
+   * of its options, and cannot commit to a table whose versions it manages. The settings of a table
+   * that was given by a path stay as they are.
+   *
+   * @param now the driver's {@link DistributedIndexBuilder#location()}
+   * @param renewal asked on a thread of the worker's builder, when the keys are half spent
+   */
+  public TableSettings forWorkers(TableLocation now, LocationSupplier renewal) {
+    if (name == null) {
+      return this;
+    }
+    TableSettings copy = copy();
+    copy.namespace = null;
+    copy.location = Objects.requireNonNull(now, "now");
+    copy.renewal = Objects.requireNonNull(renewal, "renewal");
+    return copy;
+  }
+
+  /** What {@link #forWorkers} was given. */
+  public Optional<TableLocation> location() {
+    return Optional.ofNullable(location);
+  }
+
+  /** Sets the branch to read and write, which must exist. The default is {@code main}. */
+  public TableSettings branch(String name) {
+    TableSettings copy = copy();
+    copy.branch = name.equals("main") ? null : name;
+    return copy;
+  }
+
+  /** The branch, unless it is {@code main}. */
+  public Optional<String> branch() {
+    return Optional.ofNullable(branch);
+  }
+
+  /**
+   * Sets the version that is read, searched, listed and verified in place of the latest. The
+   * builder then refuses to build or commit.
+   */
+  public TableSettings at(TableVersion version) {
+    TableSettings copy = copy();
+    copy.at = Objects.requireNonNull(version, "version");
+    return copy;
+  }
+
+  /** The version to read, unless it is the latest. */
+  public Optional<TableVersion> at() {
+    return Optional.ofNullable(at);
   }
 
   /** Sets Lance's storage options, such as {@code aws_region}. They never enter a plan. */
@@ -127,9 +215,40 @@ public final class TableSettings implements Serializable {
     return indexCacheSize;
   }
 
-  /** Opens the table. Nothing is read until the first call. */
+  /**
+   * Opens the table. Nothing is read until the first call, but a {@link TableResolver} is asked.
+   */
   public DistributedIndexBuilder open() {
-    return new DistributedIndexBuilder(this);
+    if (location != null && renewal != null) {
+      return forWorkers(KeyRenewal.freshened(location, renewal), renewal).openLocated();
+    }
+    Namespace catalog = namespace;
+    List<String> id = name;
+    if (catalog != null && id != null && !catalog.isNative()) {
+      return forWorkers(catalog.locate(id), () -> catalog.locate(id)).openLocated();
+    }
+    return new DistributedIndexBuilder(this, null);
+  }
+
+  private DistributedIndexBuilder openLocated() {
+    return new DistributedIndexBuilder(this, renewal);
+  }
+
+  /** A {@code Source} of {@code table/address.rs}. */
+  Map<String, Object> sourceJson() {
+    Map<String, Object> json = new HashMap<>();
+    json.put(name == null ? "uri" : "name", name == null ? uri : name);
+    namespace().ifPresent(given -> json.put("namespace", given.toJson()));
+    location().ifPresent(given -> json.put("location", given.toJson()));
+    branch().ifPresent(given -> json.put("branch", given));
+    at().ifPresent(given -> json.put("at", given.toJson()));
+    return json;
+  }
+
+  /** The table's name, or else its path or URI. */
+  @Override
+  public String toString() {
+    return name == null ? uri : TableNames.format(name);
   }
 
   private static long checkedMemory(long bytes) {
@@ -142,6 +261,12 @@ public final class TableSettings implements Serializable {
 
   private TableSettings copy() {
     TableSettings copy = new TableSettings(uri);
+    copy.name = name;
+    copy.namespace = namespace;
+    copy.location = location;
+    copy.renewal = renewal;
+    copy.branch = branch;
+    copy.at = at;
     copy.storageOptions = storageOptions;
     copy.workers = workers;
     copy.memoryBudget = memoryBudget;

@@ -13,7 +13,7 @@ public final class Native {
   // table.rs and calls.rs
 
   public static native long open(
-      String uri,
+      String source,
       String storageOptions,
       int workers,
       long taskMemory,
@@ -23,6 +23,12 @@ public final class Native {
   public static native void updateStorageOptions(long table, String storageOptions);
 
   static native byte[] call(long table, String call, byte[][] documents);
+
+  // namespace.rs
+
+  public static native long openNamespace(String namespace);
+
+  public static native String callNamespace(long namespace, String call);
 
   // jobs.rs
 
