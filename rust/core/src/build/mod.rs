@@ -16,4 +16,5 @@ pub(crate) mod request;
 pub(crate) mod results;
 pub(crate) mod resume;
 pub(crate) mod several;
+mod shared_reads;
 pub(crate) mod tasks;

@@ -1,6 +1,7 @@
 //! Builds several indexes in one job, from one version of the table.
 
 use std::collections::HashSet;
+use std::sync::Arc;
 
 use async_trait::async_trait;
 use futures::stream::BoxStream;
@@ -11,6 +12,7 @@ use super::plan::Plan;
 use super::planning::{self, Draft, PlanRequest};
 use super::request::Request;
 use super::results::SavedBuild;
+use super::shared_reads::{self, SharedReads};
 use crate::base::error::{Error, Result};
 use crate::base::limits;
 use crate::job::{Context, Job, Schedule, Stage, Task, Together, out_of_turn};
@@ -28,7 +30,7 @@ pub(crate) struct Requests {
 pub(crate) enum Several {
     Planning(Together<Draft>),
     /// Building, and then merging.
-    Building(Together<Prepare>),
+    Building(Arc<Together<Prepare>>, SharedReads),
 }
 
 impl Several {
@@ -42,7 +44,7 @@ impl Several {
     /// The first round for plans that are made.
     pub async fn of_plans(context: &Context, plans: Vec<Plan>) -> Result<(Self, Schedule)> {
         let mut rounds = Vec::new();
-        for plan in plans {
+        for plan in shared_reads::align(plans) {
             rounds.push(Prepare::resume(context, plan).await?);
         }
         Ok(Self::building(Together::of(rounds)))
@@ -58,11 +60,12 @@ impl Several {
         }
     }
 
-    fn building((builds, schedule): (Together<Prepare>, Schedule)) -> (Self, Schedule) {
-        match schedule.is_last {
-            true => (Self::Building(builds), Schedule::last(Stage::Merge)),
-            false => (Self::Building(builds), schedule),
+    fn building((builds, mut schedule): (Together<Prepare>, Schedule)) -> (Self, Schedule) {
+        if schedule.is_last {
+            schedule = Schedule::last(Stage::Merge);
         }
+        let reads = SharedReads::of(&builds, &mut schedule);
+        (Self::Building(Arc::new(builds), reads), schedule)
     }
 }
 
@@ -105,7 +108,7 @@ impl Job for Several {
     ) -> Result<BoxStream<'static, Result<Block>>> {
         match self {
             Self::Planning(drafts) => drafts.split(context, split).await,
-            Self::Building(builds) => builds.split(context, split).await,
+            Self::Building(builds, reads) => reads.split(context, builds, split).await,
         }
     }
 
@@ -117,7 +120,7 @@ impl Job for Several {
     ) -> Result<Vec<u8>> {
         match self {
             Self::Planning(drafts) => drafts.run(context, task, blocks).await,
-            Self::Building(builds) => builds.run(context, task, blocks).await,
+            Self::Building(builds, reads) => reads.run(context, builds, task, blocks).await,
         }
     }
 
@@ -126,14 +129,16 @@ impl Job for Several {
             Self::Planning(drafts) => {
                 Self::after_planning(context, drafts.advance(context, results).await?).await
             }
-            Self::Building(builds) => Ok(Self::building(builds.advance(context, results).await?)),
+            Self::Building(builds, _) => {
+                Ok(Self::building(builds.advance(context, results).await?))
+            }
         }
     }
 
     async fn finish(&self, context: &Context) -> Result<Vec<SavedBuild>> {
         match self {
             Self::Planning(_) => Err(out_of_turn()),
-            Self::Building(builds) => builds.finish(context).await,
+            Self::Building(builds, _) => builds.finish(context).await,
         }
     }
 }

@@ -9,6 +9,7 @@ use lance::Dataset;
 use super::usage::{Meter, Usage};
 use crate::base::cores::Cores;
 use crate::table::column::Column;
+use crate::table::shared_scan::Share;
 use crate::table::storage::Storage;
 use crate::table::{Table, Target};
 
@@ -26,6 +27,8 @@ pub struct Context {
     pub(crate) spill_folder: Option<PathBuf>,
     /// Whether work stays on the threads of the caller's runtime.
     pub(crate) inline: bool,
+    /// Rows that are being read for this task and others.
+    pub(crate) share: Option<Arc<Share>>,
     meter: Meter,
 }
 
@@ -40,6 +43,7 @@ impl Context {
             task_memory_budget: DEFAULT_TASK_MEMORY,
             spill_folder: None,
             inline: false,
+            share: None,
             meter: Meter::default(),
         }
     }
@@ -79,6 +83,7 @@ impl Context {
             memory_budget: self.task_memory_budget,
             spill_folder: self.spill_folder.clone(),
             cores: self.cores.clone(),
+            share: self.share.clone(),
         }
     }
 }

@@ -59,6 +59,18 @@ impl<J: Job + Clone> Together<J> {
         found.ok_or_else(|| Error::invalid(format!("the round has no task {number}")))
     }
 
+    /// The job that a split is of, and its own number for it.
+    pub fn owner_of_split(&self, split: usize) -> Option<(&J, usize)> {
+        let (_, member) = self.owner(split, |member| member.first_split).ok()?;
+        Some((&member.job, split - member.first_split))
+    }
+
+    /// Likewise for a task.
+    pub fn owner_of_task(&self, task: usize) -> Option<(&J, usize)> {
+        let (_, member) = self.owner(task, |member| member.first_task).ok()?;
+        Some((&member.job, task - member.first_task))
+    }
+
     pub async fn split(
         &self,
         context: &Context,

@@ -14,6 +14,7 @@ mod row_range;
 mod row_sizes;
 pub(crate) mod sample;
 mod segments;
+pub(crate) mod shared_scan;
 pub(crate) mod snapshots;
 mod source;
 pub(crate) mod sql;

@@ -7,6 +7,7 @@ use lance::Dataset;
 
 use crate::base::cores::Cores;
 use crate::table::column::Column;
+use crate::table::shared_scan::Share;
 
 /// One index on one table version: what every method of a family works on.
 #[derive(Clone)]
@@ -19,4 +20,6 @@ pub(crate) struct Target {
     pub memory_budget: usize,
     pub spill_folder: Option<PathBuf>,
     pub cores: Cores,
+    /// Rows that are being read for this task and others.
+    pub share: Option<Arc<Share>>,
 }

@@ -25,6 +25,7 @@ use crate::base::concurrent::read_each;
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::table::column::Column;
 use crate::table::row_sizes::RowSizes;
+use crate::table::shared_scan::Share;
 use crate::table::{RowRange, Target, fragments};
 
 const BATCH_ROWS: usize = 8192;
@@ -45,6 +46,7 @@ pub(crate) struct Scan {
     batch_bytes: usize,
     batch_rows: usize,
     read_ahead_bytes: u64,
+    share: Option<Arc<Share>>,
 }
 
 impl Scan {
@@ -61,6 +63,7 @@ impl Scan {
             batch_bytes: batch_bytes(target),
             batch_rows: BATCH_ROWS,
             read_ahead_bytes: read_ahead_bytes(target),
+            share: target.share.clone().filter(|share| share.has_rows(&rows)),
         }
     }
 
@@ -114,6 +117,12 @@ impl Scan {
 
     pub fn stream(mut self) -> Result<BoxStream<'static, Result<RecordBatch>>> {
         const OPENED_AHEAD: usize = 4;
+        let (column, bytes, rows) = (self.column.id, self.batch_bytes, self.batch_rows);
+        if let Some(share) = self.share.take()
+            && let Some(batches) = share.take(column, self.schema(), bytes, rows)
+        {
+            return Ok(batches);
+        }
         let (ids, offsets): (Vec<u32>, Vec<_>) =
             std::mem::take(&mut self.fragments).into_iter().unzip();
         let fragments = fragments::open(&self.dataset, &ids)?;

@@ -72,18 +72,46 @@ impl Running {
         Plan::decode(&self.round.plan().unwrap().unwrap()).unwrap()
     }
 
+    /// The size of what every task of the round gets.
+    pub fn bytes(&self) -> usize {
+        self.round.encode().unwrap().len()
+    }
+
+    async fn next(self, table: &Table) -> Self {
+        let results = self.tasks(&table.builder()).await;
+        self.advance(&table.builder(), &results).await.unwrap()
+    }
+
+    pub async fn until_last(mut self, table: &Table) -> Self {
+        while !self.schedule.is_last {
+            self = self.next(table).await;
+        }
+        self
+    }
+
+    pub async fn finish(&self, table: &Table) -> Result<Value> {
+        match self.sent().finish(table.builder().context()).await? {
+            Outcome::Report(json) => Ok(serde_json::from_slice(&json).unwrap()),
+            Outcome::Rows(_) => panic!("the job gave rows"),
+        }
+    }
+
+    pub async fn restarted(&self, table: &Table, failure: &Error) -> Self {
+        let first = Self {
+            round: self.sent().recover(failure).expect("the job gave up"),
+            schedule: Schedule::default(),
+        };
+        first.next(table).await
+    }
+
     /// Gives the names of the rounds that it ran, and the report.
     pub async fn complete(mut self, table: &Table) -> (Vec<&'static str>, Value) {
         let mut names = Vec::new();
         while !self.schedule.is_last {
             names.push(self.schedule.name);
-            let results = self.tasks(&table.builder()).await;
-            self = self.advance(&table.builder(), &results).await.unwrap();
+            self = self.next(table).await;
         }
-        match self.sent().finish(table.builder().context()).await.unwrap() {
-            Outcome::Report(json) => (names, serde_json::from_slice(&json).unwrap()),
-            Outcome::Rows(_) => panic!("the job gave rows"),
-        }
+        (names, self.finish(table).await.unwrap())
     }
 }
 
