@@ -1,4 +1,4 @@
-//! Builds several indexes in one job, from one version of the table.
+//! Builds several indexes in one job, whose rounds are theirs side by side.
 
 use std::collections::HashSet;
 use std::sync::Arc;

@@ -8,7 +8,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use futures::stream::BoxStream;
-use futures::{FutureExt, StreamExt, TryFutureExt, stream};
+use futures::{FutureExt, StreamExt, TryFutureExt, TryStreamExt, stream};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
@@ -106,17 +106,49 @@ impl Reader {
     ) -> BoxStream<'static, Result<Block>> {
         let start = async move {
             let number = match self {
-                Self::Split(split) => return builds.split(&context, split).await,
+                Self::Split(split) => return run_split(&context, &builds, split).await,
                 Self::Task(number) => number,
             };
             let input = Vec::new();
-            let result = builds.run(&context, Task { number, input }, None).await?;
+            let result = run(&context, &builds, Task { number, input }, None).await?;
             let label = Label::default().for_partition(number).last();
             let block = Block::new(label, result.len(), |bytes| bytes.extend(result));
             Ok(stream::iter([Ok(block)]).boxed())
         };
         start.boxed().try_flatten_stream().boxed()
     }
+}
+
+/// Says in an error which of the round's indexes it is about.
+fn naming(owner: Option<(&Prepare, usize)>) -> impl Fn(Error) -> Error + use<> {
+    let name = match owner {
+        Some((Prepare::Building { plan, .. }, _)) => Some(plan.index_name().to_string()),
+        _ => None,
+    };
+    move |error| match &name {
+        Some(name) => error.at(format_args!("index '{name}'")),
+        None => error,
+    }
+}
+
+async fn run_split(
+    context: &Context,
+    builds: &Together<Prepare>,
+    split: usize,
+) -> Result<BoxStream<'static, Result<Block>>> {
+    let named = naming(builds.owner_of_split(split));
+    let blocks = builds.split(context, split).await.map_err(&named)?;
+    Ok(blocks.map_err(named).boxed())
+}
+
+async fn run(
+    context: &Context,
+    builds: &Together<Prepare>,
+    task: Task,
+    blocks: Option<&Exchange>,
+) -> Result<Vec<u8>> {
+    let named = naming(builds.owner_of_task(task.number));
+    builds.run(context, task, blocks).await.map_err(named)
 }
 
 impl SharedReads {
@@ -153,7 +185,7 @@ impl SharedReads {
     ) -> Result<BoxStream<'static, Result<Block>>> {
         let nth = split.checked_sub(self.first_split);
         let Some(group) = nth.and_then(|nth| self.groups.get(nth)) else {
-            return builds.split(context, split).await;
+            return run_split(context, builds, split).await;
         };
         let mut context = context.clone();
         context.task_memory_budget /= group.len();
@@ -180,7 +212,7 @@ impl SharedReads {
     ) -> Result<Vec<u8>> {
         let own = Reader::Task(task.number);
         if !self.groups.iter().any(|group| group.contains(&own)) {
-            return builds.run(context, task, blocks).await;
+            return run(context, builds, task, blocks).await;
         }
         let runs = blocks.map(|blocks| blocks.runs(Uuid::nil(), task.number));
         let result = match runs.unwrap_or_default().first_mut() {

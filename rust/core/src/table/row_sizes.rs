@@ -37,7 +37,9 @@ const LZ4_RATIO: u64 = 255;
 pub(super) struct RowSizes {
     pub rows: u64,
     /// The decoded bytes of an average row, where rows are widest.
-    pub width: u64,
+    width: u64,
+    /// The bytes of all rows: as stored, unless their width is fixed.
+    pub bytes: u64,
     /// The most rows to decode at once, whatever their average width.
     most_rows: usize,
     /// The rows at which a new read begins.
@@ -51,12 +53,13 @@ impl RowSizes {
         let mut sizes = Self {
             rows,
             width: 0,
+            bytes: 0,
             most_rows: usize::MAX,
             cuts: BTreeSet::new(),
         };
         let types = fields.fields.iter().map(|field| field.data_type());
         if let Some(width) = types.map(|t| fixed_width(&t)).sum::<Option<u64>>() {
-            sizes.width = width;
+            (sizes.width, sizes.bytes) = (width, width * rows);
             let per_read = (read_bytes / width.max(1)).max(1);
             sizes.cuts.extend((0..rows).step_by(per_read as usize));
             return Ok(sizes);
@@ -111,6 +114,7 @@ impl RowSizes {
         for page in column.page_infos.iter().filter(|page| page.num_rows > 0) {
             let (width, most_rows) = decoded(page);
             widest = widest.max(width);
+            self.bytes += stored_bytes(page);
             self.most_rows = self.most_rows.min(most_rows);
             for (entries, bytes) in stored(page, file, read_bytes).await? {
                 if unread > 0 && unread + bytes > read_bytes {

@@ -364,7 +364,7 @@ pub(crate) async fn batch_rows(
     Ok(rows.await?.into_iter().fold(BATCH_ROWS, usize::min))
 }
 
-/// About how many bytes a decoded value of the target's column has, by a few of the fragments.
+/// About how many bytes a value of the target's column has, by a few of the fragments.
 pub(crate) async fn value_bytes(target: &Target, ids: &[u32]) -> Result<u64> {
     const SAMPLED: usize = 8;
     let step = ids.len().div_ceil(SAMPLED).max(1);
@@ -373,7 +373,7 @@ pub(crate) async fn value_bytes(target: &Target, ids: &[u32]) -> Result<u64> {
     let measure = |fragment: FileFragment| async move {
         let sizes = RowSizes::of(&fragment, fields, u64::from(u32::MAX)).boxed();
         let sizes = sizes.await.map_err(|e| e.with_kind(ErrorKind::Storage))?;
-        Ok((sizes.rows, sizes.rows * sizes.width))
+        Ok((sizes.rows, sizes.bytes))
     };
     let measured = read_each(fragments::open(&target.dataset, &sampled)?, measure).await?;
     let (rows, bytes): (Vec<u64>, Vec<u64>) = measured.into_iter().unzip();

@@ -99,7 +99,7 @@ impl Intent {
         // A kind may make up to eight partitions for each worker.
         let offered = context.workers.min(limits::PARTITIONS.most / 8) as u64;
         let share = |ids: &Vec<u32>| {
-            let offered = rows(ids)?.saturating_mul(offered).div_ceil(all_rows).max(1);
+            let offered = ((rows(ids)? * offered + all_rows / 2) / all_rows).max(1);
             Ok(Parallelism {
                 workers: self.workers(context, ids, offered as usize)?,
                 partitions: match self.kind.family.merges(&self.target) {

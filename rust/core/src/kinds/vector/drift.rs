@@ -25,15 +25,18 @@ const SAMPLE_SIZE: usize = 4096;
 /// Whether a new model would serve the whole table much better. One that the user gave stays.
 pub(super) async fn has_drifted(target: &Target, segments: &[IndexMetadata]) -> Result<bool> {
     let dataset = &target.dataset;
-    let mut segments = Vec::from_iter(segments.iter().filter(|segment| has_model(segment)));
-    segments.sort_by_key(|segment| segment.dataset_version);
-    let Some(&oldest) = segments.first() else {
+    let segments = Vec::from_iter(segments.iter().filter(|segment| has_model(segment)));
+    let rows = |it: &&&IndexMetadata| {
+        fragments::live_rows(dataset, &fragments::covered(dataset, [**it])).ok()
+    };
+    // Rows that came later are fewer than half of its own, or they would be joined with it anyway.
+    let Some(&largest) = segments.iter().max_by_key(rows) else {
         return Ok(false);
     };
-    let Some(model) = open(target, oldest).await? else {
+    let Some(model) = open(target, largest).await? else {
         return Ok(false);
     };
-    if is_marked(target, oldest, MODEL_GIVEN_KEY).await? {
+    if is_marked(target, largest, MODEL_GIVEN_KEY).await? {
         return Ok(false);
     }
     let count = model.total_partitions();
@@ -49,13 +52,13 @@ pub(super) async fn has_drifted(target: &Target, segments: &[IndexMetadata]) -> 
         for partition in 0..count {
             let size = index.partition_size(partition) as f64;
             now[partition] += size;
-            if segment.dataset_version == oldest.dataset_version {
+            if segment.dataset_version == largest.dataset_version {
                 at_first[partition] += size;
             }
         }
     }
     // Other tools add rows to the segment that they trained on, so it proves nothing.
-    let trained = match is_marked(target, oldest, SELF_TRAINED_KEY).await? {
+    let trained = match is_marked(target, largest, SELF_TRAINED_KEY).await? {
         true => imbalance(&at_first, 0.0),
         false => 1.0,
     };
@@ -87,7 +90,8 @@ async fn add_sample(
         fragments: uncovered,
         metric: model.metric_type(),
     };
-    let Some(centroids) = model.ivf_model().centroids_array() else {
+    let centroids = model.ivf_model().centroids_array();
+    let Some(centroids) = centroids.filter(|_| !uncovered.is_empty()) else {
         return Ok(0.0);
     };
     let vectors = sampler.estimated_vectors().await? as f64;
