@@ -32,7 +32,10 @@ use crate::search::job::{SearchJob, SearchRequest};
 use crate::search::{self, Hits, Search, SearchPlan, Statistics};
 use crate::shuffle::exchange::Block;
 use crate::table::Table;
+use crate::table::address::{Address, Source};
+use crate::table::catalog::{Namespace, TableLocation};
 use crate::table::storage::Storage;
+use crate::table::versions::At;
 use crate::verify::Verdict;
 use crate::verify::job::Verify;
 
@@ -56,17 +59,52 @@ impl DistributedIndexBuilder {
         Self(Context::new(table_uri.into()))
     }
 
+    /// A builder for the table that a namespace knows by the parts of a name. Nothing is read yet.
+    ///
+    /// It renews the keys that the catalog vends, and commits through one that manages versions.
+    pub fn named(namespace: Namespace, name: impl IntoIterator<Item: Into<String>>) -> Self {
+        let name = name.into_iter().map(Into::into).collect();
+        Self::of(Address::Name { name, namespace }.into())
+    }
+
+    /// A builder for a table as the JNI layer is told of it.
+    #[doc(hidden)]
+    pub fn of(source: Source) -> Self {
+        Self(Context::of(source))
+    }
+
+    /// Sets the branch to read and write, which must exist. The default is `main`.
+    pub fn branch(self, name: impl Into<String>) -> Self {
+        self.with_source(|source| source.branch = Some(name.into()).filter(|name| name != "main"))
+    }
+
+    /// Sets the version that is searched, listed and verified. Builds and commits are then refused.
+    pub fn at(self, version: At) -> Self {
+        self.with_source(|source| source.at = Some(version))
+    }
+
+    fn with_source(mut self, change: impl FnOnce(&mut Source)) -> Self {
+        let table = &self.0.table;
+        let mut source = table.source.clone();
+        change(&mut source);
+        let mut changed = Table::new(source, table.storage.clone(), table.query_cache_bytes);
+        changed.stores = table.stores.clone();
+        self.0.table = Arc::new(changed);
+        self
+    }
+
     /// Sets Lance's storage options. They enter no plan, result or error.
     pub fn storage_options(mut self, options: HashMap<String, String>) -> Self {
-        let (uri, cache) = (self.0.table.given.clone(), self.0.table.query_cache_bytes);
-        self.0.table = Arc::new(Table::new(uri, Storage::new(options), cache));
+        let (source, cache) = (self.0.table.source.clone(), self.0.table.query_cache_bytes);
+        let storage = Storage::new(&source.address, options);
+        self.0.table = Arc::new(Table::new(source, storage, cache));
         self
     }
 
     /// Sets the bytes of opened indexes that searches keep. The default is 1 GiB.
     pub fn index_cache_size(mut self, bytes: usize) -> Self {
-        let (uri, storage) = (self.0.table.given.clone(), self.0.table.storage.clone());
-        self.0.table = Arc::new(Table::new(uri, storage, bytes));
+        let (source, storage) = (self.0.table.source.clone(), self.0.table.storage.clone());
+        self.0.table = Arc::new(Table::new(source, storage, bytes));
         self
     }
 
@@ -106,10 +144,27 @@ impl DistributedIndexBuilder {
         self.0.table.storage.scrub(text)
     }
 
-    /// The schema of the table's latest version.
+    /// Where the table's root is, with the keys that its catalog vends.
+    pub async fn location(&self) -> Result<TableLocation> {
+        self.0.table.reporting(self.0.table.location()).await
+    }
+
+    /// Hands a worker's builder what its driver's [`location`](Self::location) gave.
+    #[doc(hidden)]
+    pub fn update_location(&self, location: TableLocation) -> Result<()> {
+        self.0.table.update_location(location)
+    }
+
+    /// The number of the version that is read: the latest, or that of [`at`](Self::at).
+    pub async fn version(&self) -> Result<u64> {
+        let chosen = self.0.table.reporting(self.0.table.chosen()).await?;
+        Ok(chosen.version_id())
+    }
+
+    /// The schema of the [`version`](Self::version) that is read.
     pub async fn schema(&self) -> Result<SchemaRef> {
-        let latest = self.0.table.reporting(self.0.table.latest()).await?;
-        Ok(Arc::new(latest.schema().into()))
+        let chosen = self.0.table.reporting(self.0.table.chosen()).await?;
+        Ok(Arc::new(chosen.schema().into()))
     }
 
     /// The stores that it can open, for a test to add its own.

@@ -50,4 +50,8 @@ pub use health::listing::{IndexInfo, IndexState, SegmentInfo};
 pub use job::Context;
 pub use search::{Hits, Search, SearchPlan, Statistics};
 pub use shuffle::exchange::{Block, Exchange};
+#[doc(hidden)]
+pub use table::address::Source;
+pub use table::catalog::{Namespace, TableLocation};
+pub use table::versions::At;
 pub use verify::Verdict;

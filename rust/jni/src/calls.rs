@@ -8,6 +8,7 @@ use jni::{EnvUnowned, jni_mangle};
 use lance_indexer::read::{self, ReadPlan, TableVersion};
 use lance_indexer::{
     DistributedIndexBuilder, PartitionResult, Plan, Request, Result, Search, SegmentResult,
+    TableLocation,
 };
 use serde::Deserialize;
 use serde_json::json;
@@ -25,6 +26,9 @@ use crate::table::Table;
 enum Call {
     List,
     Schema,
+    Version,
+    Location,
+    UpdateLocation(TableLocation),
     Usage,
     DropIndex(String),
     Clean {
@@ -68,6 +72,11 @@ impl Call {
             Self::List => json!({ "indexes": builder.list().await? }),
             Self::Schema => return to_ipc(builder.schema().await?.as_ref()),
             Self::Usage => json!(context.usage()),
+            Self::Version => json!({ "version": builder.version().await? }),
+            Self::Location => json!(builder.location().await?),
+            Self::UpdateLocation(location) => {
+                builder.update_location(location).map(|()| json!({}))?
+            }
             Self::DropIndex(name) => builder.drop_index(&name).await.map(|()| json!({}))?,
             Self::Clean {
                 older_than_millis,

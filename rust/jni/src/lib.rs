@@ -22,6 +22,7 @@ mod import;
 mod jobs;
 mod library;
 mod logging;
+mod namespace;
 mod pull;
 mod read;
 mod runtime;

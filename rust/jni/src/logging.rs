@@ -7,7 +7,7 @@ use std::sync::Mutex;
 
 use jni::sys::jint;
 use jni::{Env, JValue, jni_sig, jni_str};
-use lance_indexer::DistributedIndexBuilder;
+use lance_indexer::{DistributedIndexBuilder, Namespace};
 use log::{Level, LevelFilter, Log, Metadata, Record};
 
 use crate::handles::{self, lock};
@@ -40,6 +40,8 @@ fn level_for(metadata: &Metadata) -> Option<Level> {
 
 /// Lance logs the errors of stores, and those can echo keys and tokens.
 fn without_credentials(message: String) -> String {
+    let namespaces = handles::all::<Namespace>();
+    let message = (namespaces.iter()).fold(message, |text, namespace| namespace.redact(&text));
     let indexed = handles::all::<Table>();
     let appended = handles::all::<DistributedIndexBuilder>();
     let builders = indexed.iter().map(|table| &table.builder);

@@ -69,7 +69,7 @@ impl Handle<Table> {
 pub fn open<'local>(
     env: EnvUnowned<'local>,
     _: JClass<'local>,
-    uri: JString<'local>,
+    source: JString<'local>,
     storage_options: JString<'local>,
     workers: jint,
     task_memory: jlong,
@@ -77,7 +77,7 @@ pub fn open<'local>(
     spill_folder: JString<'local>,
 ) -> jlong {
     entry(env, |env| {
-        let builder = DistributedIndexBuilder::new(uri.try_to_string(env)?)
+        let builder = DistributedIndexBuilder::of(from_json(env, &source)?)
             .storage_options(from_json(env, &storage_options)?)
             .index_cache_size(unsigned(index_cache, "the index cache's size")?)
             .spill_folder(spill_folder.try_to_string(env)?.into())

@@ -14,7 +14,7 @@ pub enum ErrorKind {
     InvalidInput,
     /// The table has too few rows to train the index. More rows mend it.
     TooFewRows,
-    /// The table or the index does not exist.
+    /// The namespace, table, branch, version or index does not exist.
     NotFound,
     /// An index of that name exists, and `replace` is off.
     AlreadyExists,
@@ -136,14 +136,22 @@ impl Error {
 impl From<lance::Error> for Error {
     fn from(error: lance::Error) -> Self {
         use lance::Error as Lance;
+        if let Lance::Namespace { source, .. } = &error
+            && let Some(own) = source.downcast_ref::<Self>()
+        {
+            return own.clone();
+        }
         let kind = match &error {
             _ if error.is_commit_status_unknown() => ErrorKind::CommitUnknown,
             Lance::InvalidInput { .. }
             | Lance::NotSupported { .. }
             | Lance::SchemaMismatch { .. }
             | Lance::FieldNotFound { .. }
+            | Lance::InvalidRef { .. }
             | Lance::InvalidTableLocation { .. } => ErrorKind::InvalidInput,
-            Lance::DatasetNotFound { .. } | Lance::IndexNotFound { .. } => ErrorKind::NotFound,
+            Lance::DatasetNotFound { .. }
+            | Lance::IndexNotFound { .. }
+            | Lance::RefNotFound { .. } => ErrorKind::NotFound,
             Lance::CommitConflict { .. }
             | Lance::RetryableCommitConflict { .. }
             | Lance::IncompatibleTransaction { .. }

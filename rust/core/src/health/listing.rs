@@ -78,7 +78,7 @@ pub struct SegmentInfo {
 /// The table's indexes by name, whoever built them.
 pub(crate) async fn list(context: &Context) -> Result<Vec<IndexInfo>> {
     let list = async {
-        let dataset = context.table().latest().await?;
+        let dataset = context.table().chosen().await?;
         let mut indexes = Vec::new();
         for segments in by_name(table::segments(&dataset).await?) {
             indexes.push(describe(context, &dataset, &segments).await?);

@@ -8,6 +8,7 @@ use lance::Dataset;
 
 use super::usage::{Meter, Usage};
 use crate::base::cores::Cores;
+use crate::table::address::{Address, Source};
 use crate::table::column::Column;
 use crate::table::shared_scan::Share;
 use crate::table::storage::Storage;
@@ -33,11 +34,15 @@ pub struct Context {
 }
 
 impl Context {
-    pub(crate) fn new(table_uri: String) -> Self {
+    pub(crate) fn new(uri: String) -> Self {
+        Self::of(Address::Uri { uri }.into())
+    }
+
+    pub(crate) fn of(source: Source) -> Self {
         let cores = Cores::up_to(usize::MAX);
-        let storage = Storage::new(HashMap::new());
+        let storage = Storage::new(&source.address, HashMap::new());
         Self {
-            table: Arc::new(Table::new(table_uri, storage, DEFAULT_INDEX_CACHE)),
+            table: Arc::new(Table::new(source, storage, DEFAULT_INDEX_CACHE)),
             workers: cores.count,
             cores,
             task_memory_budget: DEFAULT_TASK_MEMORY,

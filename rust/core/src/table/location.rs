@@ -6,10 +6,15 @@ use url::Url;
 
 use crate::base::error::{Error, Result};
 
+const DYNAMODB: &str = "s3+ddb://";
+
 /// The one spelling of a location that means the same on every worker.
 pub(crate) fn canonical(given: &str) -> Result<String> {
     if given.trim().is_empty() {
         return Err(Error::invalid("the table's path is empty"));
+    }
+    if given.starts_with(DYNAMODB) {
+        return with_dynamodb(given);
     }
     let path = match Url::parse(given) {
         Ok(url) if url.password().is_some() || url.query().is_some() => {
@@ -44,6 +49,32 @@ pub(crate) fn canonical(given: &str) -> Result<String> {
         }
     }
     Ok(resolved.to_string_lossy().into_owned())
+}
+
+/// Such a URI alone has a query, which names the DynamoDB table that records its commits.
+fn with_dynamodb(given: &str) -> Result<String> {
+    let (path, query) = split_query(given);
+    let is_name = |c: char| c.is_ascii_alphanumeric() || "_-.".contains(c);
+    let table = query.strip_prefix("?ddbTableName=");
+    if !table.is_some_and(|name| !name.is_empty() && name.chars().all(is_name)) {
+        return Err(Error::invalid(
+            "write a table with DynamoDB commits as s3+ddb://bucket/table?ddbTableName=NAME",
+        ));
+    }
+    let on_s3 = canonical(&path.replacen(DYNAMODB, "s3://", 1))?;
+    Ok(on_s3.replacen("s3://", DYNAMODB, 1) + query)
+}
+
+/// What comes before a query, and the query with its `?`. In a path, `?` is a letter like any other.
+pub(super) fn split_query(location: &str) -> (&str, &str) {
+    let start = location
+        .find('?')
+        .filter(|_| location.starts_with(DYNAMODB));
+    location.split_at(start.unwrap_or(location.len()))
+}
+
+pub(super) fn is_absolute(location: &str) -> bool {
+    has_scheme(location) || std::path::Path::new(location).is_absolute()
 }
 
 fn has_scheme(text: &str) -> bool {

@@ -1,5 +1,7 @@
 //! A Lance table: how it is opened and committed to, and what its versions hold.
 
+pub(crate) mod address;
+pub(crate) mod catalog;
 pub(crate) mod column;
 pub(crate) mod commit;
 mod commit_handler;
@@ -13,6 +15,7 @@ mod location;
 mod row_range;
 mod row_sizes;
 pub(crate) mod sample;
+mod secrets;
 mod segments;
 pub(crate) mod shared_scan;
 pub(crate) mod snapshots;
@@ -23,6 +26,7 @@ pub(crate) mod storage;
 mod target;
 pub(crate) mod uploads;
 pub(crate) mod values;
+pub(crate) mod versions;
 mod writable;
 
 pub(crate) use self::row_range::RowRange;

@@ -44,7 +44,7 @@ impl Snapshots {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// The wanted version, or else the latest.
+    /// The wanted version, or else the one that the table was opened at.
     pub async fn open(&self, table: &Table, wanted: Option<Snapshot>) -> Result<Arc<Dataset>> {
         if let Some(open) = wanted.and_then(|wanted| self.find(wanted)) {
             return Ok(open);
@@ -79,15 +79,21 @@ impl Snapshots {
 
     async fn load(&self, table: &Table, wanted: Option<Snapshot>) -> Result<Dataset> {
         let recent = self.opened().front().cloned();
-        if let Some(recent) = recent
+        let dataset = if let Some(recent) = recent
+            && (wanted.is_some() || table.leads_to(&recent.source).await?)
             && let Some(dataset) = beside(&recent.source, wanted).await?
         {
-            return Ok(dataset);
+            dataset
+        } else {
+            let dataset = table.open_for_queries(wanted.map(|wanted| wanted.version));
+            let dataset = dataset.await?;
+            self.opened().clear();
+            dataset
+        };
+        match wanted {
+            Some(_) => Ok(dataset),
+            None => table.source.choose(dataset).await,
         }
-        let dataset = table.open_for_queries(wanted.map(|wanted| wanted.version));
-        let dataset = dataset.await?;
-        self.opened().clear();
-        Ok(dataset)
     }
 
     fn find(&self, wanted: Snapshot) -> Option<Arc<Dataset>> {

@@ -5,6 +5,7 @@
 use std::collections::VecDeque;
 use std::future::Future;
 use std::sync::Arc;
+use std::time::Duration;
 
 use arrow::array::{RecordBatchIterator, RecordBatchReader};
 use arrow::datatypes::SchemaRef;
@@ -12,23 +13,30 @@ use lance::Dataset;
 use lance::dataset::builder::DatasetBuilder;
 use lance::dataset::{CommitBuilder, InsertBuilder, WriteMode, WriteParams};
 use lance::session::Session;
-use lance_io::object_store::ObjectStoreRegistry;
-use lance_table::io::commit::{CommitHandler, commit_handler_from_url};
+use lance_io::object_store::{ObjectStore, ObjectStoreRegistry};
+use lance_table::format::is_detached_version;
+use lance_table::io::commit::{
+    CommitHandler, ConditionalPutCommitHandler, commit_handler_from_url,
+};
 use tokio::sync::Mutex;
 use uuid::Uuid;
 
 use crate::base::error::{Error, ErrorKind, Result};
+use crate::table::address::Source;
+use crate::table::catalog::{Managed, TableLocation};
+use crate::table::check_writable;
 use crate::table::snapshots::{self, Snapshot, Snapshots};
 use crate::table::storage::Storage;
-use crate::table::{check_writable, location};
 
 const INDEX_CACHE_BYTES: usize = 256 << 20;
 const METADATA_CACHE_BYTES: usize = 64 << 20;
 const KEPT_VERSIONS: usize = 4;
+/// How long queries go on trusting that a name leads where it led. Builds and commits always ask.
+const NAME_LIFETIME: Duration = Duration::from_secs(1);
 
 pub(crate) struct Table {
-    /// As the user wrote it.
-    pub given: String,
+    /// As the user gave it.
+    pub source: Source,
     pub storage: Arc<Storage>,
     /// The object store of each URI scheme.
     pub stores: Arc<ObjectStoreRegistry>,
@@ -39,9 +47,9 @@ pub(crate) struct Table {
 }
 
 impl Table {
-    pub fn new(given: String, storage: Arc<Storage>, query_cache_bytes: usize) -> Self {
+    pub fn new(source: Source, storage: Arc<Storage>, query_cache_bytes: usize) -> Self {
         Self {
-            given,
+            source,
             storage,
             snapshots: Snapshots::default(),
             query_cache_bytes,
@@ -50,15 +58,74 @@ impl Table {
         }
     }
 
-    /// The one spelling of the table's location that means the same on every worker.
+    /// What plans call the table and its branch, the same on every worker. It cannot be opened.
     pub fn uri(&self) -> Result<String> {
-        location::canonical(&self.given)
+        self.source.identity()
+    }
+
+    /// The root of the table, with any keys that its catalog vends.
+    pub async fn location(&self) -> Result<TableLocation> {
+        self.locate(Duration::MAX).await
+    }
+
+    async fn locate(&self, max_age: Duration) -> Result<TableLocation> {
+        match &self.storage.locator {
+            Some(locator) => locator.locate(max_age).await,
+            None => self.source.without_catalog(),
+        }
+    }
+
+    /// Takes the location and the keys that a driver got from the catalog.
+    pub fn update_location(&self, location: TableLocation) -> Result<()> {
+        let locator = self.storage.locator.as_ref();
+        let locator = locator.filter(|locator| locator.namespace().is_none());
+        let not_a_workers = || Error::invalid("only a worker's builder is given its location");
+        locator.ok_or_else(not_a_workers)?.update(location);
+        Ok(())
+    }
+
+    /// Whether the table's name, if it has one, still leads to `dataset`.
+    pub(super) async fn leads_to(&self, dataset: &Dataset) -> Result<bool> {
+        if self.storage.locator.is_none() {
+            return Ok(true);
+        }
+        let root = self.locate(NAME_LIFETIME).await?.uri;
+        Ok(self.source.on_branch(root)? == dataset.uri())
+    }
+
+    /// The handler for a commit. A catalog that manages the table's versions gets every one.
+    pub(super) async fn commit_handler(&self) -> Result<Arc<dyn CommitHandler>> {
+        let location = self.location().await?;
+        self.check_may_commit(&location)?;
+        self.handler(&location).await
+    }
+
+    fn check_may_commit(&self, location: &TableLocation) -> Result<()> {
+        if location.managed && self.managed(location)?.is_none() {
+            return Err(Error::invalid(
+                "its catalog manages its versions, so a worker's builder cannot commit to it",
+            ));
+        }
+        self.source.check_is_latest()
     }
 
     /// Decides what the table's versions are, for readers and writers alike.
-    pub(super) async fn commit_handler(&self) -> Result<Arc<dyn CommitHandler>> {
+    async fn handler(&self, location: &TableLocation) -> Result<Arc<dyn CommitHandler>> {
+        if let Some(managed) = self.managed(location)? {
+            return Ok(managed);
+        }
         let params = Some(self.storage.params());
-        Ok(commit_handler_from_url(&self.uri()?, &params).await?)
+        Ok(Box::pin(commit_handler_from_url(&location.uri, &params)).await?)
+    }
+
+    /// A worker has none, and reads from the store the versions that its driver found.
+    fn managed(&self, location: &TableLocation) -> Result<Option<Arc<dyn CommitHandler>>> {
+        let locator = self.storage.locator.clone().filter(|_| location.managed);
+        let Some(locator) = locator.filter(|locator| locator.namespace().is_some()) else {
+            return Ok(None);
+        };
+        let root = ObjectStore::extract_path_from_uri(self.stores.clone(), &location.uri)?;
+        Ok(Some(Arc::new(Managed { locator, root })))
     }
 
     /// Each opening gets caches of its own, since a table can be deleted and written again.
@@ -73,28 +140,51 @@ impl Table {
 
     /// The given version or else the latest, if it exists.
     async fn open(&self, version: Option<u64>, cache_bytes: usize) -> Result<Option<Dataset>> {
-        self.storage.check_identity(&self.uri()?)?;
-        let mut opener = DatasetBuilder::from_uri(self.uri()?)
+        // A table can be dropped, and its name given to another.
+        let max_age = version.map_or(Duration::ZERO, |_| Duration::MAX);
+        let location = self.locate(max_age).await?;
+        self.storage.check_identity(&location.uri)?;
+        let handler: Arc<dyn CommitHandler> = match version {
+            // Lance's handler for DynamoDB would record it, as the latest version.
+            Some(version) if is_detached_version(version) => Arc::new(ConditionalPutCommitHandler),
+            _ => self.handler(&location).await?,
+        };
+        let mut opener = DatasetBuilder::from_uri(self.source.on_branch(location.uri)?)
             .with_store_params(self.storage.params())
-            .with_commit_handler(self.commit_handler().await?)
+            .with_commit_handler(handler)
             .with_session(self.session(cache_bytes));
         if let Some(version) = version {
             opener = opener.with_version(version);
         }
-        match Box::pin(opener.load()).await {
-            Err(error) if is_absent(&error) => Ok(None),
-            opened => Ok(Some(opened?)),
+        let dataset = match Box::pin(opener.load()).await {
+            Err(error) if is_absent(&error) => return Ok(None),
+            opened => opened?,
+        };
+        // The files of a branch can outlive it.
+        if let (Some(branch), None) = (&self.source.branch, version) {
+            match dataset.branches().get(branch).await {
+                Err(lance::Error::RefNotFound { .. }) => return Ok(None),
+                found => drop(found?),
+            }
         }
+        Ok(Some(dataset))
     }
 
     pub async fn latest(&self) -> Result<Arc<Dataset>> {
         let latest = self.open(None, INDEX_CACHE_BYTES).await?;
-        latest.map(Arc::new).ok_or_else(no_table)
+        latest.map(Arc::new).ok_or_else(|| self.source.missing())
+    }
+
+    /// The version that the user asked to read, or else the latest.
+    pub async fn chosen(&self) -> Result<Arc<Dataset>> {
+        let latest = Arc::unwrap_or_clone(self.latest().await?);
+        Ok(Arc::new(self.source.choose(latest).await?))
     }
 
     /// The latest version, for work that ends in a commit. Refuses, as bad input, a table that this
     /// release cannot safely write.
     pub async fn latest_writable(&self) -> Result<Arc<Dataset>> {
+        self.source.check_is_latest()?;
         let latest = self.latest().await?;
         check_writable(latest.manifest())?;
         Ok(latest)
@@ -115,13 +205,27 @@ impl Table {
         Ok(dataset.map(Arc::new))
     }
 
-    /// Creates the table without rows. Fails if there is one.
+    /// Creates the table without rows, and declares its name. Fails if there is one.
     pub async fn create(&self, schema: SchemaRef) -> Result<Dataset> {
-        let (uri, handler) = (self.uri()?, self.commit_handler().await?);
+        if self.source.branch.is_some() {
+            return Err(self.source.missing());
+        }
+        self.source.check_is_latest()?;
+        let location = match (self.locate(Duration::ZERO).await, &self.storage.locator) {
+            (Err(error), Some(locator)) if error.kind() == ErrorKind::NotFound => {
+                let namespace = locator.namespace().ok_or(error)?;
+                Box::pin(namespace.declare(&locator.name)).await?;
+                self.locate(Duration::ZERO).await?
+            }
+            (found, _) => found?,
+        };
+        self.check_may_commit(&location)?;
+        // Lance finds any other handler from the URI, and for DynamoDB refuses to be given one.
+        let (managed, uri) = (self.managed(&location)?, location.uri);
         let params = WriteParams {
             mode: WriteMode::Create,
             store_params: Some(self.storage.params()),
-            commit_handler: Some(handler.clone()),
+            commit_handler: managed.clone(),
             session: Some(self.session(INDEX_CACHE_BYTES)),
             ..WriteParams::default()
         };
@@ -131,22 +235,24 @@ impl Table {
         let transaction = Box::pin(insert.execute_uncommitted_stream(no_rows)).await?;
         // Lance creates a table by an overwrite, which it would rebase onto a table that has
         // appeared since. With no retries, it commits as the first version or not at all.
-        let commit = CommitBuilder::new(&uri)
+        let mut commit = CommitBuilder::new(&uri)
             .with_store_params(self.storage.params())
-            .with_commit_handler(handler)
             .with_session(self.session(INDEX_CACHE_BYTES))
             .with_max_retries(0);
+        if let Some(managed) = managed {
+            commit = commit.with_commit_handler(managed);
+        }
         Ok(Box::pin(commit.execute(transaction)).await?)
     }
 
-    /// A version to query, or else the latest. Its indexes stay in the cache for later queries.
+    /// A version to query, or else the chosen one. Its indexes stay in the cache for later queries.
     pub async fn snapshot(&self, wanted: Option<Snapshot>) -> Result<Arc<Dataset>> {
         Box::pin(self.snapshots.open(self, wanted)).await
     }
 
     pub async fn open_for_queries(&self, version: Option<u64>) -> Result<Dataset> {
         let dataset = self.open(version, self.query_cache_bytes).await?;
-        dataset.ok_or_else(|| version.map_or_else(no_table, snapshots::gone))
+        dataset.ok_or_else(|| version.map_or_else(|| self.source.missing(), snapshots::gone))
     }
 
     /// Opens a version once for all tasks that name the same `key`.
@@ -201,17 +307,13 @@ impl Table {
     }
 
     pub fn report(&self, error: Error) -> Error {
-        let error = match self.uri() {
-            Ok(uri) => error.at(format_args!("table {uri}")),
-            Err(_) => error,
-        };
+        use ErrorKind::{CommitUnknown, Internal, Storage};
+        let may_be_refusal = matches!(error.kind(), Storage | CommitUnknown | Internal);
+        let expiry = self.storage.expiry().filter(|_| may_be_refusal);
+        let places = expiry.into_iter().chain(self.source.label());
+        let error = places.fold(error, Error::at);
         error.map_messages(&|message| self.storage.scrub(message))
     }
-}
-
-fn no_table() -> Error {
-    let message = "not found: there is no Lance table at this path";
-    Error::new(ErrorKind::NotFound, message)
 }
 
 pub(crate) fn is_absent(error: &lance::Error) -> bool {

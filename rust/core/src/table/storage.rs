@@ -1,9 +1,11 @@
-//! Storage options: handed to Lance, replaceable while it works, and kept out of messages.
+//! Storage options, given or vended: handed to Lance, replaceable while it works, and kept out of
+//! messages.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use async_trait::async_trait;
+use chrono::Utc;
 use lance_io::object_store::{
     EXPIRES_AT_MILLIS_KEY, ObjectStoreParams, REFRESH_OFFSET_MILLIS_KEY, StorageOptionsAccessor,
     StorageOptionsProvider,
@@ -11,20 +13,13 @@ use lance_io::object_store::{
 use uuid::Uuid;
 
 use crate::base::error::{Error, Result};
+use crate::table::address::Address;
+use crate::table::catalog::{Locator, expiry_of};
+use crate::table::secrets::Secrets;
+use crate::table::versions::time_text;
 
 /// How long Lance may go on using options before it asks again.
 const LEASE_MILLIS: i64 = 200;
-const STORE_VARIABLES: [&str; 3] = ["AWS_", "AZURE_", "GOOGLE_"];
-/// A store's error repeats parts of the request in these elements, with credentials from any source.
-const ECHOES: [&str; 7] = [
-    "AWSAccessKeyId",
-    "AuthenticationErrorDetail",
-    "CanonicalRequest",
-    "CanonicalRequestBytes",
-    "SignatureProvided",
-    "Token-0",
-    "Token",
-];
 /// Lance's S3 client takes these from the environment only, and passes over them as options.
 const AWS_IDENTITY_VARIABLES: [&str; 4] = [
     "AWS_PROFILE",
@@ -32,62 +27,71 @@ const AWS_IDENTITY_VARIABLES: [&str; 4] = [
     "AWS_ROLE_SESSION_NAME",
     "AWS_WEB_IDENTITY_TOKEN_FILE",
 ];
-const BLANK: &str = "***";
+/// Stores take each option with its prefix or without.
+const PREFIXES: [&str; 4] = ["aws_", "azure_storage_", "azure_", "google_"];
+/// The options that say who calls a store, without their prefixes.
+const CREDENTIALS: [&str; 16] = [
+    "access_key",
+    "access_key_id",
+    "account_key",
+    "application_credentials",
+    "bearer_token",
+    "client_secret",
+    "master_key",
+    "sas_key",
+    "sas_token",
+    "secret_access_key",
+    "service_account",
+    "service_account_key",
+    "service_account_path",
+    "session_token",
+    "storage_token",
+    "token",
+];
 
 pub(crate) struct Storage {
     id: Uuid,
-    state: Mutex<State>,
-}
-
-#[derive(Default)]
-struct State {
-    options: HashMap<String, String>,
-    /// Former credentials too, because a request in flight may still carry them.
-    secrets: BTreeSet<String>,
+    given: Mutex<HashMap<String, String>>,
+    secrets: Arc<Secrets>,
+    /// For a table that has a name: where it is, and the options that its catalog vends.
+    pub(super) locator: Option<Arc<Locator>>,
 }
 
 impl Storage {
-    pub fn new(options: HashMap<String, String>) -> Arc<Self> {
+    pub fn new(address: &Address, options: HashMap<String, String>) -> Arc<Self> {
+        let locator = Locator::of(address);
+        let secrets = locator.as_ref().map(|locator| locator.secrets.clone());
         let storage = Self {
             id: Uuid::new_v4(),
-            state: Mutex::default(),
+            given: Mutex::default(),
+            secrets: secrets.unwrap_or_default(),
+            locator,
         };
         storage.update(options);
         Arc::new(storage)
     }
 
-    fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    fn given(&self) -> MutexGuard<'_, HashMap<String, String>> {
+        self.given.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     pub fn update(&self, options: HashMap<String, String>) {
-        let mut state = self.state();
-        // Lance also takes credentials from the environment.
-        let variables = std::env::vars_os().filter_map(|(name, value)| {
-            let name = name.into_string().ok()?;
-            let is_a_stores = STORE_VARIABLES.iter().any(|start| name.starts_with(start));
-            is_a_stores.then_some((name, value.into_string().ok()?))
-        });
-        for (name, value) in variables.chain(options.clone()) {
-            if is_secret(&name) {
-                // A SAS token is a query string, which a URL may repeat in another order.
-                let signature = value.split('&').filter_map(|p| p.strip_prefix("sig="));
-                let secrets = signature.chain([value.as_str()]);
-                let secrets = secrets.filter(|secret| could_be_secret(secret));
-                state.secrets.extend(secrets.map(str::to_string));
-            }
+        self.secrets.add_environment();
+        self.secrets.add_among(&options);
+        if let Some(locator) = &self.locator {
+            locator.use_storage_options(&options);
         }
-        state.options = options;
+        *self.given() = options;
     }
 
     /// Refuses an identity that Lance would ignore, and so call the store at `uri` as someone else.
     pub fn check_identity(&self, uri: &str) -> Result<()> {
-        let options = &self.state().options;
+        let options = self.options();
         let by_opendal = options.get("use_opendal").is_some_and(|on| on == "true");
         if !uri.starts_with("s3") || by_opendal {
             return Ok(());
         }
-        for (name, value) in options {
+        for (name, value) in &options {
             let variable = format!("AWS_{}", name.to_uppercase().trim_start_matches("AWS_"));
             if AWS_IDENTITY_VARIABLES.contains(&variable.as_str())
                 && std::env::var(&variable).as_ref() != Ok(value)
@@ -110,43 +114,57 @@ impl Storage {
         }
     }
 
+    fn options(&self) -> HashMap<String, String> {
+        let vended = self.locator.as_ref().and_then(|locator| locator.known());
+        let vended = vended.map(|location| location.storage_options);
+        overlaid(self.given().clone(), vended.unwrap_or_default())
+    }
+
     fn leased(&self) -> HashMap<String, String> {
-        let mut options = self.state().options.clone();
-        let expiry = chrono::Utc::now().timestamp_millis() + LEASE_MILLIS;
+        let mut options = self.options();
+        let expiry = Utc::now().timestamp_millis() + LEASE_MILLIS;
         options.insert(EXPIRES_AT_MILLIS_KEY.into(), expiry.to_string());
         options.insert(REFRESH_OFFSET_MILLIS_KEY.into(), "0".into());
         options
     }
 
+    /// Says so if the keys have expired. They are still tried, since clocks differ.
+    pub fn expiry(&self) -> Option<String> {
+        let expiry = expiry_of(&self.options()).filter(|expiry| *expiry <= Utc::now())?;
+        let failure = self.locator.as_ref().and_then(|locator| locator.failure());
+        let why = failure.map_or_else(String::new, |failure| format!(" ({failure})"));
+        Some(format!(
+            "the storage credentials expired at {}, and were not renewed{why}",
+            time_text(expiry)
+        ))
+    }
+
     pub fn scrub(&self, message: &str) -> String {
-        // In reverse, so that a secret goes before one that it starts with.
-        let state = self.state();
-        let secrets = state.secrets.iter().rev();
-        let text = secrets.fold(message.to_string(), |text, s| text.replace(s, BLANK));
-        ECHOES.into_iter().fold(text, blank_element)
+        self.secrets.scrub(message)
     }
 }
 
-fn blank_element(text: String, element: &str) -> String {
-    let (open, close) = (format!("<{element}>"), format!("</{element}>"));
-    let mut pieces = text.split(&open);
-    let before = pieces.next().unwrap_or_default().to_string();
-    pieces.fold(before, |blanked, piece| {
-        let after = piece.split_once(&close).map_or("", |(_, after)| after);
-        format!("{blanked}{open}{BLANK}{close}{after}")
-    })
-}
-
-/// Blanking a flag's value or a few letters would garble messages, and hide nothing.
-fn could_be_secret(value: &str) -> bool {
-    value.len() >= 4 && value.to_lowercase().parse::<bool>().is_err()
-}
-
-fn is_secret(option: &str) -> bool {
-    let option = option.to_lowercase();
-    ["key", "secret", "token", "password", "sas", "authorization"]
-        .iter()
-        .any(|word| option.contains(word))
+/// The options `over`, and those of `under` that they replace in no spelling. Credentials are
+/// replaced as a whole, because a key with another's session token opens nothing.
+pub(super) fn overlaid(
+    mut under: HashMap<String, String>,
+    over: HashMap<String, String>,
+) -> HashMap<String, String> {
+    let bare = |name: &str| {
+        let name = name.to_lowercase();
+        let stripped = PREFIXES.iter().find_map(|prefix| name.strip_prefix(prefix));
+        stripped
+            .unwrap_or(&name)
+            .replace("endpoint_url", "endpoint")
+    };
+    let mut replaced: HashSet<String> = over.keys().map(|name| bare(name)).collect();
+    if CREDENTIALS.iter().any(|name| replaced.contains(*name)) {
+        replaced.extend(CREDENTIALS.map(String::from));
+        replaced.insert(EXPIRES_AT_MILLIS_KEY.into());
+    }
+    under.retain(|name, _| !replaced.contains(&bare(name)));
+    under.extend(over);
+    under
 }
 
 impl std::fmt::Debug for Storage {
@@ -158,10 +176,44 @@ impl std::fmt::Debug for Storage {
 #[async_trait]
 impl StorageOptionsProvider for Storage {
     async fn fetch_storage_options(&self) -> lance::Result<Option<HashMap<String, String>>> {
+        if let Some(locator) = &self.locator {
+            locator.keep_keys_fresh().await;
+        }
         Ok(Some(self.leased()))
     }
 
     fn provider_id(&self) -> String {
         format!("lance-indexer-{}", self.id)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn options(pairs: &[(&str, &str)]) -> HashMap<String, String> {
+        let owned = pairs.iter().map(|(k, v)| (k.to_string(), v.to_string()));
+        owned.collect()
+    }
+
+    #[test]
+    fn vended_keys_replace_all_given_credentials_and_keep_the_rest() {
+        let kept = ("aws_sse_kms_key_id", "k");
+        let given = [
+            ("access_key_id", "a"),
+            ("aws_session_token", "t"),
+            ("endpoint", "e"),
+            kept,
+        ];
+        let vended = [("aws_access_key_id", "b"), ("aws_endpoint_url", "f")];
+        assert_eq!(
+            overlaid(options(&given), options(&vended)),
+            options(&[vended[0], vended[1], kept])
+        );
+        let region = [("aws_region", "r")];
+        assert_eq!(
+            overlaid(options(&given), options(&region)),
+            options(&[&given[..], &region].concat())
+        );
     }
 }

@@ -71,7 +71,7 @@ struct Subject {
 /// Plans the checks of an index in the latest version, whoever built it.
 pub(crate) async fn plan_verify(context: &Context, name: &str) -> Result<VerifyPlan> {
     let plan = async {
-        let dataset = context.table().latest().await?;
+        let dataset = context.table().chosen().await?;
         let subject = subject(context, &dataset, name).await?;
         let health = Health::of(subject.kind, &subject.target, &subject.segments).await?;
         let mut findings = health_findings(&subject, &health).await?;
