@@ -58,7 +58,7 @@ class Proxy(ThreadingHTTPServer):
     request_queue_size = 256
 
     def __init__(self, upstream: S3) -> None:
-        super().__init__((LOOPBACK, 0), _Relay)
+        super().__init__((LOOPBACK, 0), Relay)
         self.upstream = upstream
         self.s3 = S3(self.server_port)
         self.rule: Callable[[Request], Fault | None] = lambda _: None
@@ -99,7 +99,7 @@ def proxy_for(upstream: S3) -> Iterator[Proxy]:
             proxy.shutdown()
 
 
-class _Relay(BaseHTTPRequestHandler):
+class Relay(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
     server: Proxy

@@ -31,6 +31,7 @@ class Key:
 
 KEY = Key("DUMMYFIRSTKEYID", "dummy-first-secret")
 NEXT_KEY = Key("DUMMYSECONDKEYID", "dummy-second-secret")
+VENDED_KEYS = [Key(f"DUMMYVENDEDKEYID{n:02}", f"dummy-vended-secret-{n:02}") for n in range(64)]
 
 
 @dataclass(frozen=True)
@@ -92,7 +93,7 @@ def free_ports(count: int) -> list[int]:
 
 @contextmanager
 def seaweedfs(folder: Path) -> Iterator[S3]:
-    """Serves one empty bucket from `folder` to the holders of KEY and NEXT_KEY."""
+    """Serves one empty bucket from `folder` to the holders of the keys above."""
     # Another process may take a port between its choice and the server's start.
     for attempt in range(1, STARTS + 1):
         with ExitStack() as running:
@@ -112,7 +113,7 @@ class _PortTakenError(RuntimeError):
 
 @contextmanager
 def _server(folder: Path) -> Iterator[S3]:
-    credentials = [{"accessKey": key.id, "secretKey": key.secret} for key in (KEY, NEXT_KEY)]
+    credentials = [{"accessKey": key.id, "secretKey": key.secret} for key in (KEY, NEXT_KEY, *VENDED_KEYS)]
     identity = {"name": "tests", "credentials": credentials, "actions": ["Admin", "Read", "Write", "List"]}
     (folder / "s3.json").write_text(json.dumps({"identities": [identity]}))
     listeners = [f"{part}.port{kind}" for part in ("master", "volume", "filer", "s3") for kind in ("", ".grpc")]

@@ -40,6 +40,15 @@ impl Shape {
             DataType::FixedSizeList(item, size @ 1..) if !column.repeated => {
                 (item.data_type().clone(), *size as usize)
             }
+            _ if is_list_of_numbers(&column.data_type) && !column.repeated => {
+                return Err(Error::invalid(format!(
+                    "{}. If all its lists have one length N, convert it with pylance: \
+                     dataset.alter_columns({{\"path\": {:?}, \
+                     \"data_type\": pyarrow.list_(pyarrow.float32(), N)}})",
+                    column.wrong_type(target.kind, wanted),
+                    column.path
+                )));
+            }
             _ => return Err(column.wrong_type(target.kind, wanted)),
         };
         // Lance keeps an int8 query as it is and then cannot compare it with float centroids, so
@@ -75,6 +84,10 @@ impl Shape {
     pub fn vector_bytes(&self) -> usize {
         self.dimension * self.element.primitive_width().unwrap_or(1)
     }
+}
+
+fn is_list_of_numbers(data_type: &DataType) -> bool {
+    matches!(data_type, DataType::List(item) | DataType::LargeList(item) if item.data_type().is_numeric())
 }
 
 /// The vectors of a scanned batch that an index holds, and how many it leaves out.

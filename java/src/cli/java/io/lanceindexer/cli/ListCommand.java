@@ -9,6 +9,7 @@ import java.util.List;
 import java.util.Locale;
 import java.util.stream.IntStream;
 import picocli.CommandLine.Command;
+import picocli.CommandLine.Mixin;
 import picocli.CommandLine.Parameters;
 
 @Command(name = "list", description = "Shows a table's indexes, their states and their coverage.")
@@ -20,9 +21,11 @@ final class ListCommand extends TableCommand {
   @Parameters(paramLabel = "TABLE", description = TABLE)
   String table = "";
 
+  @Mixin AtOption at = new AtOption();
+
   @Override
   public Integer call() {
-    try (DistributedIndexBuilder builder = settings(table).open()) {
+    try (DistributedIndexBuilder builder = at.applyTo(settings(table)).open()) {
       List<IndexInfo> indexes = builder.list();
       List<List<String>> rows = new ArrayList<>(List.of(HEADINGS));
       indexes.forEach(index -> rows.add(cells(index)));

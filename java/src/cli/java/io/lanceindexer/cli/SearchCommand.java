@@ -13,6 +13,7 @@ import java.util.Objects;
 import java.util.stream.Stream;
 import org.jspecify.annotations.Nullable;
 import picocli.CommandLine.Command;
+import picocli.CommandLine.Mixin;
 import picocli.CommandLine.Option;
 
 @Command(name = "search", description = "Prints the best rows for a query, as JSON lines.")
@@ -68,6 +69,8 @@ final class SearchCommand extends IndexCommand {
   @Option(names = "--workers", paramLabel = "N", order = 80, description = WorkerOptions.WORKERS)
   @Nullable Integer workers;
 
+  @Mixin AtOption at = new AtOption();
+
   @Override
   public Integer call() {
     Search search = chosenQuery();
@@ -79,7 +82,7 @@ final class SearchCommand extends IndexCommand {
         search = search.option(pair.getKey(), pair.getValue());
       }
     }
-    TableSettings settings = settings(table);
+    TableSettings settings = at.applyTo(settings(table));
     settings = workers == null ? settings : settings.workers(workers);
     try (DistributedIndexBuilder builder = settings.open()) {
       builder.searchAsJson(search).forEach(out()::println);

@@ -1,6 +1,7 @@
 package io.lanceindexer.cli;
 
 import io.lanceindexer.InvalidInputException;
+import io.lanceindexer.Namespace;
 import io.lanceindexer.TableSettings;
 import java.io.PrintWriter;
 import java.util.ArrayList;
@@ -8,17 +9,39 @@ import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
 import java.util.concurrent.Callable;
+import org.jspecify.annotations.Nullable;
 import picocli.CommandLine.Model.CommandSpec;
 import picocli.CommandLine.Option;
 import picocli.CommandLine.Spec;
 
 /** What every command has: a way to reach its table, and a result as text or JSON. */
 abstract class TableCommand implements Callable<Integer> {
-  static final String TABLE = "A path, or a URI such as s3://bucket/events.lance.";
+  static final String TABLE = "A path, a URI such as s3://bucket/events.lance, or with --namespace a name such as db.docs.";
 
   @Spec
   @SuppressWarnings("NullAway.Init")
   CommandSpec spec;
+
+  @Option(
+      names = "--namespace",
+      paramLabel = "dir|rest",
+      order = 87,
+      description = "The kind of catalog in which the table has its name.")
+  @Nullable String namespace;
+
+  @Option(
+      names = "--namespace-option",
+      paramLabel = "KEY=VALUE",
+      order = 88,
+      description = "An option of the catalog, such as root=FOLDER or uri=URL." + WithOption.FROM_FILE)
+  List<String> namespaceOptions = new ArrayList<>();
+
+  @Option(
+      names = "--branch",
+      paramLabel = "NAME",
+      order = 89,
+      description = "The branch of the table. Default: main.")
+  String branch = "main";
 
   @Option(
       names = "--storage-option",
@@ -33,7 +56,20 @@ abstract class TableCommand implements Callable<Integer> {
   final TableSettings settings(String table) {
     Map<String, String> options = new HashMap<>();
     storageOptions.forEach(option -> options.putAll(pair("--storage-option", option)));
-    return TableSettings.of(table).storageOptions(options);
+    return find(table).branch(branch).storageOptions(options);
+  }
+
+  private TableSettings find(String table) {
+    if (namespace == null) {
+      if (!namespaceOptions.isEmpty()) {
+        throw new InvalidInputException("--namespace-option needs --namespace dir or rest");
+      }
+      return TableSettings.of(table);
+    }
+    Map<String, String> options = new HashMap<>();
+    namespaceOptions.forEach(
+        option -> options.putAll(WithOption.parse("--namespace-option", option)));
+    return TableSettings.of(Namespace.of(namespace, options), table);
   }
 
   /** Splits at the first equals sign. The error leaves out the text, which may be a secret. */

@@ -20,19 +20,23 @@ final class WithOption {
   private WithOption() {}
 
   static Map<String, String> parse(String text) {
-    Map.Entry<String, String> pair = TableCommand.pair("--with", text).entrySet().iterator().next();
+    return parse("--with", text);
+  }
+
+  /** Reads another flag that is written the same way. */
+  static Map<String, String> parse(String flag, String text) {
+    Map.Entry<String, String> pair = TableCommand.pair(flag, text).entrySet().iterator().next();
     String value = pair.getValue();
     if (value.startsWith("@@")) {
       value = value.substring(1);
     } else if (value.startsWith("@")) {
-      value = read(pair.getKey(), value.substring(1));
+      value = read(flag + " " + pair.getKey() + ": ", value.substring(1));
     }
     return Map.of(pair.getKey(), value);
   }
 
   /** The file may be a pipe, so its size is not asked for. */
-  private static String read(String key, String file) {
-    String option = "--with " + key + ": ";
+  private static String read(String option, String file) {
     try (InputStream in = new FileInputStream(file)) {
       byte[] bytes = in.readNBytes(MAX_BYTES + 1);
       if (bytes.length > MAX_BYTES) {
