@@ -1,9 +1,11 @@
 package io.lanceindexer;
 
-/** The steps of a build, in order, and those that only a verification or a maintenance has. */
+/** The steps of a build, in order, and the step of a verification. */
 public enum Stage {
   /** Pins a version of the table, and trains what the tasks share. */
   PLAN,
+  /** Rewrites fragments, before their indexes are built. Only a maintenance has this stage. */
+  COMPACT,
   /** Cuts groups of fragments into blocks. Only some index types have this stage. */
   SPLIT,
   /** Builds partitions. */
@@ -13,7 +15,5 @@ public enum Stage {
   /** Adds the segments to the table. */
   COMMIT,
   /** Compares an index with its table. */
-  VERIFY,
-  /** Rewrites fragments, before their indexes are built. */
-  COMPACT
+  VERIFY
 }

@@ -1,6 +1,7 @@
 package io.lanceindexer.cli;
 
 import io.lanceindexer.DistributedIndexBuilder;
+import io.lanceindexer.InvalidInputException;
 import io.lanceindexer.Request;
 import io.lanceindexer.SavedBuild;
 import java.nio.file.Path;
@@ -33,17 +34,29 @@ abstract class BuildCommand extends IndexCommand {
   /** The request, given one map for each {@code --with}, so that a repeated key is seen. */
   abstract Request request(List<Map<String, String>> options);
 
+  /** What is to be built in the same pass and commit. */
+  List<Request> furtherRequests() {
+    return List.of();
+  }
+
   @Override
   public final Integer call() {
     Request request = request(options.stream().map(WithOption::parse).collect(Collectors.toList()));
+    List<Request> all = new ArrayList<>(List.of(request));
+    all.addAll(furtherRequests());
     if (saveTo != null) {
+      if (all.size() > 1) {
+        throw new InvalidInputException("--no-commit saves one index, so leave out --and");
+      }
       BuildFile.checkWritable(saveTo);
     }
     StageClock clock = new StageClock(System::nanoTime);
     Outcome outcome;
     try (DistributedIndexBuilder builder = workers.applyTo(settings(table)).open();
         ProgressBar progress = ProgressBar.onTerminal(err(), clock)) {
-      if (saveTo == null) {
+      if (all.size() > 1) {
+        outcome = Outcome.of(builder.executeAll(all, progress));
+      } else if (saveTo == null) {
         outcome = Outcome.of(builder.execute(request, progress));
       } else {
         SavedBuild build = builder.prepare(request, progress);

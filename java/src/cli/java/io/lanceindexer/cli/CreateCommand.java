@@ -2,9 +2,11 @@ package io.lanceindexer.cli;
 
 import io.lanceindexer.IndexConfig;
 import io.lanceindexer.Request;
+import java.util.ArrayList;
 import java.util.List;
 import java.util.Map;
 import java.util.UUID;
+import java.util.stream.Collectors;
 import org.jspecify.annotations.Nullable;
 import picocli.CommandLine.Command;
 import picocli.CommandLine.Option;
@@ -26,6 +28,16 @@ final class CreateCommand extends BuildCommand {
       order = 2,
       description = "The index type. An unknown one gets a list of them all.")
   String type = "";
+
+  @Option(
+      names = "--and",
+      paramLabel = FurtherIndexes.WORDS,
+      hideParamSyntax = true,
+      type = String.class,
+      parameterConsumer = FurtherIndexes.class,
+      order = 11,
+      description = "Another index with its options, built in the same pass and commit.")
+  List<List<String>> further = new ArrayList<>();
 
   @Option(
       names = "--replace",
@@ -53,5 +65,12 @@ final class CreateCommand extends BuildCommand {
       config = config.options(option);
     }
     return uuid == null ? config : config.indexUuid(uuid);
+  }
+
+  @Override
+  List<Request> furtherRequests() {
+    return further.stream()
+        .map(words -> FurtherIndexes.parse(words).replace(replace).train(!noTrain))
+        .collect(Collectors.toList());
   }
 }

@@ -45,6 +45,7 @@ import picocli.CommandLine.UnmatchedArgumentException;
       CommitCommand.class,
       UpkeepCommand.Refresh.class,
       UpkeepCommand.Optimize.class,
+      MaintainCommand.class,
       VerifyCommand.class,
       SearchCommand.class,
       ListCommand.class,

@@ -1,19 +1,22 @@
 package io.lanceindexer.cli;
 
 import static java.util.stream.Collectors.joining;
+import static java.util.stream.Collectors.toList;
 
 import com.grack.nanojson.JsonObject;
 import com.grack.nanojson.JsonParser;
 import com.grack.nanojson.JsonParserException;
 import com.grack.nanojson.JsonWriter;
 import io.lanceindexer.Committed;
+import io.lanceindexer.Maintained;
 import io.lanceindexer.SavedBuild;
 import io.lanceindexer.Verdict;
 import java.nio.file.Path;
+import java.util.List;
 import java.util.Map;
 import java.util.StringJoiner;
 
-/** What a build or a verification came to, for people and as JSON. */
+/** What a job came to, for people and as JSON. */
 final class Outcome {
   private final JsonObject fields;
   private final String text;
@@ -38,6 +41,17 @@ final class Outcome {
                 Units.count(committed.segments().size(), "new segment"),
                 Units.size(committed.sizeBytes()))
             : "Nothing to do for " + index);
+  }
+
+  static Outcome of(List<Committed> indexes) {
+    List<Outcome> each = indexes.stream().map(Outcome::of).collect(toList());
+    return new Outcome(
+        new JsonObject(Map.of("indexes", each.stream().map(one -> one.fields).collect(toList()))),
+        each.stream().map(Outcome::text).collect(joining(System.lineSeparator())));
+  }
+
+  static Outcome of(Maintained done) {
+    return new Outcome(parse(done.toJson()), MaintainedText.of(done));
   }
 
   static Outcome of(SavedBuild build, Path file) {

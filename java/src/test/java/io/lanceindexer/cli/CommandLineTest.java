@@ -73,6 +73,44 @@ class CommandLineTest {
   }
 
   @Test
+  void createsSeveralIndexesInOneVersion() throws Exception {
+    String three = CREATE + " --and by_label label bitmap --and words text fts with_position=true";
+    assertThat(run(2, three + " --no-commit FILE")).contains("--no-commit");
+    assertThat(run(2, CREATE + " --and words text --json")).contains("NAME COLUMN TYPE");
+    assertThat(run(2, three + " positions")).contains("--and takes KEY=VALUE");
+    assertThat(run(2, three + " --and late absent btree")).contains("absent");
+    assertThat(Tables.indexNames(table)).isEmpty();
+
+    assertThat(JsonParser.object().from(run(0, three + " --json")).getArray("indexes"))
+        .map(JsonObject.class::cast)
+        .map(index -> index.getString("name") + " " + index.getInt("version"))
+        .containsExactly("by_id 2", "by_label 2", "words 2");
+    assertThat(run(0, "list TABLE")).contains("with_position=true");
+    Tables.assertByIdEqualsScan(table);
+    Tables.assertEqualsScan(table, "by_label", "label = 'é3'");
+  }
+
+  @Test
+  void maintainsATableOnceAndADryRunNever() throws Exception {
+    run(0, CREATE);
+    Tables.append(table, 2000);
+    assertThat(run(2, "maintain TABLE --with keep_version=1d")).contains("keep_versions");
+    assertThat(run(0, "maintain TABLE --dry-run"))
+        .startsWith("Would change version 3: from 5 fragments to ")
+        .contains("compact ", "by_id (btree, behind): ");
+    assertThat(run(0, "list TABLE")).contains("behind");
+
+    JsonObject done = JsonParser.object().from(run(0, "maintain TABLE --json"));
+    assertThat(done.getInt("fragments_after")).isLessThan(5);
+    assertThat(done.getObject("seconds")).containsKeys("plan", "compact", "build", "commit");
+    Tables.assertByIdEqualsScan(table);
+    assertThat(run(0, "maintain TABLE --with keep_versions=0"))
+        .startsWith("Nothing to rewrite in version " + done.getInt("version"))
+        .contains("by_id (btree, current): none", "old versions");
+    Tables.assertByIdEqualsScan(table);
+  }
+
+  @Test
   void aSavedBuildCommitsLaterAndOnlyOnce() {
     run(0, CREATE + " --no-commit FILE");
     assertThat(Tables.indexNames(table)).isEmpty();
