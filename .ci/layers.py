@@ -14,7 +14,7 @@ PACKAGES = tuple(
     f"io.lanceindexer{name}"
     for name in (
         *(".internal.jni", ".internal.engine", "", ".internal.query", ".internal.append", ".cli", ".testing"),
-        *(f".spark.internal.{name}" for name in ("task", "hadoop", "table", "arrow", "build", "read", "search")),
+        *(f".spark.internal.{name}" for name in ("task", "hadoop", "table", "arrow", "build", "read", "search", "sql")),
         ".spark",
         *(f".flink.internal.{name}" for name in ("storage", "rows", "batch", "upkeep", "sink")),
         *(".flink", ".flink.internal.sql"),

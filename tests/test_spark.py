@@ -13,6 +13,7 @@ import pytest
 
 from harness import manual, tables
 from harness.answers import assert_covered, assert_equals_scan
+from harness.catalog import rest_catalog
 from harness.locations import SPARK_LINES
 from harness.proxy import INDEX_WRITE, Fault
 from harness.s3 import KEY, NEXT_KEY, REGION
@@ -24,8 +25,11 @@ POND_KEY = "spark.sql.catalog.pond.secret.azure_storage_account_key"
 SORTS = (("engine", "native"), ("native", "engine"))
 
 
-def settings(s3):
+def settings(s3, catalog):
     return {
+        "spark.sql.catalog.named": "io.lanceindexer.spark.LanceIndexerCatalog",
+        "spark.sql.catalog.named.impl": catalog.implementation,
+        **{f"spark.sql.catalog.named.secret.namespace.{name}": value for name, value in catalog.options.items()},
         "spark.sql.catalog.lake": "io.lanceindexer.spark.LanceIndexerCatalog",
         "spark.sql.catalog.pond": "io.lanceindexer.spark.LanceIndexerCatalog",
         POND_KEY: "first-pond-key",
@@ -136,6 +140,17 @@ def refresh_while_keys_rotate(spark, proxy, table):
     assert proxy.faulted(Fault.REFUSE)
 
 
+def build_while_vended_keys_expire(spark, catalog):
+    """The executors have no token for the catalog, and the keys that their tasks come with expire under them."""
+    catalog.write("db.docs", tables.events(0, 2000), max_rows_per_file=500)
+    catalog.read_delay = 1
+    spark.sql("CREATE INDEX by_id ON named.db.docs USING btree (id)")
+    catalog.read_delay = 0
+    assert catalog.keys_used > 2
+    assert catalog.commits == 1
+    assert_equals_scan(catalog.open("db.docs"), "by_id", "id")
+
+
 def set_secrets_in_the_running_session(spark, table):
     """Spark hides a secret that was named at the start. One that is new must stop the work before any job."""
     spark(f"spark.conf.set({POND_KEY!r}, 'second-pond-key')")
@@ -149,7 +164,10 @@ def set_secrets_in_the_running_session(spark, table):
 
 @pytest.mark.parametrize(("line", "sorts"), list(zip(SPARK_LINES, SORTS, strict=True)))
 def test_builds_survive_speculation_a_lost_executor_and_rotated_keys(line, sorts, s3, proxy, tmp_path):
-    with cluster(line, tmp_path, settings(proxy.s3)) as spark:
+    with (
+        rest_catalog(tmp_path, s3=s3, key_seconds=3) as catalog,
+        cluster(line, tmp_path, settings(proxy.s3, catalog)) as spark,
+    ):
         uri = s3.write(tables.events(0, 2000), max_rows_per_file=500)
         table = uri.replace("s3://", "s3a://")
         spark("spark.sparkContext.setLogLevel('INFO')")
@@ -167,6 +185,7 @@ def test_builds_survive_speculation_a_lost_executor_and_rotated_keys(line, sorts
         set_secrets_in_the_running_session(spark, table)
         read_and_search(spark, table, s3.open(uri))
         run_the_manuals_examples(spark, tmp_path)
+        build_while_vended_keys_expire(spark, catalog)
 
         s3.open(uri).insert(tables.events(2000, 2500))
         refresh_while_keys_rotate(spark, proxy, table)
@@ -183,5 +202,5 @@ def test_builds_survive_speculation_a_lost_executor_and_rotated_keys(line, sorts
 
     shown = "\n".join([*map(json.dumps, events), spark.logs()])
     assert "Lance index by_label" in shown
-    for secret in (KEY.id, KEY.secret, NEXT_KEY.id, NEXT_KEY.secret, "-pond-key"):
+    for secret in (KEY.id, KEY.secret, NEXT_KEY.id, NEXT_KEY.secret, "-pond-key", *catalog.secrets):
         assert [text for text in shown.splitlines() if secret in text] == []

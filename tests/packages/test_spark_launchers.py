@@ -77,6 +77,19 @@ def test_spark_submit_with_the_jars_that_the_pom_names(line, events, tmp_path):
     assert_built_and_read(events, launch(line, "spark-submit", jars, program, cwd=tmp_path))
 
 
+@pytest.mark.parametrize(("line", "other"), [SPARK_LINES, SPARK_LINES[::-1]])
+def test_the_jar_of_the_other_line_says_so_as_the_session_starts(line, other, tmp_path):
+    program = tmp_path / "program.py"
+    program.write_text(
+        "from pyspark.sql import SparkSession\n"
+        "try: SparkSession.builder.config('spark.sql.extensions', 'io.lanceindexer.spark.LanceIndexerExtensions')"
+        ".getOrCreate()\n"
+        "except Exception as error: print(error)"
+    )
+    output = launch(line, "spark-submit", [connector_jar(other)], program, cwd=tmp_path)
+    assert f"lance-indexer-{other}.jar is for Spark" in output
+
+
 @pytest.mark.parametrize("order", [1, -1], ids=["ours first", "theirs first"])
 def test_lance_spark_writes_and_reads_the_table_in_the_same_session(order, tmp_path):
     jars = [connector_jar("spark-3.5"), maven.download("com.lancedb", "lance-spark-bundle-3.5_2.12", "0.0.14")]

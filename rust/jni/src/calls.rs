@@ -35,6 +35,7 @@ enum Call {
         older_than_millis: i64,
         dry_run: bool,
     },
+    Estimate(Request),
     Plan(Request),
     /// A plan.
     Remaining,
@@ -90,6 +91,7 @@ impl Call {
                         .await?
                 )
             }
+            Self::Estimate(request) => json!(builder.estimate(request).await?),
             Self::Plan(request) => return builder.plan(request).await?.encode(),
             Self::Remaining => {
                 let left = builder.remaining(&plan()?).await?;

@@ -5,10 +5,13 @@ import io.lanceindexer.Committed;
 import io.lanceindexer.DistributedIndexBuilder;
 import io.lanceindexer.IndexConfig;
 import io.lanceindexer.IndexInfo;
+import io.lanceindexer.Maintained;
+import io.lanceindexer.Maintenance;
 import io.lanceindexer.Request;
 import io.lanceindexer.Search;
 import io.lanceindexer.StorageException;
 import io.lanceindexer.TableSettings;
+import io.lanceindexer.TableVersion;
 import io.lanceindexer.Upkeep;
 import io.lanceindexer.Verdict;
 import io.lanceindexer.internal.engine.Driver;
@@ -16,23 +19,23 @@ import io.lanceindexer.internal.engine.FirstRound;
 import io.lanceindexer.internal.engine.Progress;
 import io.lanceindexer.internal.engine.Round;
 import io.lanceindexer.internal.engine.Worker;
-import io.lanceindexer.spark.internal.arrow.SparkSchemas;
 import io.lanceindexer.spark.internal.build.SparkEngine;
-import io.lanceindexer.spark.internal.read.PinnedTable;
 import io.lanceindexer.spark.internal.search.NeighbourJoin;
 import io.lanceindexer.spark.internal.search.SearchRounds;
 import io.lanceindexer.spark.internal.table.OpenTable;
 import io.lanceindexer.spark.internal.table.SessionTable;
+import io.lanceindexer.spark.internal.table.TableAccess;
+import io.lanceindexer.spark.internal.table.TableName;
 import java.time.Duration;
 import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
 import java.util.function.Supplier;
 import java.util.function.UnaryOperator;
+import java.util.stream.Collectors;
 import org.apache.spark.sql.Dataset;
 import org.apache.spark.sql.Row;
 import org.apache.spark.sql.SparkSession;
-import org.apache.spark.sql.types.StructType;
 import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
 
@@ -51,9 +54,12 @@ import org.slf4j.LoggerFactory;
 public final class IndexActions {
   private static final Logger LOG = LoggerFactory.getLogger(IndexActions.class);
 
+  /** Stands for the index in the names of a maintenance's jobs. */
+  private static final String MAINTENANCE = "maintenance";
+
   private final SessionTable table;
 
-  private IndexActions(SessionTable table) {
+  IndexActions(SessionTable table) {
     this.table = table;
   }
 
@@ -62,9 +68,27 @@ public final class IndexActions {
     return new IndexActions(SessionTable.at(spark, table));
   }
 
-  /** Takes the options of the session's {@code LanceIndexerCatalog} of this name. */
+  /** A table of a {@code LanceIndexerCatalog}, written as in SQL: {@code lake.db.docs}. */
+  public static IndexActions named(SparkSession spark, String table) {
+    return new IndexActions(SessionTable.named(spark, TableName.parse(spark, table)));
+  }
+
+  /**
+   * Takes the options of the session's {@code LanceIndexerCatalog} of this name. If that has a
+   * namespace, what {@link #on} was given is a name in it, unless it is an absolute path or a URI.
+   */
   public IndexActions optionsOfCatalog(String catalog) {
     return new IndexActions(table.withOptionsOfCatalog(catalog));
+  }
+
+  /** Reads and writes a branch, which must exist. */
+  public IndexActions branch(String name) {
+    return with(earlier -> earlier.branch(name));
+  }
+
+  /** Searches, lists and verifies this version in place of the latest. Changes are refused. */
+  public IndexActions at(TableVersion version) {
+    return with(earlier -> earlier.at(version));
   }
 
   /** Adds Lance's storage options, such as {@code aws_region}. They win over Hadoop's settings. */
@@ -102,6 +126,20 @@ public final class IndexActions {
     return new CreateAction(this, IndexConfig.of(name, column, type));
   }
 
+  /**
+   * Builds several indexes on the cluster, with one read of their fragments and one commit. The
+   * results are in the order of the requests.
+   */
+  public List<Committed> executeAll(List<? extends Request> requests) {
+    String names = requests.stream().map(Request::name).collect(Collectors.joining(", "));
+    return Committed.allFromJson(change(names, () -> FirstRound.ofBuilds(requests)));
+  }
+
+  /** Compacts the table, and brings all its indexes up to date. */
+  public MaintainAction maintain() {
+    return new MaintainAction(this, Maintenance.defaults());
+  }
+
   /** Indexes the uncovered fragments, and rebuilds segments that hold superseded rows. */
   public UpkeepAction refresh(String name) {
     return new UpkeepAction(this, Upkeep.refresh(name));
@@ -114,7 +152,7 @@ public final class IndexActions {
 
   /** Compares an index, whoever built it, with the table. A fault is reported, not thrown. */
   public Verdict verify(String name) {
-    return Verdict.fromJson(onCluster(name, () -> FirstRound.ofVerify(name)));
+    return Verdict.fromJson(onCluster(table.locate(), name, () -> FirstRound.ofVerify(name)));
   }
 
   /** The table's indexes, each with its state. */
@@ -124,8 +162,8 @@ public final class IndexActions {
 
   /** Drops an index. A build or refresh of it that is under way does not bring it back. */
   public void drop(String name) {
-    table.access().checkWritable();
     onDriver(
+        locateWritable(),
         builder -> {
           builder.dropIndex(name);
           return name;
@@ -137,74 +175,84 @@ public final class IndexActions {
    * builds with a running task, are safe at any age.
    */
   public Cleaned clean(Duration olderThan, boolean dryRun) {
-    if (!dryRun) {
-      table.access().checkWritable();
-    }
-    return onDriver(builder -> builder.clean(olderThan, dryRun));
+    return onDriver(
+        dryRun ? table.locate() : locateWritable(), builder -> builder.clean(olderThan, dryRun));
   }
 
   /**
-   * Searches the latest version now, in tasks. The result is held by the driver, best first, with
-   * the selected columns and then {@code _score} or {@code _distance}.
+   * Searches now, in tasks. The result is held by the driver, best first, with the selected columns
+   * and then {@code _score} or {@code _distance}.
    */
   public Dataset<Row> search(Search search) {
-    return new SearchRounds(table.spark(), table.access(), search).run();
+    return new SearchRounds(table.spark(), table.locate().get(), search).run();
   }
 
   /**
-   * Repeats each row of {@code queries} for each of its nearest neighbours in the latest version.
-   * The added struct {@code neighbour} has the selected columns and {@code _distance}.
+   * Repeats each row of {@code queries} for each of its nearest neighbours. The added struct {@code
+   * neighbour} has the selected columns and {@code _distance}.
    *
    * @param vectorColumn an array of numbers; a row in which it is null is left out
    * @param search made by {@link Search#neighbours}
    */
   public Dataset<Row> joinNeighbours(Dataset<?> queries, String vectorColumn, Search search) {
-    return NeighbourJoin.of(table.access(), queries, vectorColumn, search);
-  }
-
-  PinnedTable pin() {
-    return new PinnedTable(table::access);
-  }
-
-  StructType schema() {
-    return SparkSchemas.of(onDriver(DistributedIndexBuilder::schema));
+    return NeighbourJoin.of(table.locate().get(), queries, vectorColumn, search);
   }
 
   Committed execute(Request request) {
-    table.access().checkWritable();
-    Committed committed =
-        Committed.fromJson(
-            onCluster(
-                request.name(),
-                () -> FirstRound.ofBuild(request.toString(), /* engineSorts= */ true)));
-    LOG.info("Finished {}", committed);
-    return committed;
+    return Committed.fromJson(
+        change(
+            request.name(), () -> FirstRound.ofBuild(request.toString(), /* engineSorts= */ true)));
+  }
+
+  Maintained execute(Maintenance request) {
+    Supplier<Round> first = () -> FirstRound.ofMaintain(request.toString());
+    return Maintained.fromJson(
+        request.dryRun()
+            ? onCluster(table.locate(), MAINTENANCE, first)
+            : change(MAINTENANCE, first));
+  }
+
+  private String change(String index, Supplier<Round> first) {
+    String report = onCluster(locateWritable(), index, first);
+    LOG.info("Finished {}", report);
+    return report;
+  }
+
+  private Supplier<TableAccess> locateWritable() {
+    Supplier<TableAccess> access = table.locate();
+    access.get().checkWritable();
+    return access;
   }
 
   /**
    * A job's tasks keep the session's settings from when it began. If those were rotated under it
    * and it failed, it resumes with the new ones.
    */
-  private String onCluster(String index, Supplier<Round> first) {
+  private String onCluster(Supplier<TableAccess> access, String index, Supplier<Round> first) {
     while (true) {
-      Map<String, String> before = table.access().settings().storageOptions();
+      List<Object> before = access.get().credentials();
       try {
         return onDriver(
+            access,
             builder -> {
-              SparkEngine engine = new SparkEngine(table.spark(), builder, table::access, index);
+              SparkEngine engine = new SparkEngine(table.spark(), builder, access, index);
               return new Driver(Worker.of(builder), engine, Progress.NONE).run(first.get());
             });
       } catch (StorageException e) {
-        if (before.equals(table.access().settings().storageOptions())) {
+        if (before.equals(access.get().credentials())) {
           throw e;
         }
-        LOG.info("Resuming {} with changed storage options after: {}", index, e.getMessage());
+        LOG.info("Resuming {} with changed credentials after: {}", index, e.getMessage());
       }
     }
   }
 
-  private <T> T onDriver(OpenTable.Call<T> call) {
-    try (OpenTable open = OpenTable.onDriver(table::access)) {
+  <T> T onDriver(OpenTable.Call<T> call) {
+    return onDriver(table.locate(), call);
+  }
+
+  private static <T> T onDriver(Supplier<TableAccess> access, OpenTable.Call<T> call) {
+    try (OpenTable open = OpenTable.onDriver(access)) {
       return open.call(call);
     }
   }

@@ -1,13 +1,18 @@
 package io.lanceindexer.spark;
 
 import io.lanceindexer.AlreadyExistsException;
+import io.lanceindexer.DistributedIndexBuilder;
+import io.lanceindexer.IndexConfig;
 import io.lanceindexer.IndexInfo;
 import io.lanceindexer.InternalException;
 import io.lanceindexer.InvalidInputException;
 import io.lanceindexer.NotFoundException;
+import io.lanceindexer.spark.internal.arrow.SparkSchemas;
 import io.lanceindexer.spark.internal.read.PinnedTable;
 import io.lanceindexer.spark.internal.read.RowScanBuilder;
 import io.lanceindexer.spark.internal.table.ColumnPaths;
+import io.lanceindexer.spark.internal.table.SessionTable;
+import io.lanceindexer.spark.internal.table.TimeTravel;
 import java.util.ArrayList;
 import java.util.List;
 import java.util.Locale;
@@ -15,7 +20,7 @@ import java.util.Map;
 import java.util.Objects;
 import java.util.Properties;
 import java.util.Set;
-import java.util.UUID;
+import java.util.TreeMap;
 import org.apache.spark.sql.catalyst.analysis.IndexAlreadyExistsException;
 import org.apache.spark.sql.catalyst.analysis.NoSuchIndexException;
 import org.apache.spark.sql.connector.catalog.SupportsRead;
@@ -24,6 +29,7 @@ import org.apache.spark.sql.connector.catalog.index.SupportsIndex;
 import org.apache.spark.sql.connector.catalog.index.TableIndex;
 import org.apache.spark.sql.connector.expressions.NamedReference;
 import org.apache.spark.sql.connector.read.ScanBuilder;
+import org.apache.spark.sql.types.StructField;
 import org.apache.spark.sql.types.StructType;
 import org.apache.spark.sql.util.CaseInsensitiveStringMap;
 import org.jspecify.annotations.Nullable;
@@ -31,22 +37,28 @@ import scala.Option;
 
 /** A Lance table as Spark reads it, and as the target of {@code CREATE} and {@code DROP INDEX}. */
 final class IndexedTable implements SupportsIndex, SupportsRead {
-  private final String location;
+  private final String name;
+  private final SessionTable table;
   private final IndexActions actions;
   private final @Nullable PinnedTable rows;
   private final StructType schema;
+  private @Nullable Map<String, String> properties;
 
-  IndexedTable(String location, IndexActions actions) {
-    this.location = location;
-    this.actions = actions;
-    this.rows = pinIfReadable(actions);
-    this.schema = rows == null ? actions.schema() : rows.schema();
+  IndexedTable(String name, SessionTable table) {
+    this.name = name;
+    this.table = table;
+    this.actions = new IndexActions(table);
+    this.rows = pinIfReadable(table);
+    this.schema =
+        rows == null
+            ? SparkSchemas.of(actions.onDriver(DistributedIndexBuilder::schema))
+            : rows.schema();
   }
 
   /** A table that cannot be read may still be indexed. */
-  private static @Nullable PinnedTable pinIfReadable(IndexActions actions) {
+  private static @Nullable PinnedTable pinIfReadable(SessionTable table) {
     try {
-      return actions.pin();
+      return new PinnedTable(table.locate());
     } catch (InvalidInputException | InternalException e) {
       return null;
     }
@@ -54,7 +66,7 @@ final class IndexedTable implements SupportsIndex, SupportsRead {
 
   @Override
   public String name() {
-    return location;
+    return name;
   }
 
   @Override
@@ -68,108 +80,110 @@ final class IndexedTable implements SupportsIndex, SupportsRead {
     return Set.of(TableCapability.BATCH_READ);
   }
 
+  /** What {@code DESCRIBE EXTENDED} and {@code SHOW TBLPROPERTIES} show. */
   @Override
-  public ScanBuilder newScanBuilder(CaseInsensitiveStringMap options) {
-    // Spark passes what it keeps for itself under names such as __required_write_privileges__.
-    List<String> unknown = new ArrayList<>(options.asCaseSensitiveMap().keySet());
-    unknown.removeIf(option -> option.matches("__\\w+__"));
-    if (!unknown.isEmpty()) {
-      unknown.sort(null);
-      throw new InvalidInputException(
-          "unknown read options "
-              + unknown
-              + " for "
-              + location
-              + "; there are none. A read takes the latest version, its filter from WHERE, and its"
-              + " settings from the catalog");
+  public synchronized Map<String, String> properties() {
+    if (properties == null) {
+      properties = TableProperties.of(table);
     }
-    // Pinning again raises whatever made it fail.
-    return new RowScanBuilder(rows == null ? actions.pin() : rows);
+    return properties;
+  }
+
+  @Override
+  public ScanBuilder newScanBuilder(CaseInsensitiveStringMap given) {
+    Map<String, String> options = new TreeMap<>(given);
+    // Spark passes what it keeps for itself under names such as __required_write_privileges__.
+    options.keySet().removeIf(option -> option.matches("__\\w+__"));
+    if (table.settings().at().isPresent()) {
+      // Spark 4 has loaded the table by these.
+      options.keySet().removeAll(List.of("versionasof", "timestampasof"));
+    }
+    if (options.isEmpty() && rows != null) {
+      return new RowScanBuilder(rows);
+    }
+    SessionTable chosen = TimeTravel.take(table, options);
+    if (!options.isEmpty()) {
+      throw new InvalidInputException(
+          String.format(
+              "unknown read options %s for %s; there are version, tag, timestamp and branch. A read"
+                  + " takes its filter from WHERE, and its settings from the catalog",
+              options.keySet(), name));
+    }
+    // This also raises whatever made the first pinning fail.
+    PinnedTable other = new PinnedTable(chosen.locate());
+    requireColumnsIn(other);
+    return new RowScanBuilder(other);
+  }
+
+  /** Spark resolves a query's columns before it shows us the options. */
+  private void requireColumnsIn(PinnedTable other) {
+    Set<StructField> present = Set.of(other.schema().fields());
+    for (StructField column : schema.fields()) {
+      if (!present.contains(column)) {
+        throw new InvalidInputException(
+            String.format(
+                "the read options choose a version of %s that lacks column %s, or has it in another"
+                    + " type; choose it with VERSION AS OF, TIMESTAMP AS OF or .branch_NAME after"
+                    + " the table's name",
+                name, column.name()));
+      }
+    }
   }
 
   /** Spark uses a cached query wherever it meets an equal table. */
   @Override
   public boolean equals(@Nullable Object other) {
     return other instanceof IndexedTable
-        && location.equals(((IndexedTable) other).location)
+        && name.equals(((IndexedTable) other).name)
         && Objects.equals(rows, ((IndexedTable) other).rows);
   }
 
   @Override
   public int hashCode() {
-    return location.hashCode();
+    return name.hashCode();
   }
 
   @Override
   public void createIndex(
-      String name,
+      String index,
       NamedReference[] columns,
       Map<NamedReference, Map<String, String>> columnOptions,
-      Map<String, String> properties)
+      Map<String, String> options)
       throws IndexAlreadyExistsException {
-    if (columns.length != 1) {
-      throw refusal(name, "a Lance index has one column, not " + columns.length);
-    }
-    String type = properties.get(PROP_TYPE);
-    if (type == null) {
-      throw refusal(name, "name its type, as in CREATE INDEX name ON table USING type (column)");
-    }
-    List<Map.Entry<String, String>> options = new ArrayList<>(properties.entrySet());
-    options.removeIf(option -> option.getKey().equals(PROP_TYPE));
-    columnOptions.values().forEach(more -> options.addAll(more.entrySet()));
-
-    CreateAction create = actions.create(name, ColumnPaths.toLance(columns[0], schema), type);
-    for (Map.Entry<String, String> option : options) {
-      try {
-        create = with(create, option.getKey(), option.getValue());
-      } catch (IllegalArgumentException e) {
-        throw refusal(name, "option " + option.getKey() + " cannot be '" + option.getValue() + "'");
-      }
-    }
+    List<Map.Entry<String, String>> all = new ArrayList<>(options.entrySet());
+    columnOptions.values().forEach(more -> all.addAll(more.entrySet()));
     try {
-      create.execute();
+      actions.execute(config(index, List.of(columns), all));
     } catch (AlreadyExistsException e) {
-      throw new IndexAlreadyExistsException(name, location, Option.apply(e));
+      throw new IndexAlreadyExistsException(index, name, Option.apply(e));
     }
   }
 
-  /** SQL has no clause for the three settings that are not options, so they come as options. */
-  private static CreateAction with(CreateAction create, String option, String value) {
-    switch (option.toLowerCase(Locale.ROOT)) {
-      case "replace":
-        return create.replace(flag(value));
-      case "train":
-        return create.train(flag(value));
-      case "index_uuid":
-        return create.indexUuid(UUID.fromString(value));
-      default:
-        return create.option(option, value);
+  /** The request of a {@code CREATE INDEX}, whose type is among its options. */
+  IndexConfig config(
+      String index, List<NamedReference> columns, List<Map.Entry<String, String>> options) {
+    if (columns.size() != 1) {
+      throw IndexDefinition.refusal(index, "a Lance index has one column, not " + columns.size());
     }
+    return IndexDefinition.of(index, ColumnPaths.toLance(columns.get(0), schema), options);
   }
 
-  private static boolean flag(String value) {
-    if (!value.equalsIgnoreCase("true") && !value.equalsIgnoreCase("false")) {
-      throw new IllegalArgumentException(value);
-    }
-    return Boolean.parseBoolean(value);
-  }
-
-  private InvalidInputException refusal(String index, String reason) {
-    return new InvalidInputException("index " + index + " on " + location + ": " + reason);
+  IndexActions actions() {
+    return actions;
   }
 
   @Override
-  public void dropIndex(String name) throws NoSuchIndexException {
+  public void dropIndex(String index) throws NoSuchIndexException {
     try {
-      actions.drop(name);
+      actions.drop(index);
     } catch (NotFoundException e) {
-      throw new NoSuchIndexException(name, location, Option.apply(e));
+      throw new NoSuchIndexException(index, name, Option.apply(e));
     }
   }
 
   @Override
-  public boolean indexExists(String name) {
-    return actions.list().stream().anyMatch(index -> index.name().equals(name));
+  public boolean indexExists(String index) {
+    return actions.list().stream().anyMatch(info -> info.name().equals(index));
   }
 
   @Override

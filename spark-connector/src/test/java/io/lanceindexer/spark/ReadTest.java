@@ -164,12 +164,14 @@ class ReadTest extends SparkTestBase {
   void keepsAFewTablesOpenAndClosesNoneInUse() {
     writeEvents();
     TableSettings settings = TableSettings.of(path);
-    DistributedIndexBuilder inUse = TableCache.acquire(settings);
-    assertThat(TableCache.acquire(settings)).isSameAs(inUse);
+    DistributedIndexBuilder inUse = TableCache.acquire(settings, List.of());
+    assertThat(TableCache.acquire(settings, List.of())).isSameAs(inUse);
     TableCache.release(inUse);
     List<DistributedIndexBuilder> others = new ArrayList<>();
     for (int i = 0; i < 2 * TableCache.CAPACITY; i++) {
-      others.add(TableCache.acquire(settings.storageOptions(Map.of("aws_access_key_id", "" + i))));
+      others.add(
+          TableCache.acquire(
+              settings.storageOptions(Map.of("aws_access_key_id", "" + i)), List.of()));
       TableCache.release(others.get(i));
     }
     for (int i = 0; i < TableCache.CAPACITY; i++) {

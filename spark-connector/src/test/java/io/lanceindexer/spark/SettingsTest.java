@@ -22,11 +22,7 @@ import org.junit.jupiter.api.Test;
 class SettingsTest extends SparkTestBase {
   private static final Map<String, String> UNKNOWN =
       Map.of(
-          "version", "1",
-          "versionAsOf", "1",
-          "timestampAsOf", "2020-01-01 00:00:00",
-          "tag", "train",
-          "branch", "dev",
+          "versions", "1",
           "secret.aws_secret_access_key", "hush");
 
   private static void assertRefused(ThrowingCallable call, String name) {
@@ -38,7 +34,7 @@ class SettingsTest extends SparkTestBase {
   }
 
   @Test
-  void aReadRefusesEveryOption() {
+  void aReadRefusesUnknownOptions() {
     writeEvents();
     String name = "lake.`" + path + "`";
     // A cached result must not answer for a read that has options.
@@ -52,13 +48,10 @@ class SettingsTest extends SparkTestBase {
       cached.unpersist();
     }
     assertRefused(() -> SPARK.read().option("filter", "id < 5").table(name).first(), "filter");
-    assertRefused(() -> sql("SELECT * FROM $T VERSION AS OF 1"), "VERSION AS OF");
-    assertRefused(() -> sql("SELECT * FROM $T VERSION AS OF 'train'"), "VERSION AS OF");
-    assertRefused(() -> sql("SELECT * FROM $T TIMESTAMP AS OF '2020-01-01'"), "TIMESTAMP AS OF");
     if (!SPARK.version().startsWith("3.")) {
-      assertRefused(() -> sql("SELECT * FROM $T WITH ('tag' = 'train')"), "tag");
+      assertRefused(() -> sql("SELECT * FROM $T WITH ('tags' = 'train')"), "tags");
       assertRefused(
-          () -> sql("SELECT id FROM $T UNION SELECT id FROM $T WITH ('tag' = 'train')"), "tag");
+          () -> sql("SELECT id FROM $T UNION SELECT id FROM $T WITH ('tags' = 'train')"), "tags");
     }
     assertThat(SPARK.read().format("lance").table(name).count()).isEqualTo(2000);
   }

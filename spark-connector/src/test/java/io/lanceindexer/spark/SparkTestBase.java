@@ -6,6 +6,7 @@ import io.lanceindexer.testing.LanceExtension;
 import io.lanceindexer.testing.Pylance;
 import java.nio.file.Path;
 import java.util.List;
+import java.util.Map;
 import java.util.concurrent.TimeUnit;
 import java.util.concurrent.locks.LockSupport;
 import java.util.function.BooleanSupplier;
@@ -26,6 +27,13 @@ abstract class SparkTestBase {
           .config("spark.driver.host", "127.0.0.1")
           .config("spark.plugins", TaskProbe.class.getName())
           .config("spark.sql.catalog.lake", LanceIndexerCatalog.class.getName())
+          .config(
+              "spark.sql.extensions",
+              String.join(
+                  ",",
+                  OtherConnector.Earlier.class.getName(),
+                  LanceIndexerExtensions.class.getName(),
+                  OtherConnector.Later.class.getName()))
           .getOrCreate();
 
   String path;
@@ -50,6 +58,14 @@ abstract class SparkTestBase {
       assertThat(System.nanoTime()).as("still waiting").isLessThan(deadline);
       LockSupport.parkNanos(TimeUnit.MILLISECONDS.toNanos(5));
     }
+  }
+
+  /** A session whose catalog {@code lake} has a namespace. */
+  static SparkSession sessionWith(String implementation, Map<String, String> options) {
+    SparkSession session = SPARK.newSession();
+    session.conf().set("spark.sql.catalog.lake.impl", implementation);
+    options.forEach((name, value) -> session.conf().set("spark.sql.catalog.lake." + name, value));
+    return session;
   }
 
   /** Runs a statement, with {@code $T} for the catalog's table and {@code $P} for its path. */

@@ -7,6 +7,7 @@ import static org.assertj.core.api.Assertions.assertThatThrownBy;
 import io.lanceindexer.InvalidInputException;
 import io.lanceindexer.Search;
 import io.lanceindexer.TableSettings;
+import io.lanceindexer.spark.internal.table.SessionTable;
 import java.util.Collections;
 import java.util.List;
 import java.util.UUID;
@@ -74,7 +75,7 @@ class SqlTest extends SparkTestBase {
     assertAnswersAsScan("spaced", "`local name`");
     assertAnswersAsScan("timed", "`unknown to Spark`");
     assertAnswersAsScan("upper", "`Vec`");
-    IndexedTable indexed = new IndexedTable(path, table);
+    IndexedTable indexed = new IndexedTable(path, SessionTable.at(SPARK, path));
     assertThat(indexed.indexExists("dotted")).isTrue();
     assertThat(indexed.indexExists("absent")).isFalse();
     assertThat(indexed.listIndexes())

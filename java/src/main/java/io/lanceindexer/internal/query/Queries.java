@@ -5,6 +5,7 @@ import static java.nio.charset.StandardCharsets.UTF_8;
 import com.grack.nanojson.JsonObject;
 import com.grack.nanojson.JsonWriter;
 import io.lanceindexer.DistributedIndexBuilder;
+import io.lanceindexer.Request;
 import io.lanceindexer.Search;
 import io.lanceindexer.internal.engine.Worker;
 import io.lanceindexer.internal.jni.ArrowStreams;
@@ -33,6 +34,16 @@ public final class Queries {
   /** A view that shares the builder's caches, and closes with it. */
   public static Queries of(DistributedIndexBuilder builder) {
     return new Queries(Worker.of(builder).table());
+  }
+
+  /** Checks a search without running it, and gives the schema of its rows. */
+  public Schema searchSchema(Search search) {
+    return ArrowStreams.readSchema(table.call("search_schema", search.toString()));
+  }
+
+  /** Checks a request and sizes its plan. Nothing is trained or written. */
+  public JsonObject estimate(Request request) {
+    return table.report("estimate", request.toString());
   }
 
   /** Checks a search for neighbours, and pins the latest version. The plan holds no credentials. */

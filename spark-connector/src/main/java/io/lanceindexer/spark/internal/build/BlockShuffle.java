@@ -145,6 +145,7 @@ final class BlockShuffle implements StageScan.Readers, StageWrite.Writers {
       for (int partition : partitions) {
         results.put(partition, table.call(builder -> exchange.run(round, partition)));
       }
+      TaskUsage.record(table, /* resultRows= */ 0);
       return new StageWrite.Built(results);
     }
 

@@ -34,8 +34,9 @@ final class ResultReaders implements StageScan.Readers {
   public PartitionReader<InternalRow> createReader(InputPartition task) {
     Task own = (Task) TaskInput.of(task);
     try (OpenTable table = OpenTable.inTask(access)) {
-      return IteratorReader.ofRow(
-          new Object[] {table.call(builder -> Worker.of(builder).run(round, own))});
+      byte[] result = table.call(builder -> Worker.of(builder).run(round, own));
+      TaskUsage.record(table, /* resultRows= */ 1);
+      return IteratorReader.ofRow(new Object[] {result});
     }
   }
 }

@@ -10,21 +10,11 @@ import org.apache.spark.sql.connector.read.InputPartition;
 import org.apache.spark.sql.connector.read.PartitionReaderFactory;
 import org.apache.spark.sql.connector.read.Statistics;
 import org.apache.spark.sql.connector.read.SupportsReportStatistics;
-import org.apache.spark.sql.types.ArrayType;
-import org.apache.spark.sql.types.BinaryType;
-import org.apache.spark.sql.types.DataType;
-import org.apache.spark.sql.types.MapType;
-import org.apache.spark.sql.types.StringType;
 import org.apache.spark.sql.types.StructType;
 import org.jspecify.annotations.Nullable;
 
 /** A planned read of a table's rows, or of their count. */
 final class RowScan implements SupportsReportStatistics, Statistics, Batch {
-  // Spark's own guesses are one item for a list and 20 bytes for a string. By those, it would
-  // broadcast gigabytes of vectors or documents.
-  private static final long COLLECTION_BYTES = 4096;
-  private static final long TEXT_BYTES = 256;
-
   private final PinnedTable table;
   private final ReadPlan plan;
   private final StructType schema;
@@ -83,19 +73,7 @@ final class RowScan implements SupportsReportStatistics, Statistics, Batch {
 
   @Override
   public OptionalLong sizeInBytes() {
-    return OptionalLong.of(numRows().getAsLong() * (Long.BYTES + width(schema)));
-  }
-
-  private static long width(DataType type) {
-    if (type instanceof StructType) {
-      return Arrays.stream(((StructType) type).fields()).mapToLong(f -> width(f.dataType())).sum();
-    }
-    if (type instanceof ArrayType || type instanceof MapType) {
-      return COLLECTION_BYTES;
-    }
-    return type instanceof StringType || type instanceof BinaryType
-        ? TEXT_BYTES
-        : type.defaultSize();
+    return OptionalLong.of(numRows().getAsLong() * RowWidths.of(schema));
   }
 
   /** Spark runs equal scans of a query once. */

@@ -6,6 +6,7 @@ import io.lanceindexer.InvalidInputException;
 import io.lanceindexer.Search;
 import io.lanceindexer.spark.internal.table.CatalogOptions;
 import io.lanceindexer.spark.internal.table.SessionTable;
+import io.lanceindexer.spark.internal.table.TimeTravel;
 import java.util.List;
 import java.util.Locale;
 import java.util.Map;
@@ -59,11 +60,12 @@ public final class SearchSource implements RelationProvider, DataSourceRegister 
     if (options.containsKey("catalog")) {
       table = table.withOptionsOfCatalog(take(options, "catalog"));
     }
+    table = TimeTravel.take(table, options);
     Search search = query(take(options, "index"), options);
     for (Map.Entry<String, String> option : options.entrySet()) {
       search = with(search, option.getKey(), option.getValue());
     }
-    Dataset<Row> rows = new SearchRounds(table.spark(), table.access(), search).run();
+    Dataset<Row> rows = new SearchRounds(table.spark(), table.locate().get(), search).run();
     return new Hits(context, search.index(), rows);
   }
 
@@ -95,10 +97,11 @@ public final class SearchSource implements RelationProvider, DataSourceRegister 
     if (options.containsKey("query")) {
       return Search.structured(index, take(options, "query"));
     }
-    return Search.vector(index, vector(take(options, "vector")));
+    return Search.vector(index, parseVector(take(options, "vector")));
   }
 
-  private static double[] vector(String json) {
+  /** Reads a vector that is written as JSON. */
+  public static double[] parseVector(String json) {
     String rule = "option vector must be a list of numbers, such as [0.5, 1, -2]";
     List<Object> values;
     try {

@@ -1,73 +1,142 @@
 package io.lanceindexer.spark.internal.table;
 
 import io.lanceindexer.InvalidInputException;
+import io.lanceindexer.Namespace;
 import io.lanceindexer.TableSettings;
+import io.lanceindexer.spark.internal.hadoop.HadoopStorage;
+import io.lanceindexer.spark.internal.task.ScalaCollections;
+import java.util.ArrayList;
 import java.util.HashMap;
+import java.util.List;
 import java.util.Locale;
 import java.util.Map;
+import java.util.Optional;
+import java.util.Set;
+import java.util.regex.Pattern;
 import org.apache.spark.network.util.JavaUtils;
 import org.apache.spark.sql.SparkSession;
-import scala.Tuple2;
-import scala.collection.Iterator;
 
 /**
  * Reads {@code spark.sql.catalog.<name>.*} from the session. Spark hands a catalog its options only
  * once, which would leave it with keys that have since been rotated.
  */
 public final class CatalogOptions {
-  private CatalogOptions() {}
+  private static final String PREFIX = "spark.sql.catalog.";
+  private static final String HIDDEN_NAMESPACE_OPTION = "secret.namespace.";
+  private static final Set<String> RESOURCES =
+      Set.of("workers", "task_memory_budget", "index_cache_size");
 
-  static TableSettings applyTo(TableSettings defaults, SparkSession spark, String catalog) {
-    String setting = "spark.sql.catalog." + catalog;
-    if (!spark.conf().getOption(setting).isDefined()) {
+  private final SparkSession spark;
+  private final String setting;
+  private final Map<String, String> resources = new HashMap<>();
+  private final Map<String, String> storage = new HashMap<>();
+  private final Map<String, String> ofNamespace = new HashMap<>();
+
+  public CatalogOptions(SparkSession spark, String catalog) {
+    this.spark = spark;
+    this.setting = PREFIX + catalog;
+    Map<String, String> session = settingsOf(spark);
+    if (!session.containsKey(setting)) {
       throw new InvalidInputException("there is no catalog " + catalog + ": set " + setting);
     }
-    TableSettings settings = defaults;
-    for (Map.Entry<String, String> entry : settingsOf(spark).entrySet()) {
-      if (entry.getKey().startsWith(setting + ".")) {
-        String option = entry.getKey().substring(setting.length() + 1);
-        settings = apply(settings, setting, option, entry.getValue());
-      }
+    session.forEach(
+        (name, value) -> {
+          if (name.startsWith(setting + ".")) {
+            add(name.substring(setting.length() + 1), value);
+          }
+        });
+    if (!hasNamespace() && !ofNamespace.isEmpty()) {
+      throw refusal(
+          ofNamespace.keySet().iterator().next(),
+          "the options are workers, task_memory_budget, index_cache_size, storage.<name>,"
+              + " secret.<name>, and impl with those of its namespace");
     }
-    return settings;
+  }
+
+  /** "secret" differs for Spark alone, which hides the value of a setting with that in its name. */
+  private void add(String option, String value) {
+    String name = option.toLowerCase(Locale.ROOT);
+    if (name.startsWith(HIDDEN_NAMESPACE_OPTION)) {
+      ofNamespace.put(name.substring(HIDDEN_NAMESPACE_OPTION.length()), value);
+    } else if (name.startsWith("storage.") || name.startsWith("secret.")) {
+      storage.put(option.substring(option.indexOf('.') + 1), value);
+    } else {
+      (RESOURCES.contains(name) ? resources : ofNamespace).put(name, value);
+    }
   }
 
   /** All of the session's settings. */
   public static Map<String, String> settingsOf(SparkSession spark) {
-    Map<String, String> settings = new HashMap<>();
-    for (Iterator<Tuple2<String, String>> all = spark.conf().getAll().iterator(); all.hasNext(); ) {
-      Tuple2<String, String> setting = all.next();
-      settings.put(setting._1(), setting._2());
+    return ScalaCollections.map(spark.conf().getAll());
+  }
+
+  /** The class of the session's catalog of this name. */
+  static Optional<String> classOf(SparkSession spark, String catalog) {
+    return Optional.ofNullable(spark.conf().get(PREFIX + catalog, null));
+  }
+
+  static boolean isOurs(String catalogClass) {
+    return catalogClass.endsWith(".LanceIndexerCatalog");
+  }
+
+  public boolean hasNamespace() {
+    return ofNamespace.containsKey("impl");
+  }
+
+  /** Empty where tables have only their locations for names. */
+  public Optional<Namespace> namespace() {
+    Map<String, String> options = new HashMap<>(ofNamespace);
+    HadoopStorage root =
+        new HadoopStorage(
+            options.getOrDefault("root", ""), () -> spark.sessionState().newHadoopConf());
+    return Optional.ofNullable(options.remove("impl"))
+        .map(impl -> Namespace.of(impl, options).storageOptions(root.complete(storage)));
+  }
+
+  /** The namespace's id for what Spark calls by these parts, with lance-spark's two adaptations. */
+  public List<String> idOf(List<String> parts) {
+    List<String> id = new ArrayList<>();
+    String parent = ofNamespace.getOrDefault("parent", "");
+    if (!parent.isEmpty()) {
+      String delimiter = ofNamespace.getOrDefault("parent_delimiter", ".");
+      id.addAll(List.of(parent.split(Pattern.quote(delimiter), -1)));
+    }
+    boolean isRoot = isSingleLevel() && parts.indexOf("default") == 0;
+    id.addAll(parts.subList(isRoot ? 1 : 0, parts.size()));
+    return id;
+  }
+
+  /** Whether Spark shows the root's tables in a namespace {@code default}. */
+  public boolean isSingleLevel() {
+    return Boolean.parseBoolean(ofNamespace.get("single_level_ns"));
+  }
+
+  TableSettings applyTo(TableSettings defaults) {
+    Map<String, String> all = new HashMap<>(defaults.storageOptions());
+    all.putAll(storage);
+    TableSettings settings = defaults.storageOptions(all);
+    for (Map.Entry<String, String> resource : resources.entrySet()) {
+      try {
+        settings = apply(settings, resource.getKey(), resource.getValue());
+      } catch (NumberFormatException | InvalidInputException e) {
+        throw refusal(resource.getKey(), String.valueOf(e.getMessage()));
+      }
     }
     return settings;
   }
 
-  private static TableSettings apply(
-      TableSettings settings, String setting, String option, String value) {
-    String name = option.toLowerCase(Locale.ROOT);
-    // The two differ for Spark alone, which hides the value of any setting with "secret" in its
-    // name.
-    if (name.startsWith("storage.") || name.startsWith("secret.")) {
-      Map<String, String> storage = new HashMap<>(settings.storageOptions());
-      storage.put(option.substring(option.indexOf('.') + 1), value);
-      return settings.storageOptions(storage);
+  private static TableSettings apply(TableSettings settings, String resource, String value) {
+    switch (resource) {
+      case "workers":
+        return settings.workers(Integer.parseInt(value.trim()));
+      case "task_memory_budget":
+        return settings.taskMemoryBudget(JavaUtils.byteStringAsBytes(value));
+      default:
+        return settings.indexCacheSize(JavaUtils.byteStringAsBytes(value));
     }
-    try {
-      switch (name) {
-        case "workers":
-          return settings.workers(Integer.parseInt(value.trim()));
-        case "task_memory_budget":
-          return settings.taskMemoryBudget(JavaUtils.byteStringAsBytes(value));
-        case "index_cache_size":
-          return settings.indexCacheSize(JavaUtils.byteStringAsBytes(value));
-        default:
-          throw new InvalidInputException(
-              "the options are workers, task_memory_budget, index_cache_size, storage.<name> and"
-                  + " secret.<name>");
-      }
-    } catch (NumberFormatException | InvalidInputException e) {
-      throw new InvalidInputException(
-          "cannot use " + setting + "." + option + ": " + e.getMessage());
-    }
+  }
+
+  private InvalidInputException refusal(String option, String reason) {
+    return new InvalidInputException("cannot use " + setting + "." + option + ": " + reason);
   }
 }

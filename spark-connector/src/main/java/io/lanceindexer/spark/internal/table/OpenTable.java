@@ -54,7 +54,7 @@ public final class OpenTable implements AutoCloseable {
     if (process != null && (task != null || Cores.isLocal(process.conf()))) {
       Cores.ofExecutor(process.conf()).ifPresent(NativeLibrary::limitCores);
     }
-    this.builder = cached ? TableCache.acquire(settings) : settings.open();
+    this.builder = cached ? TableCache.acquire(settings, access.get().identity()) : settings.open();
     this.storageOptions = settings.storageOptions();
     this.access = access;
     this.reloadEvery = reloadEvery;

@@ -17,8 +17,8 @@ final class SessionSecrets {
   private static final String HIDDEN_BY_DEFAULT = "(?i)secret|password|token";
   private static final Pattern SECRET =
       Pattern.compile(
-          "(spark\\.sql\\.catalog\\.[^.]+)\\.(?i:secret\\..+|storage\\..*"
-              + "(?:secret|token|password|authorization|key|key_base64))");
+          "(spark\\.sql\\.catalog\\.[^.]+)\\.(?i:secret\\..+|.*"
+              + "(?:secret|token|password|authorization|cookie|key|key_base64))");
 
   private SessionSecrets() {}
 
@@ -30,8 +30,7 @@ final class SessionSecrets {
     Pattern hidden = Pattern.compile(application.get("spark.redaction.regex", HIDDEN_BY_DEFAULT));
     for (String name : session.keySet()) {
       Matcher secret = SECRET.matcher(name);
-      if (!secret.matches()
-          || !session.getOrDefault(secret.group(1), "").endsWith(".LanceIndexerCatalog")) {
+      if (!secret.matches() || !CatalogOptions.isOurs(session.getOrDefault(secret.group(1), ""))) {
         continue;
       }
       if (!application.contains(name)) {
@@ -52,6 +51,10 @@ final class SessionSecrets {
 
   private static InvalidInputException refusal(String name, String reason) {
     return new InvalidInputException(
-        "cannot use " + name + ": Spark shows its value in the event log, because " + reason);
+        "cannot use "
+            + name
+            + ": Spark shows its value in the event log, because "
+            + reason
+            + ". An option of a namespace is given as secret.namespace.<name>");
   }
 }

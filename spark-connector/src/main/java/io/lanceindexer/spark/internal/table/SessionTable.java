@@ -1,54 +1,109 @@
 package io.lanceindexer.spark.internal.table;
 
+import io.lanceindexer.TableLocation;
 import io.lanceindexer.TableSettings;
 import io.lanceindexer.spark.internal.hadoop.HadoopStorage;
 import io.lanceindexer.spark.internal.task.Cores;
+import java.util.Optional;
+import java.util.function.Function;
 import java.util.function.Supplier;
 import java.util.function.UnaryOperator;
 import org.apache.spark.SparkContext;
 import org.apache.spark.sql.SparkSession;
+import org.jspecify.annotations.Nullable;
 
-/** A table's location and settings in one session. Immutable. */
+/** A table and its settings in one session. Immutable. */
 public final class SessionTable {
   private static final long TASK_MEMORY_BUDGET = 256L << 20;
 
   private final SparkSession spark;
-  private final String uri;
 
-  /** Asked anew for each stage, because the cluster and the session's settings change. */
-  private final Supplier<TableSettings> settings;
+  /** What the user wrote, until a catalog says whether that is a location or a name. */
+  private final @Nullable String text;
 
-  private SessionTable(SparkSession spark, Supplier<TableSettings> settings) {
+  // Both are asked anew for each stage, because the cluster and the session's settings change.
+  private final Supplier<TableSettings> source;
+  private final Function<TableSettings, TableSettings> changes;
+
+  private SessionTable(
+      SparkSession spark,
+      @Nullable String text,
+      Supplier<TableSettings> source,
+      Function<TableSettings, TableSettings> changes) {
     this.spark = spark;
-    this.settings = settings;
-    // Asking now also refuses a wrong setting where it was given.
-    this.uri = settings.get().uri();
+    this.text = text;
+    this.source = source;
+    this.changes = changes;
+    // Asking now refuses a wrong setting where it was given.
+    settings();
   }
 
   public static SessionTable at(SparkSession spark, String location) {
-    TableSettings defaults = TableSettings.of(location).taskMemoryBudget(TASK_MEMORY_BUDGET);
-    SparkContext context = spark.sparkContext();
-    return new SessionTable(
-        spark,
-        () -> defaults.workers(Cores.slots(context.getConf(), context.defaultParallelism())));
+    return new SessionTable(spark, location, () -> TableSettings.of(location), Function.identity());
+  }
+
+  public static SessionTable named(SparkSession spark, TableName name) {
+    return new SessionTable(spark, null, name.source(spark), Function.identity())
+        .withOptionsOfCatalog(name.catalog());
   }
 
   public SessionTable withOptionsOfCatalog(String catalog) {
-    return with(earlier -> CatalogOptions.applyTo(earlier, spark, catalog));
+    return new SessionTable(
+        spark,
+        null,
+        text == null ? source : TableName.inCatalog(spark, catalog, text).source(spark),
+        changes.andThen(earlier -> new CatalogOptions(spark, catalog).applyTo(earlier)));
   }
 
   public SessionTable with(UnaryOperator<TableSettings> change) {
-    return new SessionTable(spark, () -> change.apply(settings.get()));
+    return new SessionTable(spark, text, source, changes.andThen(change));
   }
 
   public SparkSession spark() {
     return spark;
   }
 
-  /** The settings as they are now. */
-  public TableAccess access() {
+  /** Without Hadoop's. Nothing is read, and no catalog is asked. */
+  public TableSettings settings() {
+    SparkContext context = spark.sparkContext();
+    int slots = Cores.slots(context.getConf(), context.defaultParallelism());
+    return changes.apply(source.get().taskMemoryBudget(TASK_MEMORY_BUDGET).workers(slots));
+  }
+
+  /**
+   * Begins an action or a query, by asking the catalog where a named table is now. The result gives
+   * the settings as they are at each moment.
+   */
+  public Supplier<TableAccess> locate() {
+    requireSecretsHidden();
+    leaseOf(settings()).ifPresent(Lease::locate);
+    return this::access;
+  }
+
+  private TableAccess access() {
+    requireSecretsHidden();
+    TableSettings settings = settings();
+    Lease lease = leaseOf(settings).orElse(null);
+    if (lease == null) {
+      return new TableAccess(settings, hadoop(settings.uri()));
+    }
+    TableLocation location = lease.last();
+    TableSettings inTasks = settings.forWorkers(location, LeaseEndpoint.supplierOf(lease));
+    return new TableAccess(settings, inTasks, lease.id, hadoop(location.uri()));
+  }
+
+  private static Optional<Lease> leaseOf(TableSettings settings) {
+    return settings
+        .namespace()
+        .map(namespace -> namespace.storageOptions(settings.storageOptions()))
+        .map(namespace -> Lease.of(namespace, settings.name().orElseThrow()));
+  }
+
+  private HadoopStorage hadoop(String uri) {
+    return new HadoopStorage(uri, () -> spark.sessionState().newHadoopConf());
+  }
+
+  private void requireSecretsHidden() {
     SessionSecrets.requireHidden(spark.sparkContext().getConf(), CatalogOptions.settingsOf(spark));
-    return new TableAccess(
-        settings.get(), new HadoopStorage(uri, () -> spark.sessionState().newHadoopConf()));
   }
 }

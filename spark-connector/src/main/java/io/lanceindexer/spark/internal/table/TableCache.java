@@ -28,11 +28,20 @@ public final class TableCache {
 
   private TableCache() {}
 
-  /** The caller releases the builder, and does not close it. */
-  public static synchronized DistributedIndexBuilder acquire(TableSettings settings) {
+  /**
+   * The caller releases the builder, and does not close it.
+   *
+   * @param identity what else must be equal for callers to share it
+   */
+  public static synchronized DistributedIndexBuilder acquire(
+      TableSettings settings, List<Object> identity) {
     List<Object> key =
         List.of(
+            identity,
             settings.uri(),
+            settings.namespace(),
+            settings.branch(),
+            settings.at(),
             settings.storageOptions(),
             settings.workers(),
             settings.indexCacheSize());

@@ -45,6 +45,17 @@ class SessionSecretsTest {
   }
 
   @Test
+  void aCatalogsTokenIsASecretToo() {
+    for (String option : new String[] {"headers.Authorization", "headers.x-api-key"}) {
+      application
+          .set(LAKE + "." + option, "hush")
+          .set(LAKE + ".secret.namespace." + option, "hush");
+      assertRefused(LAKE + "." + option, "secret.namespace.<name>");
+      check(LAKE + ".secret.namespace." + option);
+    }
+  }
+
+  @Test
   void whatIsNoSecretOfOursOrReachesNoLogIsTaken() {
     check(LAKE + ".storage.aws_sse_kms_key_id");
     check("spark.sql.catalog.foreign.secret.key");

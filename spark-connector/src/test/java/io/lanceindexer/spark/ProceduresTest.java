@@ -2,8 +2,12 @@ package io.lanceindexer.spark;
 
 import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
+import static org.junit.jupiter.api.Assumptions.assumeFalse;
 
+import java.util.Map;
+import org.apache.spark.sql.Dataset;
 import org.apache.spark.sql.Row;
+import org.apache.spark.sql.catalyst.plans.logical.CommandResult;
 import org.junit.jupiter.api.Test;
 
 class ProceduresTest extends SparkTestBase {
@@ -56,9 +60,33 @@ class ProceduresTest extends SparkTestBase {
   }
 
   @Test
-  void listsItsProcedures() {
+  void createsSeveralIndexesInOneVersionAndOnlyOnce() {
+    writeEvents();
+    String create =
+        "CALL lake.system.create_indexes(:table, indexes => array("
+            + "map('name', :name, 'column', 'id', 'type', 'btree', 'zone_size', '64'),"
+            + "map('name', 'by_label', 'column', 'label', 'type', 'bitmap')))";
+    Dataset<Row> built = SPARK.sql(create, Map.<String, Object>of("table", path, "name", "it's"));
+    assertThat(python("print(table().version)")).isEqualTo("2");
+    // A Connect server runs the statement again for each action, unless it was a command.
+    assertThat(built.queryExecution().commandExecuted()).isInstanceOf(CommandResult.class);
+    assertThat(built.select("name", "version").collectAsList())
+        .map(row -> row.mkString(" "))
+        .containsExactly("it's 2", "by_label 2");
+    assertAnswersAsScan("it's", "id");
+    assertAnswersAsScan("by_label", "label");
+
+    call("drop_index($P, 'by_label')");
+    assertThat(indexNames()).isEqualTo("it's");
+    assertThatThrownBy(() -> call("create_indexes($P, array(map('name', 'i')))"))
+        .hasMessageContaining("name, column and type");
+  }
+
+  @Test
+  void listsItsProceduresWhereSparkCan() {
+    assumeFalse(SPARK.version().startsWith("3."));
     assertThat(sql("SHOW PROCEDURES IN lake.system"))
-        .hasSize(5)
+        .hasSize(8)
         .anyMatch(row -> row.mkString().contains("verify_index"));
   }
 

@@ -1,0 +1,113 @@
+package io.lanceindexer.spark;
+
+import static io.lanceindexer.spark.TableArguments.BRANCH;
+import static io.lanceindexer.spark.TableArguments.TABLE;
+import static io.lanceindexer.spark.TableArguments.TIMESTAMP;
+import static io.lanceindexer.spark.TableArguments.VERSION;
+import static io.lanceindexer.spark.internal.sql.Parameter.optional;
+import static io.lanceindexer.spark.internal.sql.Parameter.required;
+
+import io.lanceindexer.Search;
+import io.lanceindexer.spark.internal.search.SearchScan;
+import io.lanceindexer.spark.internal.sql.Arguments;
+import io.lanceindexer.spark.internal.sql.Parameter;
+import io.lanceindexer.spark.internal.sql.TableFunctions;
+import io.lanceindexer.spark.internal.table.SessionTable;
+import io.lanceindexer.spark.internal.table.TableName;
+import java.util.ArrayList;
+import java.util.List;
+import java.util.Map;
+import java.util.function.Function;
+import java.util.stream.Collectors;
+import org.apache.spark.sql.SparkSession;
+import org.apache.spark.sql.SparkSessionExtensions;
+import org.apache.spark.sql.catalyst.plans.logical.LogicalPlan;
+
+/** The table functions {@code lance_search} and {@code lance_neighbours}. */
+final class SearchFunctions {
+  private SearchFunctions() {}
+
+  static void inject(SparkSessionExtensions extensions) {
+    inject(
+        extensions,
+        "lance_search",
+        List.of(
+            optional("text", "STRING", "Plain words"),
+            optional("query", "STRING", "A structured query as JSON"),
+            optional("vector", "ARRAY<DOUBLE>", "The vector whose nearest rows are wanted")),
+        SearchFunctions::search);
+    inject(
+        extensions,
+        "lance_neighbours",
+        List.of(
+            required("queries", "STRING", "The name of a table or a view"),
+            required("vector_column", "STRING", "Its column of query vectors")),
+        SearchFunctions::neighbours);
+  }
+
+  private static void inject(
+      SparkSessionExtensions extensions,
+      String name,
+      List<Parameter> own,
+      Function<Arguments, LogicalPlan> plan) {
+    List<Parameter> all =
+        new ArrayList<>(List.of(TABLE, required("index", "STRING", "The index's name")));
+    all.addAll(own);
+    all.addAll(
+        List.of(
+            optional("k", "INT", "How many rows to find"),
+            optional("filter", "STRING", "A condition in Lance's SQL, applied before the ranking"),
+            optional("columns", "ARRAY<STRING>", "The columns to return"),
+            optional("options", "MAP<STRING, STRING>", "Options of the search"),
+            VERSION,
+            TIMESTAMP,
+            BRANCH));
+    String usage =
+        all.stream()
+            .map(parameter -> "\n  " + parameter.name() + ": " + parameter.comment())
+            .collect(Collectors.joining("", name + " takes", ""));
+    TableFunctions.inject(
+        extensions, name, usage, given -> plan.apply(Arguments.bind(name, all, given)));
+  }
+
+  private static LogicalPlan search(Arguments arguments) {
+    String index = arguments.text("index");
+    List<Search> queries = new ArrayList<>();
+    arguments.find("text", String.class).ifPresent(text -> queries.add(Search.text(index, text)));
+    arguments
+        .find("query", String.class)
+        .ifPresent(json -> queries.add(Search.structured(index, json)));
+    arguments
+        .<Double>items("vector")
+        .ifPresent(vector -> queries.add(Search.vector(index, vector)));
+    if (queries.size() != 1) {
+      throw arguments.refusal("give exactly one of text, query and vector");
+    }
+    return SearchScan.of(table(arguments), narrowed(queries.get(0), arguments));
+  }
+
+  private static LogicalPlan neighbours(Arguments arguments) {
+    return new IndexActions(table(arguments))
+        .joinNeighbours(
+            SparkSession.active().table(arguments.text("queries")),
+            arguments.text("vector_column"),
+            narrowed(Search.neighbours(arguments.text("index")), arguments))
+        .queryExecution()
+        .analyzed();
+  }
+
+  private static SessionTable table(Arguments arguments) {
+    return TableArguments.choose(
+        TableName.parse(SparkSession.active(), arguments.text(TABLE.name())), arguments);
+  }
+
+  private static Search narrowed(Search query, Arguments arguments) {
+    Search search = arguments.find("k", Integer.class).map(query::limit).orElse(query);
+    search = arguments.find("filter", String.class).map(search::filter).orElse(search);
+    search = arguments.<String>items("columns").map(search::select).orElse(search);
+    for (Map.Entry<String, String> option : arguments.options("options").entrySet()) {
+      search = search.option(option.getKey(), option.getValue());
+    }
+    return search;
+  }
+}
