@@ -7,11 +7,18 @@
 //! Only `lance-indexer` uses this crate, and any release may change it.
 
 pub mod centroid_index;
+pub mod codebook;
 pub mod distance;
 pub mod graph;
 pub mod kmeans;
 pub mod nearest;
+pub mod outliers;
+pub mod points;
+mod principal_axes;
 pub mod products;
+pub mod rabit;
+pub mod sample;
+pub mod scaling;
 pub mod simd;
 pub mod sq_bounds;
 

@@ -1,4 +1,4 @@
-//! Finds the nearest centroid of many points at once.
+//! Finds the nearest of a few centroids in a few dimensions, such as codewords, for many points.
 //!
 //! Points lie across the lanes of a vector register, so one kernel serves every dimension and needs
 //! no sum across lanes. Distances come from differences: the shortcut through dot products loses
@@ -10,7 +10,7 @@
 use std::ops::Range;
 
 /// The points in a tile.
-pub(crate) const TILE: usize = 32;
+const TILE: usize = 32;
 /// The centroids in a group.
 const GROUP: usize = 8;
 

@@ -1,13 +1,19 @@
 //! The kernels against brute force, on seeded points.
 
-use lance_indexer_kernels::centroid_index::CentroidIndex;
+use std::sync::Arc;
+
+use lance_indexer_kernels::centroid_index::{CentroidIndex, Found};
+use lance_indexer_kernels::codebook::Trainer;
 use lance_indexer_kernels::distance::{self, Coordinate};
-use lance_indexer_kernels::graph::{self, Graph, Options, Space};
-use lance_indexer_kernels::kmeans::{KMeans, apportion, outliers};
+use lance_indexer_kernels::kmeans::KMeans;
 use lance_indexer_kernels::nearest::{Centroids, Metric, Tiles};
-use lance_indexer_kernels::sq_bounds;
+use lance_indexer_kernels::points::Frame;
+use lance_indexer_kernels::sample::Sample;
+use lance_indexer_kernels::{outliers, sq_bounds};
 use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
+
+const DIMENSION: usize = 8;
 
 fn random(seed: u64, count: usize) -> Vec<f32> {
     let mut random = SmallRng::seed_from_u64(seed);
@@ -22,16 +28,58 @@ fn distance(a: &[f32], b: &[f32], metric: Metric) -> f32 {
     }
 }
 
-fn kmeans(dimension: usize) -> KMeans<'static> {
-    KMeans {
-        dimension,
-        metric: Metric::L2,
-        max_iters: 50,
-        redos: 1,
-        balances: true,
-        isolates_outliers: true,
-        stop: &|| false,
+const KMEANS: KMeans = KMeans {
+    max_iters: 50,
+    stop: &|| false,
+};
+
+fn sample(points: &[f32], dimension: usize, metric: Metric, count: usize) -> Sample {
+    Sample::of(
+        &Arc::new(Frame::new(points, dimension, metric, count)),
+        points,
+    )
+}
+
+fn kmeans(points: &[f32], dimension: usize, count: usize) -> Vec<f32> {
+    let sample = sample(points, dimension, Metric::L2, count);
+    KMEANS.train(&sample, count).unwrap()
+}
+
+fn index(centroids: &[f32], dimension: usize, metric: Metric) -> CentroidIndex {
+    CentroidIndex::new(centroids.to_vec(), dimension, metric, &|| false).unwrap()
+}
+
+fn brute_force(points: &[f32], centroids: &[f32], dimension: usize, metric: Metric) -> Vec<Found> {
+    let nearest = |point| {
+        let all = centroids.chunks(dimension);
+        let all = (0..).zip(all.map(|centroid| distance::distance(point, centroid, metric)));
+        all.fold((0, f32::INFINITY), |a, b| if b.1 < a.1 { b } else { a })
+    };
+    points.chunks(dimension).map(nearest).collect()
+}
+
+fn loss(points: &[f32], centroids: &[f32], dimension: usize) -> f32 {
+    let found = index(centroids, dimension, Metric::L2).nearest(points);
+    found.iter().map(|found| found.1).sum::<f32>() / found.len() as f32
+}
+
+fn outliers_among(points: &[f32]) -> Vec<bool> {
+    let square = |point| distance(point, &[0.0; DIMENSION], Metric::L2);
+    outliers::by_squares(&Vec::from_iter(points.chunks(DIMENSION).map(square)))
+}
+
+/// Points around 300 topics, whose later coordinates vary less, as an embedding's do.
+fn embeddings(seed: u64, count: usize, dimension: usize) -> Vec<f32> {
+    let (topics, mut points) = (random(0, 300 * dimension), random(seed, count * dimension));
+    for (point, topic) in points
+        .chunks_mut(dimension)
+        .zip(topics.chunks(dimension).cycle())
+    {
+        for (nth, (x, topic)) in point.iter_mut().zip(topic).enumerate() {
+            *x = (*x + topic) / (nth as f32 + 1.0).sqrt() + 0.05;
+        }
     }
+    points
 }
 
 #[test]
@@ -66,15 +114,13 @@ fn the_nearest_centroid_is_that_of_brute_force() {
 fn kmeans_comes_near_the_least_loss_of_a_uniform_square() {
     let points = random(1, 2 * 30_000);
     for count in [16, 256, 400] {
-        let centroids = kmeans(2).train(&points, count).unwrap();
+        let centroids = kmeans(&points, 2, count);
         assert_eq!(centroids.len(), 2 * count);
-        let tiles = Tiles::new(&points, 2, 0..2);
-        let prepared = Centroids::new(&centroids, 2, Metric::L2);
-        let loss = prepared.nearest(&tiles).map(|found| found.1).sum::<f32>() / 30_000.0;
+        let loss = loss(&points, &centroids, 2);
         // What square cells of equal size would give.
         let ideal = 4.0 / count as f32 / 6.0;
         assert!(loss < 1.1 * ideal, "{count}: {loss} against {ideal}");
-        assert_eq!(kmeans(2).train(&points, count).unwrap(), centroids);
+        assert_eq!(kmeans(&points, 2, count), centroids);
     }
 }
 
@@ -83,7 +129,7 @@ fn kmeans_splits_the_clusters_that_common_topics_would_crowd() {
     const WIDTH: usize = 32;
     const CLUSTERS: usize = 64;
     const TOPICS: usize = 200;
-    let largest = |seed: u64, balances| {
+    let largest = |seed: u64| {
         let topics = random(!seed, TOPICS * WIDTH);
         let mut points = random(seed, 256 * CLUSTERS * WIDTH);
         let mut draws = SmallRng::seed_from_u64(seed + 100);
@@ -92,30 +138,23 @@ fn kmeans_splits_the_clusters_that_common_topics_would_crowd() {
             let middle = &topics[topic * WIDTH..];
             (point.iter_mut().zip(middle)).for_each(|(x, middle)| *x += 2.0 * middle);
         }
-        let kmeans = KMeans {
-            balances,
-            ..kmeans(WIDTH)
-        };
-        let centroids = kmeans.train(&points, CLUSTERS).unwrap();
-        let mut sizes = [0; CLUSTERS];
-        let labels = kmeans.label(&points, &centroids).unwrap();
-        labels.iter().for_each(|label| sizes[*label as usize] += 1);
+        let (centroids, mut sizes) = (kmeans(&points, WIDTH, CLUSTERS), [0; CLUSTERS]);
+        let found = index(&centroids, WIDTH, Metric::L2).nearest(&points);
+        found.iter().for_each(|found| sizes[found.0 as usize] += 1);
         sizes.into_iter().max().unwrap()
     };
-    let plain: Vec<_> = (0..6).map(|seed| largest(seed, false)).collect();
-    let evened: Vec<_> = (0..6).map(|seed| largest(seed, true)).collect();
-    let is_even = |size: &usize| *size <= 3 * 256;
-    assert!(!plain.iter().all(is_even), "{plain:?}");
-    assert!(evened.iter().all(is_even), "{evened:?}");
+    let sizes: Vec<_> = (0..6).map(largest).collect();
+    assert!(sizes.iter().all(|size| *size <= 3 * 256), "{sizes:?}");
 }
 
 #[test]
 fn kmeans_gives_every_centroid_for_few_distinct_or_huge_points() {
     for values in [&[1.0][..], &[1.0, 2.0, 3.0], &[f32::MAX, f32::MIN]] {
-        let points: Vec<f32> = values.iter().copied().cycle().take(600).collect();
-        for count in [1, 8, 300, 600] {
-            let centroids = kmeans(1).train(&points, count).unwrap();
-            assert_eq!(centroids.len(), count);
+        for (dimension, count) in [(1, 1), (1, 8), (1, 300), (1, 600), (64, 8), (64, 300)] {
+            let points = values.iter().cycle().take(600);
+            let points: Vec<f32> = points.flat_map(|x| vec![*x; dimension]).collect();
+            let centroids = kmeans(&points, dimension, count);
+            assert_eq!(centroids.len(), count * dimension);
             assert!(centroids.iter().all(|x| x.is_finite()));
         }
     }
@@ -123,23 +162,66 @@ fn kmeans_gives_every_centroid_for_few_distinct_or_huge_points() {
 
 #[test]
 fn centroids_of_equal_points_have_length_1_under_the_dot_product() {
-    let kmeans = KMeans {
-        metric: Metric::Dot,
-        ..kmeans(1)
-    };
-    assert_eq!(kmeans.train(&[5.0; 600], 300).unwrap(), [1.0; 300]);
+    let sample = sample(&[5.0; 600], 1, Metric::Dot, 300);
+    assert_eq!(KMEANS.train(&sample, 300).unwrap(), [1.0; 300]);
 }
 
 #[test]
-fn apportioned_centroids_add_up_and_fit_their_groups() {
-    let mut random = SmallRng::seed_from_u64(0);
-    for _ in 0..1000 {
-        let sizes: Vec<usize> = (0..6).map(|_| random.random_range(0..9)).collect();
-        let count = random.random_range(0..=sizes.iter().sum());
-        let shares = apportion(&sizes, count);
-        assert_eq!(shares.iter().sum::<usize>(), count);
-        assert!(shares.iter().zip(&sizes).all(|(share, size)| share <= size));
+fn kmeans_on_rounded_and_projected_points_finds_their_topics() {
+    let (points, others) = (embeddings(1, 12_000, 384), embeddings(2, 900, 384));
+    let [one, four] = [1, 4].map(|threads| {
+        let pool = rayon::ThreadPoolBuilder::new().num_threads(threads).build();
+        pool.unwrap().install(|| kmeans(&points, 384, 600))
+    });
+    assert_eq!(one, four);
+    // The variance around a topic.
+    let least: f32 = (1..=384).map(|nth| 1.0 / 3.0 / nth as f32).sum();
+    let found = loss(&others, &one, 384);
+    assert!(found < 1.1 * least, "{found} against {least}");
+}
+
+#[test]
+fn a_larger_sample_refines_the_centroids_of_a_small_one() {
+    let (points, others) = (embeddings(1, 12_000, 64), embeddings(2, 3000, 64));
+    let rough = kmeans(&points[..600 * 64], 64, 200);
+    let refined = KMEANS.refine(&sample(&points, 64, Metric::L2, 200), rough.clone());
+    let [rough, refined, anew] =
+        [rough, refined.unwrap(), kmeans(&points, 64, 200)].map(|them| loss(&others, &them, 64));
+    assert!(
+        refined < 0.95 * rough && refined < 1.02 * anew,
+        "{rough}, {refined}, {anew}"
+    );
+}
+
+#[test]
+fn a_codebook_comes_near_the_least_loss_of_a_uniform_square() {
+    let points = random(1, 2 * 30_000);
+    let trainer = Trainer {
+        dimension: 2,
+        max_iters: 50,
+        redos: 1,
+        stop: &|| false,
+    };
+    for count in [16, 256] {
+        let codewords = trainer.train(&points, &[false; 30_000], count).unwrap();
+        let (loss, ideal) = (loss(&points, &codewords, 2), 4.0 / count as f32 / 6.0);
+        assert!(loss < 1.05 * ideal, "{count}: {loss} against {ideal}");
     }
+    let stopped = Trainer {
+        stop: &|| true,
+        ..trainer
+    };
+    assert!(stopped.train(&points, &[false; 30_000], 16).is_none());
+}
+
+#[test]
+fn kmeans_that_is_stopped_gives_nothing() {
+    let stopped = KMeans {
+        stop: &|| true,
+        ..KMEANS
+    };
+    let sample = sample(&random(3, 800), DIMENSION, Metric::L2, 4);
+    assert!(stopped.train(&sample, 4).is_none());
 }
 
 #[test]
@@ -149,26 +231,25 @@ fn outliers_neither_take_the_other_points_centroids_nor_move_them() {
     for point in spoilt.chunks_mut(DIMENSION).step_by(50) {
         point.iter_mut().for_each(|x| *x *= 1e5);
     }
-    let mut found = outliers(&spoilt, DIMENSION).into_iter().enumerate();
+    let mut found = outliers_among(&spoilt).into_iter().enumerate();
     assert!(found.all(|(at, found)| found == (at % 50 == 0)));
     for count in [1, 16, 300] {
         let loss = |points: &[f32]| {
-            let centroids = kmeans(DIMENSION).train(points, count).unwrap();
+            let centroids = kmeans(points, DIMENSION, count);
             assert_eq!(centroids.len(), count * DIMENSION);
-            let index = CentroidIndex::exact(centroids, DIMENSION, Metric::L2);
-            index.nearest(&clean).iter().map(|f| f.1).sum::<f32>()
+            loss(&clean, &centroids, DIMENSION)
         };
         assert!(loss(&spoilt) < 1.1 * loss(&clean), "{count}");
     }
-    let every_point = kmeans(DIMENSION).train(&spoilt[..200 * DIMENSION], 200);
-    assert_eq!(every_point.unwrap().len(), 200 * DIMENSION);
+    let every_point = kmeans(&spoilt[..200 * DIMENSION], DIMENSION, 200);
+    assert_eq!(every_point.len(), 200 * DIMENSION);
 }
 
 #[test]
 fn the_few_points_that_are_not_zero_are_no_outliers() {
     let mut points = vec![0.0; 5000 * DIMENSION];
     points.extend(random(6, 100 * DIMENSION));
-    assert!(!outliers(&points, DIMENSION).contains(&true));
+    assert!(!outliers_among(&points).contains(&true));
 }
 
 #[test]
@@ -192,19 +273,54 @@ fn distances_are_those_of_their_definitions_on_every_instruction_set() {
 }
 
 #[test]
-fn a_graph_of_centroids_finds_the_nearest_and_the_same_on_any_number_of_threads() {
-    let (centroids, points) = (random(9, 3000 * DIMENSION), random(10, 1000 * DIMENSION));
-    for metric in [Metric::L2, Metric::Dot] {
-        let exact = || CentroidIndex::exact(centroids.clone(), DIMENSION, metric);
-        let [one, four] = [1, 4].map(|threads| {
-            let pool = rayon::ThreadPoolBuilder::new().num_threads(threads).build();
-            let index = pool.unwrap().install(|| exact().with_graph(&|| false));
-            index.unwrap().nearest(&points)
+fn an_index_of_few_centroids_finds_the_nearest_whatever_the_points_are_like() {
+    let changes: [fn(usize, f32) -> f32; 7] = [
+        |_, x| x,
+        |_, x| x + 1e4,
+        |at, x| x + if at % 2 == 0 { 1e3 } else { 0.0 },
+        |at, x| x * if at % 9 == 0 { 1e5 } else { 1.0 },
+        |at, x| x * if at % 9 == 0 { 1e25 } else { 1.0 },
+        |at, _| (at as f32).sqrt(),
+        |_, x| f32::from(x > 0.8),
+    ];
+    for (seed, change) in (0..140).zip(changes.iter().cycle()) {
+        let mut sizes = SmallRng::seed_from_u64(seed);
+        let [dimension, count] = [200, 400].map(|most| sizes.random_range(1..most));
+        let [points, centroids] = [(seed, 50), (!seed, count)].map(|(seed, count)| {
+            let numbers = random(seed, count * dimension).into_iter().enumerate();
+            Vec::from_iter(numbers.map(|(at, x)| change(at / dimension, x)))
         });
-        assert_eq!(one, four);
-        let right = exact().nearest(&points);
-        let hits = one.iter().zip(&right).filter(|(a, b)| a == b).count();
-        assert!(hits >= 950, "{metric:?}: {hits}");
+        for metric in [Metric::L2, Metric::Dot] {
+            let found = index(&centroids, dimension, metric).nearest(&points);
+            let right = brute_force(&points, &centroids, dimension, metric);
+            let overflows = metric == Metric::Dot && seed % 7 == 4;
+            assert!(overflows || found == right, "seed {seed}, {metric:?}");
+        }
+    }
+}
+
+#[test]
+fn an_index_of_many_centroids_seldom_misses_and_answers_each_point_alone() {
+    for (dimension, count) in [(8, 20_000), (384, 1000), (384, 7000)] {
+        let (centroids, points) = (
+            embeddings(9, count, dimension),
+            embeddings(10, 200, dimension),
+        );
+        for metric in [Metric::L2, Metric::Dot] {
+            let on = |threads| {
+                let pool = rayon::ThreadPoolBuilder::new().num_threads(threads).build();
+                pool.unwrap()
+                    .install(|| index(&centroids, dimension, metric))
+            };
+            let (found, other) = (on(1).nearest(&points), on(4));
+            let alone = points
+                .chunks(dimension)
+                .flat_map(|point| other.nearest(point));
+            assert_eq!(found, alone.collect::<Vec<_>>());
+            let right = brute_force(&points, &centroids, dimension, metric);
+            let hits = found.iter().zip(&right).filter(|(a, b)| a == b).count();
+            assert!(hits >= 194, "{count} under {metric:?}: {hits}");
+        }
     }
 }
 
@@ -256,90 +372,4 @@ fn sq_bounds_are_the_whole_range_where_that_blurs_little() {
             assert_eq!(sq_bounds_of(&points, metric), extent(&points));
         }
     }
-}
-
-struct Points(Vec<f32>);
-
-const DIMENSION: usize = 8;
-const OPTIONS: Options = Options {
-    m: 6,
-    ef_construction: 40,
-    max_level: 4,
-};
-
-impl Space for Points {
-    fn count(&self) -> usize {
-        self.0.len() / DIMENSION
-    }
-
-    fn between(&self, a: u32, b: u32) -> f32 {
-        let point = |at: u32| &self.0[at as usize * DIMENSION..][..DIMENSION];
-        distance(point(a), point(b), Metric::L2)
-    }
-
-    fn around(&self, node: u32) -> impl Fn(&[u32], &mut Vec<f32>) {
-        move |others, out| out.extend(others.iter().map(|other| self.between(node, *other)))
-    }
-}
-
-fn reachable(graph: &Graph) -> usize {
-    let (mut met, mut open) = (std::collections::HashSet::new(), vec![graph.entry]);
-    while let Some(node) = open.pop() {
-        if met.insert(node) {
-            open.extend(graph.levels[0][node as usize].1.iter().map(|edge| edge.to));
-        }
-    }
-    met.len()
-}
-
-#[test]
-fn a_graph_links_nodes_to_their_nearest_within_their_levels() {
-    let points = Points(random(2, 2000 * DIMENSION));
-    let graph = graph::build(&points, OPTIONS, &|| false).unwrap();
-
-    assert_eq!(reachable(&graph), 2000);
-    for level in &graph.levels {
-        let has = |node| level.binary_search_by_key(&node, |entry| entry.0).is_ok();
-        assert!(has(graph.entry));
-        for (node, edges) in level {
-            assert!(edges.len() <= 2 * OPTIONS.m + 1);
-            assert!(edges.iter().all(|edge| edge.to != *node && has(edge.to)));
-        }
-    }
-    let linked = graph.levels[0].iter().filter(|(node, edges)| {
-        let others = (0..2000).filter(|other| other != node);
-        let distances = others.map(|other| points.between(*node, other));
-        edges[0].distance == distances.fold(f32::INFINITY, f32::min)
-    });
-    assert!(linked.count() > 1900);
-}
-
-#[test]
-fn every_one_of_many_equal_nodes_can_be_reached() {
-    for count in [1, 2, 500] {
-        let graph = graph::build(&Points(vec![1.0; count * DIMENSION]), OPTIONS, &|| false);
-        assert_eq!(reachable(&graph.unwrap()), count);
-    }
-}
-
-#[test]
-fn equal_nodes_keep_edges_to_other_nodes() {
-    let mut coordinates = random(4, 500 * DIMENSION);
-    coordinates.extend([0.0; 20 * DIMENSION]);
-    let graph = graph::build(&Points(coordinates), OPTIONS, &|| false).unwrap();
-
-    let twins = graph.levels[0][500..].iter();
-    let open = twins.filter(|(_, edges)| edges.iter().any(|edge| edge.to < 500));
-    assert_eq!(open.count(), 20);
-}
-
-#[test]
-fn work_that_is_stopped_gives_nothing() {
-    let points = Points(random(3, 100 * DIMENSION));
-    assert!(graph::build(&points, OPTIONS, &|| true).is_none());
-    let stopped = KMeans {
-        stop: &|| true,
-        ..kmeans(DIMENSION)
-    };
-    assert!(stopped.train(&points.0, 4).is_none());
 }

@@ -10,7 +10,7 @@
 #[cfg(target_arch = "x86_64")]
 mod x86;
 
-use crate::simd::{round, widest};
+use crate::simd::{round, total, widest};
 
 /// The vectors in a panel.
 pub const PANEL: usize = 16;
@@ -35,6 +35,7 @@ pub struct Rows {
     row_corrections: Vec<i32>,
     scales: Vec<f32>,
     norms: Vec<f32>,
+    errors: Vec<f32>,
     centred: Vec<[f32; RUN]>,
 }
 
@@ -58,13 +59,14 @@ impl Rows {
             row_corrections: Vec::with_capacity(capacity),
             scales: Vec::with_capacity(capacity),
             norms: Vec::with_capacity(capacity),
+            errors: Vec::with_capacity(capacity),
             centred: vec![[0.0; RUN]; runs],
         }
     }
 
     /// The memory that a row takes.
     pub fn bytes_per_row(dimension: usize) -> usize {
-        dimension.div_ceil(RUN) * (RUN + 4) + 12
+        dimension.div_ceil(RUN) * (RUN + 4) + 16
     }
 
     /// Adds `row - centre`. If its norm is not finite, its products are 0.
@@ -109,10 +111,21 @@ impl Rows {
             self.centred.fill([0.0; RUN]);
         }
         let inverse = if is_usable { 1.0 / scale } else { 0.0 };
-        let mut whole = 0;
+        let (mut whole, mut lost) = (0, [0.0_f32; 16]);
         for run in &self.centred {
             let mut steps = [0_i32; RUN];
             (steps.iter_mut().zip(run)).for_each(|(step, x)| *step = round(x * inverse));
+            for (steps, part) in steps
+                .as_chunks::<16>()
+                .0
+                .iter()
+                .zip(run.as_chunks::<16>().0)
+            {
+                for lane in 0..16 {
+                    let rest = part[lane] * inverse - steps[lane] as f32;
+                    lost[lane] += rest * rest;
+                }
+            }
             let mut fours = [0; 4];
             for four in steps.as_chunks::<4>().0 {
                 (0..4).for_each(|n| fours[n] += four[n]);
@@ -126,6 +139,10 @@ impl Rows {
             self.runs.push(bytes);
         }
         self.row_corrections.push(whole);
+        self.errors.push(match is_usable {
+            true => total(lost).sqrt() * scale,
+            false => norm.sqrt(),
+        });
     }
 
     /// Adds all rows of another of the same dimension.
@@ -136,6 +153,7 @@ impl Rows {
         (self.row_corrections).extend_from_slice(&other.row_corrections);
         self.scales.extend_from_slice(&other.scales);
         self.norms.extend_from_slice(&other.norms);
+        self.errors.extend_from_slice(&other.errors);
     }
 
     /// Removes all rows.
@@ -145,6 +163,7 @@ impl Rows {
         self.row_corrections.clear();
         self.scales.clear();
         self.norms.clear();
+        self.errors.clear();
     }
 
     /// The number of rows.
@@ -162,6 +181,11 @@ impl Rows {
         &self.norms
     }
 
+    /// How far rounding moved each row.
+    pub fn errors(&self) -> &[f32] {
+        &self.errors
+    }
+
     /// A row's coordinates, in steps.
     pub fn steps(&self, row: u32) -> &[i8] {
         &self.row(row).runs.as_flattened()[..self.dimension]
@@ -169,7 +193,12 @@ impl Rows {
 
     /// The product of two rows, as [`Panels::products`] gives it.
     pub fn product(&self, a: u32, b: u32) -> i32 {
-        let (a, b) = (self.row(a), self.row(b));
+        self.product_with(a, self, b)
+    }
+
+    /// The product of row `a` with row `b` of `others`.
+    pub fn product_with(&self, a: u32, others: &Self, b: u32) -> i32 {
+        let (a, b) = (self.row(a), others.row(b));
         #[cfg(target_arch = "x86_64")]
         if is_x86_feature_detected!("avx2") {
             // SAFETY: the processor has the feature.

@@ -1,32 +1,23 @@
 //! Assigns vectors to IVF partitions, the same way in every task.
 //!
-//! The partitions of an HNSW build may come from different runs of its splits, so the assignment
-//! must follow from the model and the vector alone. Lance's does not: past a million centroid
-//! numbers it searches a graph that it builds in parallel.
+//! The partitions of a build may come from different runs of its splits, so the assignment must
+//! follow from the model and the vector alone. Lance's does not: past a million centroid numbers it
+//! searches a graph that it builds in parallel.
 
-use arrow::array::{Array, AsArray, FixedSizeListArray};
-use arrow::datatypes::{DataType, Float64Type, UInt8Type};
+use arrow::array::{Array, FixedSizeListArray};
 use lance_indexer_kernels::Stop;
-use lance_indexer_kernels::centroid_index::CentroidIndex;
-use lance_indexer_kernels::distance::Coordinate;
-use lance_indexer_kernels::nearest::{Centroids, Metric, Tiles};
+use lance_indexer_kernels::centroid_index::{CHUNK, CentroidIndex};
 use lance_linalg::distance::DistanceType;
 use rayon::prelude::*;
 
-use super::kernels::{self, CHUNK_ROWS, floats};
+use super::coordinates::Coordinates;
+use super::kernels;
 use crate::base::cores::stopped;
 use crate::base::error::Result;
 
-/// With more numbers than this in the centroids, searching a graph of them is faster than measuring
-/// them all: against tiles of vectors, or else against one at a time.
-const MAX_TILED_NUMBERS: usize = 4 << 20;
-const MAX_EXACT_NUMBERS: usize = 1 << 20;
-
-pub(super) enum Assigner {
-    Tiled(Centroids),
-    Single(CentroidIndex<f32>),
-    Double(CentroidIndex<f64>),
-    Binary(CentroidIndex<u8>),
+pub(super) struct Assigner {
+    coordinates: Coordinates,
+    index: CentroidIndex,
 }
 
 impl Assigner {
@@ -35,59 +26,26 @@ impl Assigner {
         metric: DistanceType,
         stop: Stop<'_>,
     ) -> Result<Self> {
-        fn index<T: Coordinate>(
-            values: &[T],
-            dimension: usize,
-            metric: Metric,
-            stop: Stop<'_>,
-        ) -> Result<CentroidIndex<T>> {
-            let exact = CentroidIndex::exact(values.to_vec(), dimension, metric);
-            match values.len() <= MAX_EXACT_NUMBERS {
-                true => Ok(exact),
-                false => exact.with_graph(stop).ok_or_else(stopped),
-            }
-        }
-        let (size, metric) = (centroids.value_length() as usize, kernels::metric(metric));
-        Ok(match centroids.value_type() {
-            DataType::UInt8 => Self::Binary(index(bytes(centroids), size, metric, stop)?),
-            DataType::Float64 => Self::Double(index(doubles(centroids), size, metric, stop)?),
-            _ if centroids.len() * size <= MAX_TILED_NUMBERS => {
-                Self::Tiled(Centroids::new(&floats(centroids)?, size, metric))
-            }
-            _ => Self::Single(index(&floats(centroids)?, size, metric, stop)?),
+        let metric = kernels::metric(metric);
+        let coordinates = Coordinates::around(centroids, metric);
+        let values = coordinates.of(centroids)?.to_vec();
+        let index = CentroidIndex::new(values, coordinates.dimension(), metric, stop);
+        Ok(Self {
+            index: index.ok_or_else(stopped)?,
+            coordinates,
         })
     }
 
     /// Each vector's centroid, and its distance from it. The vectors have the centroids' type.
     pub fn assign(&self, vectors: &FixedSizeListArray) -> Result<(Vec<u32>, Vec<f32>)> {
-        let size = vectors.value_length() as usize;
-        Ok(match self {
-            Self::Tiled(centroids) => in_chunks(&floats(vectors)?, size, |rows| {
-                let tiles = Tiles::new(rows, size, 0..size);
-                centroids.nearest(&tiles).collect()
-            }),
-            Self::Single(index) => in_chunks(&floats(vectors)?, size, |rows| index.nearest(rows)),
-            Self::Double(index) => in_chunks(doubles(vectors), size, |rows| index.nearest(rows)),
-            Self::Binary(index) => in_chunks(bytes(vectors), size, |rows| index.nearest(rows)),
-        })
+        let nearest = |first: usize| {
+            let rows = first..vectors.len().min(first + CHUNK);
+            Ok(self
+                .index
+                .nearest(&self.coordinates.of_rows(vectors, rows)?))
+        };
+        let firsts = (0..vectors.len()).into_par_iter().step_by(CHUNK);
+        let found = firsts.map(nearest).collect::<Result<Vec<_>>>()?;
+        Ok(found.into_iter().flatten().unzip())
     }
-}
-
-fn in_chunks<T: Sync>(
-    numbers: &[T],
-    dimension: usize,
-    nearest: impl Fn(&[T]) -> Vec<(u32, f32)> + Sync + Send,
-) -> (Vec<u32>, Vec<f32>) {
-    let chunks = numbers.par_chunks(CHUNK_ROWS * dimension);
-    chunks.flat_map_iter(nearest).unzip()
-}
-
-fn doubles(vectors: &FixedSizeListArray) -> &[f64] {
-    let count = vectors.len() * vectors.value_length() as usize;
-    &vectors.values().as_primitive::<Float64Type>().values()[..count]
-}
-
-fn bytes(vectors: &FixedSizeListArray) -> &[u8] {
-    let count = vectors.len() * vectors.value_length() as usize;
-    &vectors.values().as_primitive::<UInt8Type>().values()[..count]
 }

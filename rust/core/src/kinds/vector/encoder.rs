@@ -2,8 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, FixedSizeListArray, Float32Array, RecordBatch, UInt32Array};
-use arrow::datatypes::Field;
+use arrow::array::{FixedSizeListArray, Float32Array, RecordBatch, UInt32Array};
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
 use lance_arrow::RecordBatchExt;
@@ -23,7 +22,7 @@ use lance_linalg::distance::DistanceType;
 
 use super::accounting::Account;
 use super::assigner::Assigner;
-use super::kernels::{self, ProductCoder};
+use super::coders::Coder;
 use super::settings::Settings;
 use super::vectors::{self, Shape};
 use crate::base::error::Result;
@@ -48,39 +47,21 @@ struct Encoder {
     metric: DistanceType,
     assigner: Assigner,
     residuals: Option<ResidualTransform>,
-    coder: Coder,
+    coder: Coding,
 }
 
-enum Coder {
+enum Coding {
     Lance(Box<dyn Transformer>),
-    Product(ProductCoder),
+    Own(Coder),
 }
 
 impl Encoder {
     fn new(settings: &Settings, shape: &Shape, stop: Stop<'_>) -> Result<Self> {
         let (centroids, metric) = (settings.centroids()?, settings.metric()?);
-        let coder = match settings.quantizer.trained(shape)? {
-            Quantizer::Flat(_) | Quantizer::FlatBin(_) => {
-                Coder::Lance(Box::new(FlatTransformer::new(VALUE)))
-            }
-            Quantizer::Product(pq) if kernels::supports(&shape.element) => {
-                Coder::Product(ProductCoder::new(&pq)?)
-            }
-            Quantizer::Product(pq) => {
-                Coder::Lance(Box::new(PQTransformer::new(pq, VALUE, PQ_CODE_COLUMN)))
-            }
-            Quantizer::Scalar(sq) => {
-                let (input, output) = (VALUE.into(), SQ_CODE_COLUMN.into());
-                Coder::Lance(Box::new(SQTransformer::new(sq, input, output)))
-            }
-            Quantizer::Rabit(rq) => {
-                let metric = match metric {
-                    DistanceType::Cosine => DistanceType::L2,
-                    other => other,
-                };
-                let transformer = RQTransformer::new(rq, metric, centroids.clone(), VALUE)?;
-                Coder::Lance(Box::new(transformer))
-            }
+        let quantizer = settings.quantizer.trained(shape)?;
+        let coder = match Coder::new(&quantizer, &centroids, metric)? {
+            Some(coder) => Coding::Own(coder),
+            None => Coding::Lance(transformer(quantizer, &centroids, metric)?),
         };
         let needs_residuals = settings.quantizer.needs_residuals(metric);
         Ok(Self {
@@ -104,22 +85,44 @@ impl Encoder {
         }
         let batch = vectors::batch(found.row_ids, found.normalized)?;
         let distances = Arc::new(Float32Array::from(distances));
-        let mut batch = with_partitions(&batch, partitions)?
+        let mut batch = with_partitions(&batch, partitions.clone())?
             .try_with_column(CENTROID_DIST_FIELD.clone(), distances)?;
         if let Some(residuals) = &self.residuals {
             batch = residuals.transform(&batch)?;
         }
         batch = match &self.coder {
-            Coder::Lance(transformer) => transformer.transform(&batch)?,
-            Coder::Product(coder) => {
-                let codes = coder.encode(vectors::of(&batch))?;
-                let field = Field::new(PQ_CODE_COLUMN, codes.data_type().clone(), false);
-                (batch.try_with_column(field, Arc::new(codes))?).drop_column(VALUE)?
+            Coding::Lance(transformer) => transformer.transform(&batch)?,
+            Coding::Own(coder) => {
+                for (field, column) in coder.encode(vectors::of(&batch), &partitions)? {
+                    batch = batch.try_with_column(field, column)?;
+                }
+                batch.drop_column(VALUE)?
             }
         };
         codes.batch = Some(batch.drop_column(CENTROID_DIST_COLUMN)?);
         Ok(codes)
     }
+}
+
+fn transformer(
+    quantizer: Quantizer,
+    centroids: &FixedSizeListArray,
+    metric: DistanceType,
+) -> Result<Box<dyn Transformer>> {
+    Ok(match quantizer {
+        Quantizer::Flat(_) | Quantizer::FlatBin(_) => Box::new(FlatTransformer::new(VALUE)),
+        Quantizer::Product(pq) => Box::new(PQTransformer::new(pq, VALUE, PQ_CODE_COLUMN)),
+        Quantizer::Scalar(sq) => {
+            Box::new(SQTransformer::new(sq, VALUE.into(), SQ_CODE_COLUMN.into()))
+        }
+        Quantizer::Rabit(rq) => {
+            let metric = match metric {
+                DistanceType::Cosine => DistanceType::L2,
+                other => other,
+            };
+            Box::new(RQTransformer::new(rq, metric, centroids.clone(), VALUE)?)
+        }
+    })
 }
 
 fn with_partitions(batch: &RecordBatch, partitions: Vec<u32>) -> Result<RecordBatch> {

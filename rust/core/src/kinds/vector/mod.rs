@@ -9,8 +9,12 @@ mod assemble;
 mod assigner;
 mod census;
 mod check;
+mod clustering;
 mod code_buffer;
+mod codebooks;
+mod coders;
 mod codes_check;
+mod coordinates;
 mod damage;
 mod details;
 mod drift;
@@ -27,6 +31,7 @@ mod runs;
 mod sample;
 mod search;
 mod settings;
+mod sizing;
 mod stored;
 mod train;
 mod train_quantizer;
@@ -105,10 +110,7 @@ impl Family for Vector {
             fragments,
             metric: settings.metric()?,
         };
-        Ok(match rounds::start(&sampler, &settings, workers).await? {
-            Some(round) => round,
-            None => Training::Done(Opaque::new(&train::complete(&sampler, settings).await?)?),
-        })
+        rounds::start(&sampler, settings, workers).await
     }
 
     async fn train_task(&self, target: &Target, state: &Opaque, task: usize) -> Result<Opaque> {
@@ -149,6 +151,7 @@ impl Family for Vector {
                 .ok_or_else(|| Error::internal("the segment has no centroids"))?;
             settings.centroids = Some(Matrix::new(centroids)?);
             settings.quantizer = QuantizerSettings::of(&index.quantizer())?;
+            settings.is_adopted = true;
             settings.self_trained = is_marked(target, segment, SELF_TRAINED_KEY).await?;
             settings.model_given = is_marked(target, segment, MODEL_GIVEN_KEY).await?;
         }
@@ -190,6 +193,12 @@ impl Family for Vector {
         parallelism: Parallelism,
     ) -> Result<Layout> {
         let settings: Settings = settings.read()?;
+        let sampler = Sampler {
+            target,
+            fragments: ids,
+            metric: settings.metric()?,
+        };
+        sizing::check_partitions(&sampler, &settings).await?;
         let shape = Shape::of(target)?;
         let vectors_in_row = if shape.multiple {
             USUAL_VECTORS_IN_ROW

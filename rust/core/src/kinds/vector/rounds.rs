@@ -1,46 +1,50 @@
-//! Trains IVF centroids in tasks, where their sample is too large for one.
+//! Trains the one model that all workers share: on the driver, and in tasks where it is large.
 //!
-//! The driver finds coarse groups in a small sample. In the first round, tasks read the large
-//! sample and say which group each member is in. In the second, each task reads the members of a
-//! few groups and runs all iterations of k-means for those groups' centroids. So
-//! there are two barriers in all, and no vectors pass through the driver.
+//! The driver runs k-means on the sample that it can hold. If that is too small, its centroids are
+//! only seeds, and it groups neighbouring ones. In one round, tasks read the large sample and say
+//! which group each member's nearest seed is in. In the next, each task reads the members of a group
+//! and goes on with k-means for its seeds. A large PQ codebook takes a last round. So there are at
+//! most three barriers, and no vectors pass through the driver.
 
-use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::{Array, FixedSizeListArray};
+use arrow::array::{Array, AsArray, BooleanArray, FixedSizeListArray};
+use arrow::compute::filter;
 use lance_indexer_kernels::Stop;
-use lance_indexer_kernels::kmeans::{MAX_FLAT, apportion};
 use serde::{Deserialize, Serialize};
 
 use super::assigner::Assigner;
-use super::kernels;
+use super::clustering::Clustering;
+use super::codebooks::Shares;
 use super::matrix::Matrix;
 use super::sample::{Reducer, Sampler, joined};
 use super::settings::Settings;
-use super::train;
 use super::vectors::Shape;
-use crate::base::cores::stopped;
+use super::{codebooks, kernels, sizing, train, train_quantizer};
 use crate::base::document::base64_bytes;
 use crate::base::error::{Error, Result};
 use crate::base::opaque::Opaque;
 use crate::family::Training;
 use crate::table::Target;
 
-/// A task holds its vectors up to four times: as read, joined, by group, and laid out.
-const COPIES: usize = 4;
-const SAMPLES_PER_GROUP: usize = 128;
+/// The driver trains alone: so many centroids, or with this many vectors for each, or with this
+/// many hundredths of the sample that was asked for.
+const FEW_CENTROIDS: usize = 256;
+const AMPLE_SAMPLE_RATE: usize = 64;
+const AMPLE_SHARE: usize = 40;
+const SEED_SAMPLE_RATE: usize = 16;
+const MIN_SEEDS_PER_GROUP: usize = 8;
+const GROUPING_ITERS: usize = 10;
+/// Each task first prepares the seeds, which costs as much as labelling this many members for each.
+const MIN_MEMBERS_PER_SEED: usize = 2;
 /// The label of a member that an index would not hold.
 const NO_GROUP: u16 = u16::MAX;
 
 #[derive(Serialize, Deserialize)]
 struct State {
+    /// Until the last round, its centroids are the seeds.
     settings: Settings,
     fragments: Vec<u32>,
-    centroids: usize,
-    sample_size: usize,
-    /// The most members that a task holds at once.
-    task_members: usize,
     workers: usize,
     round: Round,
 }
@@ -48,13 +52,18 @@ struct State {
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 enum Round {
-    Label {
-        groups: Matrix,
-    },
-    Cluster {
-        labels: Labels,
-        tasks: Vec<GroupRange>,
-    },
+    Label { seeding: Seeding, tasks: usize },
+    Cluster { seeding: Seeding, members: Labels },
+    Codebook(Shares),
+}
+
+#[derive(Serialize, Deserialize)]
+struct Seeding {
+    /// The size of the sample that gave the seeds, and that of the large one.
+    seen: usize,
+    sample_size: usize,
+    /// Numbered without gaps.
+    groups: Vec<u16>,
 }
 
 /// The group of each member: a little-endian u16.
@@ -62,173 +71,181 @@ enum Round {
 struct Labels(#[serde(with = "base64_bytes")] Vec<u8>);
 
 impl Labels {
-    fn iter(&self) -> impl Iterator<Item = usize> {
-        let labels = self.0.as_chunks().0.iter();
-        labels.map(|label| u16::from_le_bytes(*label).into())
+    fn iter(&self) -> impl Iterator<Item = u16> {
+        self.0.as_chunks().0.iter().copied().map(u16::from_le_bytes)
     }
 }
 
-/// Neighbouring groups, for one task.
-#[derive(Default, Serialize, Deserialize)]
-struct GroupRange {
-    first: usize,
-    /// Each group's members and centroids.
-    groups: Vec<(usize, usize)>,
+fn round(
+    sampler: &Sampler<'_>,
+    settings: Settings,
+    workers: usize,
+    round: Round,
+) -> Result<Training> {
+    let tasks = match &round {
+        Round::Label { tasks, .. } => *tasks,
+        Round::Cluster { seeding, .. } => {
+            usize::from(*seeding.groups.iter().max().unwrap_or(&0)) + 1
+        }
+        Round::Codebook(shares) => shares.count,
+    };
+    let state = Opaque::new(&State {
+        settings,
+        fragments: sampler.fragments.to_vec(),
+        workers,
+        round,
+    })?;
+    Ok(Training::Round { state, tasks })
 }
 
-impl State {
-    fn sampler<'a>(&'a self, target: &'a Target) -> Result<Sampler<'a>> {
-        Ok(Sampler {
-            target,
-            fragments: &self.fragments,
-            metric: self.settings.metric()?,
-        })
-    }
-
-    fn into_round(self, tasks: usize) -> Result<Training> {
-        let state = Opaque::new(&self)?;
-        Ok(Training::Round { state, tasks })
-    }
-
-    async fn finish(self, target: &Target) -> Result<Training> {
-        let settings = train::complete(&self.sampler(target)?, self.settings.clone()).await?;
-        Ok(Training::Done(Opaque::new(&settings)?))
-    }
-}
-
-/// The first round, unless one node should train.
+/// The first round, or the model if it needs none.
 pub(super) async fn start(
     sampler: &Sampler<'_>,
-    settings: &Settings,
+    mut settings: Settings,
     workers: usize,
-) -> Result<Option<Training>> {
-    let (target, rows) = (sampler.target, sampler.rows()?);
-    let shape = Shape::of(target)?;
-    let centroids = train::partition_count(sampler, settings).await?;
-    let sample_size = rows.min(centroids * settings.sample_rate);
-    let task_members = (target.memory_budget / COPIES / (4 * shape.dimension)).max(MAX_FLAT);
+) -> Result<Training> {
+    if settings.centroids.is_some() {
+        return go_on_to_quantizer(sampler, settings, workers).await;
+    }
+    let (target, shape) = (sampler.target, Shape::of(sampler.target)?);
+    let count = sizing::partition_count(sampler, &settings).await?;
+    let sample_size = sampler.rows()?.min(count * settings.sample_rate);
+    let held = sizing::task_points(target, &shape, count);
     // The rounds number the sample's rows, which very old manifests do not count.
     let is_counted = (target.dataset.fragments().iter()).all(|f| f.num_rows().is_some());
-    let is_possible =
-        kernels::supports(&shape.element) && !shape.multiple && is_counted && centroids <= rows;
-    let is_wanted = settings.centroids.is_none() && settings.streaming_rate().is_none();
-    if !is_possible || !is_wanted || centroids <= MAX_FLAT || sample_size <= task_members {
-        return Ok(None);
+    let is_alone = count <= FEW_CENTROIDS
+        || held >= (count * AMPLE_SAMPLE_RATE).min(sample_size * AMPLE_SHARE / 100)
+        || shape.is_binary()
+        || shape.multiple
+        || !is_counted
+        || settings.streaming_rate().is_some();
+    let most = match is_alone {
+        true => sizing::driver_points(target, &shape, count),
+        false => held.min(count * SEED_SAMPLE_RATE),
+    };
+    let (seeds, seen) = train::centroids(sampler, &settings, count, most).await?;
+    settings.centroids = Some(Matrix::new(&seeds)?);
+    if is_alone || seeds.len() <= FEW_CENTROIDS {
+        return go_on_to_quantizer(sampler, settings, workers).await;
     }
 
     // Groups differ in size, so an average one is to fill half a task.
-    let count = (centroids.isqrt().max(2 * sample_size / task_members))
-        .min(centroids / 4)
+    let groups = (2 * sample_size / sizing::task_points(target, &shape, 1))
+        .min(seeds.len() / MIN_SEEDS_PER_GROUP)
         .min(NO_GROUP.into());
-    let size = train::sample_size(sampler, count, sample_size.min(count * SAMPLES_PER_GROUP))?;
-    let sample = read(sampler, size, (0..size).collect()).await?;
-    if sample.len() * 2 < size || sample.len() < count {
-        return Ok(None);
-    }
-    let (metric, max_iters) = (sampler.metric, settings.max_iters);
-    let groups = target.cores.start()?.run(move |stop: Stop<'_>| {
-        let kmeans = kernels::kmeans(shape.dimension, metric, max_iters, stop);
-        let groups = kmeans.train(&kernels::floats(&sample)?, count);
-        Matrix::new(&kernels::vectors(groups.ok_or_else(stopped)?, &sample)?)
-    });
-    let groups = groups.await?;
-    let workers = workers.min(count);
-    let state = State {
-        settings: settings.clone(),
-        fragments: sampler.fragments.to_vec(),
-        centroids,
-        sample_size,
-        task_members,
-        workers,
-        round: Round::Label { groups },
+    let metric = sampler.metric;
+    let group = move |stop: Stop<'_>| {
+        let clustering = Clustering::new(&seeds, groups, metric, GROUPING_ITERS)?;
+        clustering.group(&seeds, groups, stop)
     };
-    state.into_round(workers).map(Some)
+    let groups = target.cores.start()?.run(group).await?;
+    let mut filled = groups.clone();
+    filled.sort_unstable();
+    filled.dedup();
+    let number = |group: &u32| filled.partition_point(|other| other < group) as u16;
+    let seeding = Seeding {
+        seen,
+        sample_size,
+        groups: groups.iter().map(number).collect(),
+    };
+    let tasks = workers.min(sample_size.div_ceil(count * MIN_MEMBERS_PER_SEED));
+    round(sampler, settings, workers, Round::Label { seeding, tasks })
+}
+
+/// `settings` has its final centroids.
+async fn go_on_to_quantizer(
+    sampler: &Sampler<'_>,
+    mut settings: Settings,
+    workers: usize,
+) -> Result<Training> {
+    if !settings.quantizer.is_trained() {
+        if let Some(shares) = Shares::for_tasks(sampler, &settings, workers).await? {
+            return round(sampler, settings, workers, Round::Codebook(shares));
+        }
+        settings.quantizer = train_quantizer::train(sampler, &settings).await?;
+    }
+    Ok(Training::Done(Opaque::new(&settings)?))
 }
 
 pub(super) async fn run(target: &Target, state: &Opaque, task: usize) -> Result<Opaque> {
-    let state: State = state.read()?;
-    match &state.round {
-        Round::Label { groups } => {
-            let start = |task| task * state.sample_size / state.workers;
-            let members = start(task)..start(task + 1);
-            Opaque::new(&label(target, &state, groups, members).await?)
+    let State {
+        settings,
+        fragments,
+        round,
+        ..
+    } = state.read()?;
+    let sampler = &Sampler {
+        target,
+        fragments: &fragments,
+        metric: settings.metric()?,
+    };
+    match round {
+        Round::Label { seeding, tasks } => {
+            let start = |task| task * seeding.sample_size / tasks;
+            let members = (start(task)..start(task + 1)).collect();
+            Opaque::new(&label(sampler, &settings, seeding, members).await?)
         }
-        Round::Cluster { labels, tasks } => {
-            let range = tasks.get(task).ok_or_else(malformed)?;
-            Opaque::new(&cluster(target, &state, labels, range).await?)
+        Round::Cluster { seeding, members } => {
+            Opaque::new(&cluster(sampler, &settings, &seeding, &members, task as u16).await?)
         }
+        Round::Codebook(shares) => Opaque::new(&shares.train(sampler, &settings, task).await?),
     }
 }
 
 async fn label(
-    target: &Target,
-    state: &State,
-    groups: &Matrix,
-    members: Range<usize>,
+    sampler: &Sampler<'_>,
+    settings: &Settings,
+    seeding: Seeding,
+    members: Vec<usize>,
 ) -> Result<Labels> {
-    let (sampler, threads) = (state.sampler(target)?, target.cores.start()?);
-    let (groups, metric) = (groups.rows()?, sampler.metric);
-    let prepare = move |stop: Stop<'_>| Assigner::new(&groups, metric, stop);
-    let assigner = threads.run(prepare).await?;
+    let (seeds, metric, groups) = (settings.centroids()?, sampler.metric, seeding.groups);
+    if seeds.len() != groups.len() {
+        return Err(Error::invalid("the draft is malformed"));
+    }
+    let prepare = move |stop: Stop<'_>| Assigner::new(&seeds, metric, stop);
+    let threads = sampler.target.cores.start()?;
+    let assigner = threads.clone().run(prepare).await?;
     let label: Reducer<Vec<u8>> = Arc::new(move |vectors, kept| {
         let mut found = assigner.assign(&vectors)?.0.into_iter();
         let labels = kept.values().iter().flat_map(|is_kept| {
-            let group = is_kept.then(|| found.next()).flatten();
-            group.map_or(NO_GROUP, |group| group as u16).to_le_bytes()
+            let seed = is_kept.then(|| found.next()).flatten();
+            seed.map_or(NO_GROUP, |seed| groups[seed as usize])
+                .to_le_bytes()
         });
         Ok(labels.collect())
     });
-    let labels = sampler.read_with(state.sample_size, members.collect(), 1, label);
+    let labels = sampler.read_with(seeding.sample_size, members, 1, label);
     Ok(Labels(labels.await?.concat()))
 }
 
-/// Those of some members of a sample of `size` rows that an index would hold.
-async fn read(
-    sampler: &Sampler<'_>,
-    size: usize,
-    members: Vec<usize>,
-) -> Result<FixedSizeListArray> {
-    let keep: Reducer<_> = Arc::new(|vectors, _| Ok(vectors));
-    let batches = sampler.read_with(size, members, 1, keep).await?;
-    joined(batches, &Shape::of(sampler.target)?)
-}
-
 async fn cluster(
-    target: &Target,
-    state: &State,
+    sampler: &Sampler<'_>,
+    settings: &Settings,
+    seeding: &Seeding,
     labels: &Labels,
-    range: &GroupRange,
+    group: u16,
 ) -> Result<Matrix> {
-    // A group that is too large for a task is subsampled.
-    let steps = range.groups.iter();
-    let steps: Vec<usize> = steps
-        .map(|(members, centroids)| (members / state.task_members.max(*centroids)).max(1))
-        .collect();
-    let (mut seen, mut members, mut groups) = (vec![0_usize; steps.len()], Vec::new(), Vec::new());
-    for (member, label) in labels.iter().enumerate() {
-        let group = label.wrapping_sub(range.first);
-        if let Some(seen) = seen.get_mut(group) {
-            if seen.is_multiple_of(steps[group]) {
-                members.push(member);
-                groups.push(group);
-            }
-            *seen += 1;
-        }
-    }
-    let sampler = state.sampler(target)?;
-    let sample = read(&sampler, state.sample_size, members).await?;
-    if sample.len() != groups.len() {
-        return Err(malformed());
-    }
-    let (metric, max_iters) = (sampler.metric, state.settings.max_iters);
-    let counts: Vec<usize> = range.groups.iter().map(|group| group.1).collect();
-    let train = move |stop: Stop<'_>| {
-        let (numbers, dimension) = (kernels::floats(&sample)?, sample.value_length() as usize);
-        let kmeans = kernels::kmeans(dimension, metric, max_iters, stop);
-        let centroids = kmeans.train_groups(&numbers, groups.into_iter(), &counts);
-        Matrix::new(&kernels::vectors(centroids.ok_or_else(stopped)?, &sample)?)
-    };
-    target.cores.start()?.run(train).await
+    let (target, metric, max_iters) = (sampler.target, sampler.metric, settings.max_iters);
+    let is_own: BooleanArray = seeding.groups.iter().map(|it| Some(*it == group)).collect();
+    let seeds = filter(&settings.centroids()?, &is_own)?;
+    let seeds = seeds.as_fixed_size_list().clone();
+    let own = labels.iter().enumerate().filter(|(_, it)| *it == group);
+    let own: Vec<usize> = own.map(|(member, _)| member).collect();
+    // A group that is too large for a task is thinned.
+    let count = (own.len()).min(sizing::task_points(
+        target,
+        &Shape::of(target)?,
+        seeds.len(),
+    ));
+    let members = (0..count).map(|nth| own[nth * own.len() / count]).collect();
+
+    let (threads, like) = (target.cores.start()?, seeds.clone());
+    let prepare = move |_: Stop<'_>| Clustering::new(&like, like.len(), metric, max_iters);
+    let clustering = threads.clone().run(prepare).await?;
+    let parts = sampler.read_with(seeding.sample_size, members, 1, clustering.reducer());
+    let parts = parts.await?;
+    let refine = move |stop: Stop<'_>| Matrix::new(&clustering.refine(parts, seeds, stop)?);
+    threads.run(refine).await
 }
 
 pub(super) async fn advance(
@@ -236,51 +253,40 @@ pub(super) async fn advance(
     state: &Opaque,
     results: Vec<Opaque>,
 ) -> Result<Training> {
-    let mut state: State = state.read()?;
-    let Round::Label { groups } = &state.round else {
-        let parts = results.iter().map(|part| part.read::<Matrix>()?.rows());
-        let parts = parts.collect::<Result<Vec<FixedSizeListArray>>>()?;
-        let all = kernels::distinct(&joined(parts, &Shape::of(target)?)?)?;
-        state.settings.centroids = Some(Matrix::new(&all)?);
-        return state.finish(target).await;
+    let state: State = state.read()?;
+    let (mut settings, workers) = (state.settings, state.workers);
+    let sampler = &Sampler {
+        target,
+        fragments: &state.fragments,
+        metric: settings.metric()?,
     };
-    let mut labels = Labels(Vec::new());
-    for part in results {
-        labels.0.extend(part.read::<Labels>()?.0);
-    }
-    let mut sizes = vec![0; groups.rows()?.len()];
-    for label in labels.iter() {
-        sizes.get_mut(label).into_iter().for_each(|size| *size += 1);
-    }
-    let members: usize = sizes.iter().sum();
-    if members < state.centroids {
-        return state.finish(target).await;
-    }
-    let most = state.task_members.min(members.div_ceil(state.workers));
-    let (mut tasks, mut held) = (Vec::<GroupRange>::new(), usize::MAX);
-    for (first, group) in sizes
-        .iter()
-        .copied()
-        .zip(apportion(&sizes, state.centroids))
-        .enumerate()
-    {
-        if group.1 > 0 && held.saturating_add(group.0) > most {
-            tasks.push(GroupRange {
-                first,
-                groups: Vec::new(),
-            });
-            held = 0;
+    let matrices = || {
+        let parts = results.iter().map(|part| part.read::<Matrix>()?.rows());
+        parts.collect::<Result<Vec<FixedSizeListArray>>>()
+    };
+    match state.round {
+        Round::Label { seeding, .. } => {
+            let mut members = Labels(Vec::new());
+            for part in &results {
+                members.0.extend(part.read::<Labels>()?.0);
+            }
+            // Where most rows are null, the driver has seen more vectors than the tasks.
+            if members.iter().filter(|label| *label != NO_GROUP).count() > seeding.seen {
+                return round(
+                    sampler,
+                    settings,
+                    workers,
+                    Round::Cluster { seeding, members },
+                );
+            }
         }
-        if let Some(range) = tasks.last_mut() {
-            range.groups.push(group);
-            held += group.0;
+        Round::Cluster { .. } => {
+            let all = kernels::distinct(&joined(matrices()?, &Shape::of(target)?)?)?;
+            settings.centroids = Some(Matrix::new(&all)?);
+        }
+        Round::Codebook(_) => {
+            settings.quantizer = codebooks::join(sampler, &settings, matrices()?)?
         }
     }
-    let count = tasks.len();
-    state.round = Round::Cluster { labels, tasks };
-    state.into_round(count)
-}
-
-fn malformed() -> Error {
-    Error::invalid("the draft is malformed")
+    go_on_to_quantizer(sampler, settings, workers).await
 }

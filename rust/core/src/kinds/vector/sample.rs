@@ -20,7 +20,7 @@ use crate::table::{Target, fragments};
 const READ_COSTS_BYTES: usize = 16 << 10;
 const SCANS_AT_ONCE: usize = 4;
 /// The driver trains while no task runs, so its sample need not shrink with a task's budget.
-const MIN_SAMPLE_BYTES: usize = 64 << 20;
+pub(super) const MIN_SAMPLE_BYTES: usize = 64 << 20;
 /// A sample of multivectors has at least this many rows, and takes about this many vectors of each.
 const MIN_MULTIVECTOR_ROWS: usize = 128;
 const VECTORS_PER_ROW: usize = 32;
@@ -46,21 +46,26 @@ impl Sampler<'_> {
 
     /// About how many vectors the rows have. A null counts as one, unless the rows are lists.
     pub async fn estimated_vectors(&self) -> Result<usize> {
-        let rows = self.rows()?;
-        if !Shape::of(self.target)?.multiple {
-            return Ok(rows);
+        match Shape::of(self.target)?.multiple {
+            true => self.counted_vectors().await,
+            false => self.rows(),
         }
+    }
+
+    /// About how many vectors an index of the rows would hold, by reading a few.
+    pub async fn counted_vectors(&self) -> Result<usize> {
+        let rows = self.rows()?;
         let size = rows.min(MIN_MULTIVECTOR_ROWS);
         let count: Reducer<usize> = Arc::new(|vectors, _| Ok(vectors.len()));
         let counts = self.read_with(size, (0..size).collect(), usize::MAX, count);
         Ok(counts.await?.iter().sum::<usize>() * rows / size.max(1))
     }
 
-    /// How many vectors the driver may hold. Training makes one more copy of them, in 32 bits.
+    /// How many vectors a quantizer's training may hold, in 32 bits.
     pub fn capacity(&self) -> Result<usize> {
         let shape = Shape::of(self.target)?;
         let bytes = (self.target.memory_budget / 2).max(MIN_SAMPLE_BYTES);
-        Ok((bytes / shape.vector_bytes().max(4 * shape.dimension)).max(1))
+        Ok((bytes / (4 * shape.dimension)).max(1))
     }
 
     /// About `size` vectors, and no fewer than `least` if there are that many.

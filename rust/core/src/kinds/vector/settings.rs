@@ -11,13 +11,14 @@ use serde::{Deserialize, Serialize};
 
 use super::matrix::{Matrix, Numbers};
 use super::quantizer::QuantizerSettings;
+use super::sizing;
 use super::vectors::Shape;
 use crate::base::error::{Error, Result};
 use crate::base::limits;
 use crate::base::options::Options;
 use crate::table::Target;
 
-const MAX_PARTITIONS: usize = 1 << 20;
+pub(super) const MAX_PARTITIONS: usize = 1 << 20;
 const MAX_ITERS: usize = 1000;
 const MAX_SAMPLE_RATE: usize = 1 << 16;
 /// A node's links cost the cube of this.
@@ -104,6 +105,9 @@ pub(super) struct Settings {
     /// Whether this library is known to have trained all of the model from the table's rows.
     #[serde(default)]
     pub self_trained: bool,
+    /// Whether the model is that of a committed segment.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_adopted: bool,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -144,6 +148,8 @@ impl Settings {
         let quantizer = QuantizerSettings::take(kind.quantization, target, &shape, options)?;
         if origin == Origin::User {
             check_model_size(num_partitions, &quantizer, &shape)?;
+            let count = num_partitions.or(centroids.as_ref().map(Array::len));
+            sizing::check_centroids(target, &shape, count.unwrap_or(0))?;
         }
         let defaults = IvfBuildParams::default();
         let model_given = centroids.is_some() || quantizer.is_trained();
@@ -162,6 +168,7 @@ impl Settings {
             graph: graph.transpose()?,
             model_given,
             self_trained: !model_given,
+            is_adopted: false,
             quantizer,
             centroids: centroids.as_ref().map(Matrix::new).transpose()?,
         })

@@ -1,105 +1,87 @@
-//! Trains the one model that all workers share.
+//! Trains IVF centroids on the driver.
 
 use arrow::array::{Array, FixedSizeListArray};
 use lance::index::vector::ivf::{build_ivf_model, train_ivf_model_from_sample};
 use lance_index::progress::noop_progress;
 use lance_index::vector::ivf::IvfBuildParams;
-use lance_index::vector::ivf::builder::recommended_num_partitions;
 use lance_indexer_kernels::Stop;
+use lance_indexer_kernels::points::Frame;
+use lance_indexer_kernels::sample::Sample;
 use tokio::runtime::Handle;
 use tokio::task::spawn_blocking;
 
-use super::matrix::Matrix;
+use super::clustering::Clustering;
 use super::sample::Sampler;
 use super::settings::Settings;
 use super::vectors::Shape;
-use super::{kernels, train_quantizer};
-use crate::base::cores::stopped;
+use super::{kernels, sizing};
 use crate::base::error::{Error, ErrorKind, Result};
 
-/// However wide the vectors are, k-means gets this many for each centroid.
-const MIN_SAMPLE_RATE: usize = 32;
-/// The budget does not make IVF partitions smaller than this, or more than Lance ever would.
-const MIN_PARTITION_BYTES: usize = 16 << 20;
-const MAX_AUTO_PARTITIONS: usize = 4096;
-
-/// Trains on this node what the settings lack.
-pub(super) async fn complete(sampler: &Sampler<'_>, mut settings: Settings) -> Result<Settings> {
-    if settings.centroids.is_none() {
-        settings.centroids = Some(Matrix::new(&centroids(sampler, &settings).await?)?);
-    }
-    if !settings.quantizer.is_trained() {
-        settings.quantizer = train_quantizer::train(sampler, &settings).await?;
-    }
-    Ok(settings)
-}
-
-/// How many IVF partitions the rows get.
-pub(super) async fn partition_count(sampler: &Sampler<'_>, settings: &Settings) -> Result<usize> {
-    let by_rows = partitions_by_rows(settings, sampler.rows()?)?;
-    if settings.num_partitions.is_some() || settings.target_partition_size.is_some() {
-        return Ok(by_rows);
-    }
-    // A graph's build holds an IVF partition whole, and so does every search of any kind. Both
-    // copy it once, and the largest is a few times the mean.
-    let target = sampler.target;
-    let code_bytes = settings.quantizer.code_bytes(&Shape::of(target)?);
-    let partition_bytes = (target.memory_budget / 4).max(MIN_PARTITION_BYTES);
-    let by_bytes = (sampler.estimated_vectors().await? * code_bytes).div_ceil(partition_bytes);
-    Ok(by_rows.max(by_bytes.min(MAX_AUTO_PARTITIONS)))
-}
-
-fn partitions_by_rows(settings: &Settings, rows: usize) -> Result<usize> {
-    let size = settings.target_partition_size;
-    let size = size.unwrap_or(settings.kind()?.index_type.target_partition_size());
-    let chosen = settings.num_partitions;
-    Ok(chosen.unwrap_or_else(|| recommended_num_partitions(rows, size)))
-}
-
-/// How many of `wanted` vectors the driver samples for `count` centroids.
-pub(super) fn sample_size(sampler: &Sampler<'_>, count: usize, wanted: usize) -> Result<usize> {
-    Ok(wanted.min(sampler.capacity()?.max(count * MIN_SAMPLE_RATE)))
-}
-
-async fn centroids(sampler: &Sampler<'_>, settings: &Settings) -> Result<FixedSizeListArray> {
+/// Up to `count` centroids from a sample of up to `most` vectors, and how many that sample had.
+pub(super) async fn centroids(
+    sampler: &Sampler<'_>,
+    settings: &Settings,
+    count: usize,
+    most: usize,
+) -> Result<(FixedSizeListArray, usize)> {
     let (target, metric) = (sampler.target, sampler.metric);
     let shape = Shape::of(target)?;
-    let mut count = partition_count(sampler, settings).await?;
     if count == 1 && !settings.quantizer.needs_residuals(metric) {
         // Every vector falls into the only partition, wherever its centroid lies.
-        return shape.zeros(1);
+        return Ok((shape.zeros(1)?, 0));
+    }
+    let size = most.min(count * settings.sample_rate);
+    if shape.is_binary() || settings.streaming_rate().is_some() {
+        return Ok((by_lance(sampler, settings, count, size).await?, size));
     }
 
-    let streaming_rate = settings.streaming_rate();
-    let wanted = count * streaming_rate.map_or(settings.sample_rate, |_| 2);
-    let size = sample_size(sampler, count, wanted)?;
-    let sample = sampler.draw(count, size).await?;
-    if sample.len() < count {
-        // The rows that a default count went by are mostly null.
-        count = partitions_by_rows(settings, sample.len())?;
+    let like = (sampler.draw(1, Frame::wanted_vectors(shape.dimension, count))).await?;
+    if like.is_empty() {
+        count_for(sampler, settings, count, 0)?;
     }
-    require(sampler, sample.len(), count, format!("{count} partitions"))?;
     let (max_iters, threads) = (settings.max_iters, target.cores.start()?);
-    if streaming_rate.is_none() && kernels::supports(&shape.element) {
-        let train = move |stop: Stop<'_>| {
-            let kmeans = kernels::kmeans(shape.dimension, metric, max_iters, stop);
-            let centroids = kmeans.train(&kernels::floats(&sample)?, count);
-            kernels::distinct(&kernels::vectors(centroids.ok_or_else(stopped)?, &sample)?)
-        };
-        return threads.run(train).await;
-    }
+    let prepare = move |_: Stop<'_>| Clustering::new(&like, count, metric, max_iters);
+    let clustering = threads.clone().run(prepare).await?;
+    let parts = sampler.draw_with(count, size, clustering.reducer()).await?;
+    let found = parts.iter().map(Sample::count).sum();
+    let count = count_for(sampler, settings, count, found)?;
+    let train = move |stop: Stop<'_>| kernels::distinct(&clustering.train(parts, count, stop)?);
+    Ok((threads.run(train).await?, found))
+}
 
-    let is_binary = shape.is_binary();
-    let sample = threads.run(move |_| match is_binary {
-        true => Ok(sample),
-        false => kernels::without(sample.clone(), &kernels::outliers(&sample)?, count),
-    });
-    let sample = sample.await?;
+/// How many centroids a sample of `found` vectors gets, which was drawn for `count`.
+fn count_for(
+    sampler: &Sampler<'_>,
+    settings: &Settings,
+    count: usize,
+    found: usize,
+) -> Result<usize> {
+    let count = match found < count {
+        // The rows that a default count went by are mostly null.
+        true => sizing::partitions_by_rows(sampler.target, settings, found)?,
+        false => count,
+    };
+    require(sampler, found, count, format!("{count} partitions"))?;
+    Ok(count)
+}
+
+/// For vectors of bits, and for Lance's streaming trainer.
+async fn by_lance(
+    sampler: &Sampler<'_>,
+    settings: &Settings,
+    count: usize,
+    size: usize,
+) -> Result<FixedSizeListArray> {
+    let (target, metric) = (sampler.target, sampler.metric);
+    let (dimension, streaming_rate) = (Shape::of(target)?.dimension, settings.streaming_rate());
+    // The streaming trainer draws its own samples, so this one only shows that there are enough.
+    let size = streaming_rate.map_or(size, |_| 2 * count);
+    let sample = sampler.draw(count, size).await?;
     let params = IvfBuildParams {
-        max_iters,
+        max_iters: settings.max_iters,
         sample_rate: settings.sample_rate,
         streaming_sample_rate: streaming_rate,
-        ..IvfBuildParams::new(count)
+        ..IvfBuildParams::new(count_for(sampler, settings, count, sample.len())?)
     };
     let (dataset, path) = (target.dataset.clone(), target.column.path.clone());
     // Lance samples a whole table faster.
@@ -110,7 +92,7 @@ async fn centroids(sampler: &Sampler<'_>, settings: &Settings) -> Result<FixedSi
         if streaming_rate.is_none() {
             return train_ivf_model_from_sample(sample, metric, &params, progress).await;
         }
-        let (dimension, fragments) = (shape.dimension, fragments.as_deref());
+        let fragments = fragments.as_deref();
         build_ivf_model(
             &dataset, &path, dimension, metric, &params, fragments, progress,
         )

@@ -12,6 +12,7 @@ use arrow::datatypes::{DataType, Field, Schema};
 use lance_arrow::FixedSizeListArrayExt;
 use lance_core::ROW_ID_FIELD;
 use lance_index::vector::utils::is_finite;
+use lance_indexer_kernels::scaling;
 use lance_linalg::distance::DistanceType;
 use lance_linalg::kernels::normalize_fsl;
 
@@ -135,6 +136,16 @@ pub(super) fn usable(
     vectors: &FixedSizeListArray,
     metric: DistanceType,
 ) -> Result<(FixedSizeListArray, BooleanArray)> {
+    if metric == DistanceType::Cosine
+        && let Some(numbers) = plain_floats(vectors)
+    {
+        let (numbers, kept) = scaling::normalized(numbers, vectors.value_length() as usize);
+        let (item, size, ..) = vectors.clone().into_parts();
+        let vectors =
+            FixedSizeListArray::new(item, size, Arc::new(Float32Array::from(numbers)), None);
+        let kept = BooleanArray::from(kept);
+        return Ok((filter(&vectors, &kept)?.as_fixed_size_list().clone(), kept));
+    }
     let (mut vectors, mut kept) = (vectors.clone(), are_finite(vectors));
     if metric == DistanceType::Cosine && !vectors.is_empty() {
         vectors = normalize_fsl(&vectors)?;
@@ -143,13 +154,16 @@ pub(super) fn usable(
     Ok((filter(&vectors, &kept)?.as_fixed_size_list().clone(), kept))
 }
 
+/// The numbers, if they are float32 and there are no nulls.
+fn plain_floats(vectors: &FixedSizeListArray) -> Option<&[f32]> {
+    let numbers: &Float32Array = vectors.values().as_primitive_opt()?;
+    let count = vectors.len() * vectors.value_length() as usize;
+    (vectors.null_count() + numbers.null_count() == 0).then(|| &numbers.values()[..count])
+}
+
 /// Lance's test makes an array of each vector, and nearly every batch passes as a whole.
 fn are_finite(vectors: &FixedSizeListArray) -> BooleanArray {
-    let all_finite = |numbers: &Float32Array| {
-        let has_nulls = vectors.null_count() + numbers.null_count() > 0;
-        (numbers.values().iter()).fold(!has_nulls, |all, number| all & number.is_finite())
-    };
-    match vectors.values().as_primitive_opt().is_some_and(all_finite) {
+    match plain_floats(vectors).is_some_and(scaling::are_finite) {
         true => BooleanBuffer::new_set(vectors.len()).into(),
         false => is_finite(vectors),
     }
