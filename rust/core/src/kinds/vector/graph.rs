@@ -1,17 +1,21 @@
 //! The HNSW graph of one IVF partition's codes, in Lance's format.
 
+use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, Float32Array, ListArray, RecordBatch, UInt32Array};
+use arrow::array::{Array, ArrayRef, AsArray, Float32Array, ListArray, RecordBatch, UInt32Array};
 use arrow::buffer::OffsetBuffer;
-use arrow::datatypes::Field;
+use arrow::compute::cast;
+use arrow::datatypes::{DataType, Field, Float16Type, Float32Type, Float64Type, UInt8Type};
+use half::slice::HalfFloatSliceExt;
 use lance_index::vector::hnsw::builder::HnswBuildParams;
 use lance_index::vector::hnsw::{HNSW, HnswMetadata};
-use lance_index::vector::quantizer::Quantizer;
-use lance_index::vector::storage::{DistCalculator, VectorStore};
+use lance_index::vector::quantizer::{Quantization, Quantizer};
+use lance_index::vector::storage::VectorStore;
 use lance_index::vector::v3::subindex::IvfSubIndex;
 use lance_indexer_kernels::Stop;
-use lance_indexer_kernels::graph::{self, Edge, Graph, Options, Space};
+use lance_indexer_kernels::graph::{self, Codes, Edge, Graph, Options, Space};
+use lance_indexer_kernels::nearest::Metric;
 use lance_linalg::distance::DistanceType;
 
 use super::quantizer::storage;
@@ -26,58 +30,93 @@ pub(super) struct EncodedGraph {
     pub metadata: String,
 }
 
+pub(super) fn options(params: &HnswBuildParams) -> Options {
+    Options {
+        m: params.m,
+        ef_construction: params.ef_construction,
+        max_level: params.max_level.into(),
+    }
+}
+
 pub(super) fn build(
-    codes: Vec<RecordBatch>,
+    nodes: RecordBatch,
     quantizer: Quantizer,
     metric: DistanceType,
     params: HnswBuildParams,
     stop: Stop<'_>,
 ) -> Result<EncodedGraph> {
-    let options = Options {
-        m: params.m,
-        ef_construction: params.ef_construction,
-        max_level: params.max_level.into(),
+    let rows = nodes[quantizer.column()].as_fixed_size_list();
+    let (numbers, length) = (rows.values(), rows.value_length() as usize);
+    let bytes = || numbers.as_primitive::<UInt8Type>().values();
+    // Edges record the distances that Lance will search by, since its remaps read them.
+    let link = |dimension, codes: Codes<'_>, between: Between| {
+        let space = Space {
+            count: rows.len(),
+            dimension,
+            codes,
+            metric: match metric {
+                DistanceType::Dot => Metric::Dot,
+                _ => Metric::L2,
+            },
+            between: &between,
+        };
+        graph::build(&space, options(&params), stop)
     };
     let graph = match quantizer {
-        Quantizer::Flat(flat) => CodeSpace(storage(flat, metric, codes)?).build(options, stop),
-        Quantizer::FlatBin(flat) => CodeSpace(storage(flat, metric, codes)?).build(options, stop),
-        Quantizer::Product(pq) => CodeSpace(storage(pq, metric, codes)?).build(options, stop),
-        Quantizer::Scalar(sq) => CodeSpace(storage(sq, metric, codes)?).build(options, stop),
+        Quantizer::Flat(flat) => {
+            let convert = |node: usize, point: &mut [f32]| to_f32(numbers, node * length, point);
+            let codes = match numbers.as_primitive_opt::<Float32Type>() {
+                Some(floats) => Codes::Floats(floats.values()),
+                None => Codes::Other(&convert),
+            };
+            link(length, codes, between(flat, metric, &nodes)?)
+        }
+        Quantizer::FlatBin(flat) => {
+            let between = between(flat, metric, &nodes)?;
+            link(8 * length, Codes::Bits(bytes()), between)
+        }
+        Quantizer::Scalar(sq) => {
+            let Range { start, end } = sq.bounds();
+            let codes = Codes::Scalar {
+                codes: bytes(),
+                least: start as f32,
+                step: (end - start) as f32 / f32::from(u8::MAX),
+            };
+            link(length, codes, between(sq, metric, &nodes)?)
+        }
+        Quantizer::Product(pq) => {
+            let codebook = cast(pq.codebook.values(), &DataType::Float32)?;
+            let codes = Codes::Product {
+                codes: bytes(),
+                bits: pq.num_bits as usize,
+                codebook: codebook.as_primitive::<Float32Type>().values(),
+                width: pq.dimension / pq.num_sub_vectors,
+            };
+            link(pq.dimension, codes, between(pq, metric, &nodes)?)
+        }
         Quantizer::Rabit(_) => return Err(Error::invalid("Lance has no graph over RQ codes")),
     };
+    drop(nodes);
     encode(&graph.ok_or_else(stopped)?, params)
 }
 
-/// Codes, with the distances that Lance will search them by.
-struct CodeSpace<S>(S);
+type Between = Box<dyn Fn(u32, u32) -> f32 + Sync>;
 
-impl<S: VectorStore> CodeSpace<S> {
-    fn build(&self, options: Options, stop: Stop<'_>) -> Option<Graph> {
-        graph::build(self, options, stop)
-    }
+fn between<Q>(quantizer: Q, metric: DistanceType, nodes: &RecordBatch) -> Result<Between>
+where
+    Q: Quantization<Storage: 'static>,
+{
+    let storage = storage(quantizer, metric, vec![nodes.clone()])?;
+    Ok(Box::new(move |a, b| storage.dist_between(a, b)))
 }
 
-impl<S: VectorStore> Space for CodeSpace<S> {
-    fn count(&self) -> usize {
-        self.0.len()
-    }
-
-    fn between(&self, a: u32, b: u32) -> f32 {
-        self.0.dist_between(a, b)
-    }
-
-    fn around(&self, node: u32) -> impl Fn(&[u32], &mut Vec<f32>) {
-        /// The codes of fewer nodes stay in the cache.
-        const CACHED_NODES: usize = 1 << 13;
-        let (calculator, is_large) = (
-            self.0.dist_calculator_from_id(node),
-            self.count() > CACHED_NODES,
-        );
-        move |others, distances| {
-            if is_large {
-                others.iter().for_each(|other| calculator.prefetch(*other));
-            }
-            distances.extend(others.iter().map(|other| calculator.distance(*other)));
+/// From 16 or 64 bits.
+fn to_f32(numbers: &ArrayRef, first: usize, point: &mut [f32]) {
+    match numbers.as_primitive_opt::<Float16Type>() {
+        Some(halves) => halves.values()[first..][..point.len()].convert_to_f32_slice(point),
+        None => {
+            let doubles = &numbers.as_primitive::<Float64Type>().values()[first..];
+            (point.iter_mut().zip(doubles)).for_each(|(x, double)| *x = *double as f32);
         }
     }
 }

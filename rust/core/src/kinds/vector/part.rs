@@ -168,7 +168,7 @@ pub(super) async fn write(
         note.sizes.resize(id as usize - note.first, 0);
         note.sizes.push(size);
         if let (Some(options), Some(nodes)) = (&settings.graph, nodes) {
-            let nodes = vec![nodes.finish()?];
+            let nodes = nodes.finish()?;
             let (quantizer, params) = (quantizer.clone(), options.params());
             let build = move |stop: Stop<'_>| graph::build(nodes, quantizer, metric, params, stop);
             let built = threads.clone().run(build).await?;
