@@ -1,4 +1,4 @@
-"""Times the packaged product beside stock Lance. Prints Markdown tables."""
+"""Times the packaged product beside stock Lance and other libraries. Prints Markdown tables."""
 
 import argparse
 import os
@@ -10,20 +10,20 @@ from pathlib import Path
 
 import lance
 
-from bench import btree, chart, cluster, flink, kinds, refresh, report, scale, search, workers
-from bench.frame import Chart, Figure, Settings
+from bench import btree, chart, cluster, flink, maintain, refresh, report, scale, search, workloads
+from bench.frame import KEPT, Chart, Figure, Settings
 from bench.generated import KEY_COLUMNS
-from harness.locations import CACHE, ROOT
+from harness.locations import ROOT
 
 PAGE = ROOT / "docs" / "performance.md"
 SECTIONS = {
+    "workloads": workloads,
     "btree": btree,
-    "kinds": kinds,
-    "workers": workers,
     "scale": scale,
     "cluster": cluster,
-    "search": search,
+    "maintain": maintain,
     "refresh": refresh,
+    "search": search,
     "flink": flink,
 }
 
@@ -35,7 +35,7 @@ def positive(text: str) -> int:
 
 
 def parse_arguments() -> argparse.Namespace:
-    listing = "\n".join(f"  {name:10}{section.__doc__}" for name, section in SECTIONS.items())
+    listing = "\n".join(f"  {name:11}{section.__doc__}" for name, section in SECTIONS.items())
     parser = argparse.ArgumentParser(
         prog="./dev bench",
         description=f"{__doc__}\n\nsections:\n{listing}",
@@ -43,14 +43,14 @@ def parse_arguments() -> argparse.Namespace:
     )
     parser.add_argument("sections", nargs="*", metavar="SECTION", help="default: all")
     for name, default, what in (
-        ("rows", 20_000_000, "rows of the table of keys"),
-        ("documents", 500_000, "rows of the table of text"),
-        ("vectors", 500_000, "rows of the table of vectors"),
+        ("rows", 20_000_000, "rows of the table of keys; that of pages has half"),
+        ("documents", 400_000, "rows of the table of text"),
+        ("vectors", 300_000, "rows of the table of vectors"),
         ("runs", 3, "timed runs of which the median is shown"),
     ):
         parser.add_argument(f"--{name}", type=positive, default=default, metavar="N", help=f"{what} ({default:,})")
     parser.add_argument("--column", action="append", choices=KEY_COLUMNS, help="for btree; repeatable (all)")
-    parser.add_argument("--kind", action="append", choices=kinds.KINDS, help="for kinds; repeatable (all)")
+    parser.add_argument("--case", action="append", default=[], help="for workloads and scale; repeatable (all)")
     parser.add_argument("--no-spark", action="store_true", help="leave Spark out of btree")
     parser.add_argument("--library", type=Path, metavar="FILE", help="a native library in place of the packaged one")
     parser.add_argument("--write", action="store_true", help="put the tables and the chart in docs/performance.md")
@@ -63,20 +63,18 @@ def parse_arguments() -> argparse.Namespace:
 
 
 def measure(section: str, arguments: argparse.Namespace) -> list[Figure | Chart]:
-    cache = CACHE / "bench"
-    cache.mkdir(parents=True, exist_ok=True)
+    KEPT.mkdir(parents=True, exist_ok=True)
     results = []
-    with tempfile.TemporaryDirectory(dir=cache, prefix="scratch-") as scratch:
+    with tempfile.TemporaryDirectory(dir=KEPT, prefix="scratch-") as scratch:
         settings = Settings(
             rows=arguments.rows,
             documents=arguments.documents,
             vectors=arguments.vectors,
             columns=arguments.column or KEY_COLUMNS,
-            kinds=arguments.kind or list(kinds.KINDS),
+            cases=arguments.case,
             runs=arguments.runs,
             spark=not arguments.no_spark,
             library=arguments.library and arguments.library.resolve(),
-            cache=cache,
             scratch=Path(scratch),
         )
         for result in SECTIONS[section].run(settings):

@@ -35,12 +35,6 @@ class Build:
     """The most memory that the builder's process had resident meanwhile."""
     stage_seconds: dict[str, float]
     stage_cpu_seconds: dict[str, float]
-    stolen_seconds: float
-    """For how long, summed over the cores, a virtual machine's host ran something else meanwhile."""
-
-
-def _stolen_seconds() -> float:
-    return int(Path("/proc/stat").read_text().split()[8]) / os.sysconf("SC_CLK_TCK")
 
 
 class Builder:
@@ -64,11 +58,9 @@ class Builder:
         os.sync()
         # Linux takes this as a request to forget the earlier peak.
         (process / "clear_refs").write_text("5")
-        stolen_before = _stolen_seconds()
         answer = self._ask(action, path, **details)
-        stolen = _stolen_seconds() - stolen_before
         peak_kib = int(re.findall(r"VmHWM:\s*(\d+) kB", (process / "status").read_text())[0])
-        return Build(answer["seconds"], peak_kib // 1024, answer["stages"], answer.get("cpu", {}), stolen)
+        return Build(answer["seconds"], peak_kib // 1024, answer["stages"], answer.get("cpu", {}))
 
     def _ask(self, action: str, path: str, **details: object) -> dict[str, Any]:
         return ask(self._process, {"action": action, "path": path, "index": INDEX, **details})
@@ -106,10 +98,9 @@ def java(settings: Settings, main: str) -> list[object]:
     return [jdk("java"), *options, "-cp", classes, f"io.lanceindexer.bench.{main}"]
 
 
-def thread_pool(settings: Settings, cores: list[int] = CORES, **environment: str) -> AbstractContextManager[Builder]:
+def thread_pool(settings: Settings, **environment: str) -> AbstractContextManager[Builder]:
     """This project's Java API with its default settings: a worker for each core that the process may use."""
-    pinned = ["taskset", "--cpu-list", ",".join(map(str, cores))]
-    return _builder([*pinned, *java(settings, "WarmBuilder")], **environment)
+    return _builder(java(settings, "WarmBuilder"), **environment)
 
 
 def stock_lance(way: str = "one-node") -> AbstractContextManager[Builder]:

@@ -79,7 +79,7 @@ def run(settings: Settings) -> Iterator[Figure]:
     program = flink.compile_job(LINE, "TimeSink", settings.scratch)
     for generate, count, columns in (
         (generated.keys, -(-settings.rows // 4), KEYS),
-        (_keyed_vectors, settings.vectors * 2, "id BIGINT, vector ARRAY<FLOAT>"),
+        (_keyed_vectors, -(-settings.vectors // 2), "id BIGINT, vector ARRAY<FLOAT>"),
     ):
         batches = (generate(start, min(count, start + BATCH_ROWS)) for start in range(0, count, BATCH_ROWS))
         yield from _measure(settings, program, pa.Table.from_batches(batches), columns)

@@ -2,6 +2,14 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeVar
+
+from harness.locations import CACHE
+
+KEPT = CACHE / "bench"
+"""Generated tables and embeddings, kept between runs."""
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -10,15 +18,19 @@ class Settings:
     documents: int
     vectors: int
     columns: list[str]
-    kinds: list[str]
+    cases: list[str]
+    """Those that were asked for. An empty list means all."""
     runs: int
     spark: bool
     library: Path | None
     """A native library to load in place of the packaged one."""
-    cache: Path
-    """Generated tables, kept between runs."""
     scratch: Path
-    """An empty folder on the same file system, removed after the run."""
+    """An empty folder on the file system of `KEPT`, removed after the run."""
+
+    def chosen(self, cases: dict[str, T]) -> dict[str, T]:
+        if unknown := set(self.cases) - set(cases):
+            raise SystemExit(f"no case {', '.join(sorted(unknown))}; choose from {', '.join(cases)}")
+        return {name: cases[name] for name in self.cases or cases}
 
 
 @dataclass(frozen=True)

@@ -26,7 +26,7 @@ def _build_and_refresh(
 def run(settings: Settings) -> Iterator[Figure]:
     for kind, column, generate, rows in (
         ("btree", "id", generated.keys, settings.rows),
-        ("fts", "text", generated.documents, settings.documents),
+        ("fts", "text", generated.articles, settings.documents),
         ("ivf_pq", "vector", generated.vectors, max(settings.vectors // 4, WARM_UP_ROWS)),
     ):
         with builders.thread_pool(settings) as pool:

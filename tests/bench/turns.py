@@ -41,7 +41,7 @@ class Runs:
         return self.median(lambda build: build.peak_mib)
 
     def stage_seconds(self, stage: str) -> float:
-        return self.median(lambda build: build.stage_seconds[stage])
+        return self.median(lambda build: build.stage_seconds.get(stage, 0.0))
 
 
 def warm_up(settings: Settings, builder: Builder, job: Job, rows: int = WARM_UP_ROWS) -> None:
@@ -50,9 +50,7 @@ def warm_up(settings: Settings, builder: Builder, job: Job, rows: int = WARM_UP_
 
 
 @contextmanager
-def in_turns(
-    settings: Settings, verifier: Builder, *rivals: tuple[Builder, Job], before: Callable[[], None] = lambda: None
-) -> Iterator[list[Runs]]:
+def in_turns(settings: Settings, verifier: Builder, *rivals: tuple[Builder, Job]) -> Iterator[list[Runs]]:
     """Warms each rival up on a small table. Then they take turns, so that a busy spell of the machine slows all.
 
     A turn's indexes are verified after its last build, since that can take a hundred times as long as a build.
@@ -64,7 +62,6 @@ def in_turns(
         for turn in range(1, settings.runs + 1):
             for (builder, job), runs in zip(rivals, results, strict=True):
                 runs.path = tables.enter_context(generated.table(settings, job.generate, job.rows))
-                before()
                 runs.builds.append(builder.create(runs.path, job.column, job.kind, **job.options))
             for runs in results:
                 verifier.verify(runs.path)
