@@ -5,79 +5,62 @@
 
 use crate::nearest::Metric;
 
-/// An element type of vectors. A `u8` is eight bits, whose distance is Hamming's under any metric.
-pub trait Coordinate: Copy + Send + Sync {
-    /// [`distance`], for the instruction set of the caller.
-    fn inline_distance(a: &[Self], b: &[Self], metric: Metric) -> f32;
-}
+const LANES: usize = 32;
 
 /// How far apart two points of one dimension are.
-pub fn distance<T: Coordinate>(a: &[T], b: &[T], metric: Metric) -> f32 {
+pub fn distance(a: &[f32], b: &[f32], metric: Metric) -> f32 {
     #[cfg(target_arch = "x86_64")]
     {
-        #[target_feature(enable = "avx2,popcnt")]
-        fn with_avx2<T: Coordinate>(a: &[T], b: &[T], metric: Metric) -> f32 {
-            T::inline_distance(a, b, metric)
+        #[target_feature(enable = "avx2")]
+        fn with_avx2(a: &[f32], b: &[f32], metric: Metric) -> f32 {
+            inline_distance(a, b, metric)
         }
 
-        if is_x86_feature_detected!("avx2") && is_x86_feature_detected!("popcnt") {
-            // SAFETY: the processor has both features.
+        if is_x86_feature_detected!("avx2") {
+            // SAFETY: the processor has the feature.
             return unsafe { with_avx2(a, b, metric) };
         }
     }
-    T::inline_distance(a, b, metric)
+    inline_distance(a, b, metric)
 }
 
-/// Sums `term` over pairs of coordinates, in `LANES` independent sums.
 #[inline(always)]
-fn sum<T, const LANES: usize>(a: &[T], b: &[T], term: impl Fn(T, T) -> T) -> T
-where
-    T: Copy + Default + std::ops::AddAssign,
-{
+fn inline_distance(a: &[f32], b: &[f32], metric: Metric) -> f32 {
+    match metric {
+        Metric::L2 => sum(a, b, |a, b| (a - b) * (a - b)),
+        Metric::Dot => 1.0 - sum(a, b, |a, b| a * b),
+    }
+}
+
+/// Sums `term` over pairs of coordinates, in independent sums.
+#[inline(always)]
+fn sum(a: &[f32], b: &[f32], term: impl Fn(f32, f32) -> f32) -> f32 {
     let ((a, a_rest), (b, b_rest)) = (a.as_chunks::<LANES>(), b.as_chunks::<LANES>());
-    let mut sums = [T::default(); LANES];
+    let mut sums = [0.0; LANES];
     for (a, b) in a.iter().zip(b) {
         for lane in 0..LANES {
             sums[lane] += term(a[lane], b[lane]);
         }
     }
-    let mut total = T::default();
+    let mut total = 0.0;
+    // Adding these as a tree makes the compiler split the loop above into pairs of lanes.
     sums.into_iter().for_each(|sum| total += sum);
     (a_rest.iter().zip(b_rest)).for_each(|(a, b)| total += term(*a, *b));
     total
 }
 
-impl Coordinate for f32 {
-    #[inline(always)]
-    fn inline_distance(a: &[Self], b: &[Self], metric: Metric) -> f32 {
-        match metric {
-            Metric::L2 => sum::<_, 32>(a, b, |a, b| (a - b) * (a - b)),
-            Metric::Dot => 1.0 - sum::<_, 32>(a, b, |a, b| a * b),
-        }
-    }
-}
+#[cfg(test)]
+mod tests {
+    use super::*;
 
-impl Coordinate for f64 {
-    #[inline(always)]
-    fn inline_distance(a: &[Self], b: &[Self], metric: Metric) -> f32 {
-        match metric {
-            Metric::L2 => sum::<_, 16>(a, b, |a, b| (a - b) * (a - b)) as f32,
-            Metric::Dot => (1.0 - sum::<_, 16>(a, b, |a, b| a * b)) as f32,
+    #[test]
+    fn every_instruction_set_gives_the_same_bits() {
+        let numbers: Vec<f32> = (0..1536).map(|n| (n as f32).sin()).collect();
+        for dimension in [1, 7, 33, 100, 768] {
+            let (a, b) = (&numbers[..dimension], &numbers[768..][..dimension]);
+            for metric in [Metric::L2, Metric::Dot] {
+                assert_eq!(distance(a, b, metric), inline_distance(a, b, metric));
+            }
         }
-    }
-}
-
-impl Coordinate for u8 {
-    #[inline(always)]
-    fn inline_distance(a: &[Self], b: &[Self], _: Metric) -> f32 {
-        let ((a, a_rest), (b, b_rest)) = (a.as_chunks(), b.as_chunks());
-        let mut bits = 0;
-        for (a, b) in a.iter().zip(b) {
-            bits += (u64::from_ne_bytes(*a) ^ u64::from_ne_bytes(*b)).count_ones();
-        }
-        for (a, b) in a_rest.iter().zip(b_rest) {
-            bits += (a ^ b).count_ones();
-        }
-        bits as f32
     }
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use lance_indexer_kernels::centroid_index::{CentroidIndex, Found};
 use lance_indexer_kernels::codebook::Trainer;
-use lance_indexer_kernels::distance::{self, Coordinate};
+use lance_indexer_kernels::distance;
 use lance_indexer_kernels::kmeans::KMeans;
 use lance_indexer_kernels::nearest::{Centroids, Metric, Tiles};
 use lance_indexer_kernels::points::Frame;
@@ -253,22 +253,13 @@ fn the_few_points_that_are_not_zero_are_no_outliers() {
 }
 
 #[test]
-fn distances_are_those_of_their_definitions_on_every_instruction_set() {
+fn distances_are_those_of_their_definitions() {
     for dimension in [1, 7, 16, 33, 100, 768] {
-        let (a, b) = (random(7, dimension), random(8, dimension));
-        let wide = |v: &[f32]| v.iter().map(|x| f64::from(*x)).collect::<Vec<_>>();
+        let (a, b) = (random(1, dimension), random(2, dimension));
         for metric in [Metric::L2, Metric::Dot] {
-            let single = distance::distance(&a, &b, metric);
-            let double = distance::distance(&wide(&a), &wide(&b), metric);
-            assert_eq!(single, f32::inline_distance(&a, &b, metric));
-            assert_eq!(double, f64::inline_distance(&wide(&a), &wide(&b), metric));
-            let right = distance(&a, &b, metric);
-            assert!((single - right).abs() < 1e-2 && (double - right).abs() < 1e-2);
+            let error = distance::distance(&a, &b, metric) - distance(&a, &b, metric);
+            assert!(error.abs() < 1e-2);
         }
-        let bits = |v: &[f32]| v.iter().map(|x| x.to_bits() as u8).collect::<Vec<_>>();
-        let (a, b) = (bits(&a), bits(&b));
-        let right: u32 = a.iter().zip(&b).map(|(a, b)| (a ^ b).count_ones()).sum();
-        assert_eq!(distance::distance(&a, &b, Metric::L2), right as f32);
     }
 }
 

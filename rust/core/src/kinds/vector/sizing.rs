@@ -49,8 +49,7 @@ fn held_bytes(settings: &Settings, shape: &Shape) -> usize {
         2
     };
     let node = settings.graph.as_ref().map_or(0, |graph| {
-        let params = graph.params();
-        28 * params.m + 3 * params.ef_construction + 128
+        super::graph::options(&graph.params()).bytes_per_node()
     });
     copies * code + node
 }
