@@ -1,5 +1,7 @@
 //! `AppendTable` and `FragmentWriter`: the rows of a streaming sink, as Arrow IPC messages.
 
+use std::collections::BTreeMap;
+
 use arrow::buffer::Buffer;
 use arrow::datatypes::SchemaRef;
 use arrow::error::ArrowError;
@@ -34,7 +36,8 @@ fn read_schema(message: &[u8]) -> lance_indexer::Result<SchemaRef> {
 enum Call {
     Check(Vec<Request>),
     CreateIfMissing,
-    RowCount,
+    Summary,
+    UpdateMetadata(BTreeMap<String, Option<String>>),
     SizeBytes,
     Commit {
         ticket: Ticket,
@@ -66,7 +69,10 @@ impl Call {
                 write::check(context, schema()?, &indexes).await?.into()
             }
             Self::CreateIfMissing => write::create_if_missing(context, schema()?).await?.into(),
-            Self::RowCount => write::row_count(context).await?.into(),
+            Self::Summary => serde_json::to_value(write::summary(context).await?)?,
+            Self::UpdateMetadata(updates) => {
+                write::update_metadata(context, &updates).await?.into()
+            }
             Self::SizeBytes => parts()?.iter().map(Written::size_bytes).sum::<u64>().into(),
             Self::Commit {
                 ticket,
@@ -113,7 +119,7 @@ pub fn invoke<'local>(
     entry(env, |env| {
         let call: Call = from_json(env, &request)?;
         let inputs = from_byte_arrays(env, &inputs)?;
-        let commits = matches!(call, Call::Commit { .. });
+        let commits = matches!(call, Call::Commit { .. } | Call::UpdateMetadata(_));
         let table = handles::get::<Table>(table)?;
         let answer = table.run_or_commit(env, commits, async move |table| {
             call.run(table, inputs).await

@@ -171,8 +171,13 @@ impl Table {
     }
 
     pub async fn latest(&self) -> Result<Arc<Dataset>> {
-        let latest = self.open(None, INDEX_CACHE_BYTES).await?;
-        latest.map(Arc::new).ok_or_else(|| self.source.missing())
+        // A cleanup can remove the version that was found as the latest before it is read.
+        for _ in 0..2 {
+            if let Some(latest) = self.open(None, INDEX_CACHE_BYTES).await? {
+                return Ok(Arc::new(latest));
+            }
+        }
+        Err(self.source.missing())
     }
 
     /// The version that the user asked to read, or else the latest.

@@ -95,9 +95,18 @@ async fn try_commit(table: &Table, append: &Append, required: Match) -> Result<O
         part.check_schema(dataset.schema())?;
     }
     files::check_uncommitted(&dataset, parts).await?;
-    let Some(dataset) = write_version(table, dataset, append).await? else {
-        return Ok(None);
+    let checked = dataset.version_id();
+    let written = write_version(table, dataset, append).await;
+    let dataset = match table.stale_if_gone(checked, written).await {
+        Ok(Some(dataset)) => dataset,
+        Err(error) if error.kind() != ErrorKind::Stale => return Err(error),
+        _ => return Ok(None),
     };
+    // A cleanup frees the numbers of the versions that it removes. A commit that stalled meanwhile
+    // can take one, and then no later version has its rows.
+    if dataset.is_stale().await? && !is_committed(&*table.latest().await?, append)? {
+        return Ok(None);
+    }
     files::check_committed(table, &dataset, parts).await?;
     Ok(Some(Outcome::Committed))
 }

@@ -9,6 +9,7 @@ mod files;
 mod fit;
 mod ledger;
 mod prepare;
+mod summary;
 mod writer;
 mod written;
 
@@ -17,15 +18,6 @@ pub use commit::{Append, Match, Outcome, commit};
 pub use files::{check_committed_files, check_recent_files};
 pub use ledger::Ticket;
 pub use prepare::{check, create_if_missing};
+pub use summary::{Summary, summary, update_metadata};
 pub use writer::FragmentWriter;
 pub use written::Written;
-
-use crate::base::error::Result;
-use crate::job::Context;
-
-/// The number of live rows in the table's latest version.
-pub async fn row_count(context: &Context) -> Result<u64> {
-    let table = context.table();
-    let count = async { Ok(table.latest().await?.count_rows(None).await? as u64) };
-    table.reporting(count).await
-}

@@ -1,17 +1,21 @@
-//! The stored forms of appending. The Flink connector's tests cover the rest.
+//! The stored forms of appending, and its races with a cleanup. The Flink connector's tests cover
+//! the rest.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use arrow::array::{Int64Array, RecordBatch};
+use lance::dataset::WriteParams;
 use lance_indexer::write::{
     self, Append, Checkpoint, FragmentWriter, Match, Outcome, Ticket, Written,
 };
-use lance_indexer::{ErrorKind, Result};
+use lance_indexer::{DistributedIndexBuilder, ErrorKind, Result};
 use serde_json::{Map, Value, json};
 use uuid::Uuid;
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::table::{Table, assert_refused, batch};
+use crate::actor::{Actor, Reply};
+use crate::table::{Store, Table, assert_refused, batch};
 
 const LEDGER: &str = "lance_indexer.appends";
 const CHECKPOINTS: &str = "lance_indexer.checkpoints";
@@ -137,4 +141,41 @@ async fn a_full_checkpoint_record_evicts_its_oldest_job_which_can_run_on_but_not
     assert!(matches!(restored, Outcome::Mismatch(why) if why.contains("version 2 matches")));
     let fresh = write(&table, 2).await;
     assert_eq!(sixth(0, &fresh, Match::NotAhead).await, Outcome::Committed);
+}
+
+#[tokio::test]
+async fn an_append_lands_once_wherever_it_stalls_while_its_version_is_taken_and_cleaned_up() {
+    for stall in 0.. {
+        let table = Table::on(Store::Memory, row(0), WriteParams::default()).await;
+        let append = Append {
+            ticket: ticket(0, 1),
+            checkpoint: None,
+            parts: write(&table, 1).await.to_vec(),
+        };
+        let as_they_are = Arc::new(|_: &str| Duration::ZERO);
+        let commit = |builder: DistributedIndexBuilder| async move {
+            write::commit(builder.context(), &append, Match::NotAhead).await
+        };
+        let mut committer = Actor::start(table.builder(), table.objects(), as_they_are, commit);
+        for _ in 0..stall {
+            if let Some(request) = committer.next(0).await {
+                request.answer(Reply::Pass).await;
+            }
+        }
+        let Some(stalled) = committer.next(0).await else {
+            assert!(stall > 3, "the commit made only {stall} requests");
+            return;
+        };
+
+        table.append(row(2)).await;
+        table.append(row(3)).await;
+        let latest = table.open().await;
+        let cleanup = latest.cleanup_old_versions(chrono::Duration::zero(), None, None);
+        assert!(cleanup.await.unwrap().old_versions > 1);
+        stalled.answer(Reply::Pass).await;
+        committer.finish().await.unwrap();
+
+        let rows = table.open().await.count_rows(None).await.unwrap();
+        assert_eq!(rows, 4, "after a stall at request {stall}");
+    }
 }

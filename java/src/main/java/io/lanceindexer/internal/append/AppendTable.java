@@ -62,9 +62,20 @@ public final class AppendTable implements AutoCloseable {
     call("\"create_if_missing\"", List.of(schema));
   }
 
-  /** The number of rows in the latest version. */
-  public long rowCount() {
-    return Long.parseLong(call("\"row_count\"", List.of()));
+  /** Describes the latest version of a table that is open. */
+  public static Summary summaryOf(DistributedIndexBuilder builder) {
+    long table = Worker.of(builder).table().id();
+    return new Summary(Json.parse(invoke(table, "\"summary\"", new byte[0][])));
+  }
+
+  /** Describes the latest version. */
+  public Summary summary() {
+    return summaryOf(builder);
+  }
+
+  /** Sets keys of the table's metadata, and removes those whose value is null. */
+  public void updateMetadata(Map<String, @Nullable String> updates) {
+    call(JsonWriter.string(Map.of("update_metadata", updates)), List.of());
   }
 
   /** Starts new fragments. */

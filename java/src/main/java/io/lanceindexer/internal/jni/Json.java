@@ -3,7 +3,10 @@ package io.lanceindexer.internal.jni;
 import com.grack.nanojson.JsonObject;
 import com.grack.nanojson.JsonParser;
 import com.grack.nanojson.JsonParserException;
+import com.grack.nanojson.JsonWriter;
 import java.util.List;
+import java.util.Map;
+import java.util.TreeMap;
 import java.util.function.Function;
 import java.util.stream.Collectors;
 
@@ -17,6 +20,17 @@ public final class Json {
     } catch (JsonParserException e) {
       throw new IllegalArgumentException("malformed JSON: " + e.getMessage(), e);
     }
+  }
+
+  /** The members of an object: strings as they are, and other values as their JSON. */
+  public static Map<String, String> texts(String object) {
+    Map<String, String> texts = new TreeMap<>();
+    parse(object)
+        .forEach(
+            (name, value) ->
+                texts.put(
+                    name, value instanceof String ? (String) value : JsonWriter.string(value)));
+    return texts;
   }
 
   public static List<String> strings(JsonObject parent, String field) {
