@@ -17,7 +17,7 @@ PACKAGES = tuple(
         *(f".spark.internal.{name}" for name in ("task", "hadoop", "table", "arrow", "build", "read", "search", "sql")),
         ".spark",
         *(f".flink.internal.{name}" for name in ("storage", "rows", "batch", "upkeep", "sink")),
-        *(".flink", ".flink.internal.sql"),
+        *(".flink", ".flink.internal.sql", ".flink.internal.catalog"),
     )
 )
 JAVA_SOURCES = ("*/src/main/**/*.java", "*-connector/*/src/main/**/*.java", "java/src/cli/**/*.java")

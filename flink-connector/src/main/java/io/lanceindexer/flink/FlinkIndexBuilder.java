@@ -2,6 +2,8 @@ package io.lanceindexer.flink;
 
 import io.lanceindexer.Committed;
 import io.lanceindexer.DistributedIndexBuilder;
+import io.lanceindexer.Maintained;
+import io.lanceindexer.Maintenance;
 import io.lanceindexer.Request;
 import io.lanceindexer.TableSettings;
 import io.lanceindexer.Verdict;
@@ -12,13 +14,15 @@ import io.lanceindexer.internal.engine.FirstRound;
 import io.lanceindexer.internal.engine.Progress;
 import io.lanceindexer.internal.engine.Round;
 import io.lanceindexer.internal.engine.Worker;
+import java.util.List;
 import java.util.function.Supplier;
+import java.util.stream.Collectors;
 import org.apache.flink.configuration.Configuration;
 import org.apache.flink.configuration.ReadableConfig;
 import org.apache.flink.streaming.api.environment.StreamExecutionEnvironment;
 
 /**
- * Builds, refreshes and verifies the indexes of an existing table with Flink batch jobs.
+ * Maintains an existing table, and builds and verifies its indexes, with Flink batch jobs.
  *
  * <pre>{@code
  * FlinkIndexBuilder.of(TableSettings.of(uri).workers(32).taskMemoryBudget(256 << 20))
@@ -55,21 +59,34 @@ public final class FlinkIndexBuilder {
   public Committed execute(Request request) {
     return Committed.fromJson(
         drive(
-            request.name(), () -> FirstRound.ofBuild(request.toString(), /* engineSorts= */ true)));
+            "index " + request.name(),
+            () -> FirstRound.ofBuild(request.toString(), /* engineSorts= */ true)));
+  }
+
+  /** As {@link #execute}, for several indexes in one pass over the table and one commit. */
+  public List<Committed> executeAll(List<? extends Request> requests) {
+    String names = requests.stream().map(Request::name).collect(Collectors.joining(", "));
+    return Committed.allFromJson(drive("indexes " + names, () -> FirstRound.ofBuilds(requests)));
+  }
+
+  /** Compacts the table, brings all its indexes up to date, and removes old versions if asked. */
+  public Maintained maintain(Maintenance request) {
+    return Maintained.fromJson(
+        drive("table " + settings, () -> FirstRound.ofMaintain(request.toString())));
   }
 
   /** Compares an index, whoever built it, with the table. */
   public Verdict verify(String name) {
-    return Verdict.fromJson(drive(name, () -> FirstRound.ofVerify(name)));
+    return Verdict.fromJson(drive("index " + name, () -> FirstRound.ofVerify(name)));
   }
 
-  private String drive(String index, Supplier<Round> first) {
+  private String drive(String subject, Supplier<Round> first) {
     ReadableConfig flink =
         StreamExecutionEnvironment.getExecutionEnvironment(new Configuration(configuration))
             .getConfiguration();
     TableSettings completed = FileSystemSettings.apply(settings, flink);
     try (DistributedIndexBuilder table = completed.open()) {
-      FlinkEngine engine = new FlinkEngine(completed, configuration, index);
+      FlinkEngine engine = new FlinkEngine(completed, configuration, subject);
       return new Driver(Worker.of(table), engine, Progress.NONE).run(first.get());
     }
   }

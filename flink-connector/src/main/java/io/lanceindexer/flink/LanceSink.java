@@ -2,12 +2,14 @@ package io.lanceindexer.flink;
 
 import io.lanceindexer.IndexConfig;
 import io.lanceindexer.InvalidInputException;
+import io.lanceindexer.Namespace;
 import io.lanceindexer.TableSettings;
 import io.lanceindexer.flink.internal.sink.AppendSink;
 import io.lanceindexer.flink.internal.sink.Submission;
 import io.lanceindexer.flink.internal.storage.FileSystemSettings;
-import io.lanceindexer.flink.internal.upkeep.IndexUpkeep;
 import io.lanceindexer.flink.internal.upkeep.KeptIndex;
+import io.lanceindexer.flink.internal.upkeep.TableUpkeep;
+import io.lanceindexer.flink.internal.upkeep.UpkeepRules;
 import java.time.Duration;
 import java.util.ArrayList;
 import java.util.HashMap;
@@ -22,7 +24,8 @@ import org.apache.flink.table.types.logical.RowType;
 import org.jspecify.annotations.Nullable;
 
 /**
- * Appends a stream to a Lance table exactly once, and keeps the table's indexes current.
+ * Appends a stream to a Lance table exactly once, and keeps the table compact and its indexes
+ * current.
  *
  * <pre>{@code
  * LanceSink.to("s3://bucket/events.lance", rowType)
@@ -39,17 +42,20 @@ public final class LanceSink {
   private final Map<String, Integer> dimensions = new HashMap<>();
   private final List<KeptIndex> indexes = new ArrayList<>();
   private TableSettings table;
-  private String uid;
+  private final String tableAsGiven;
+  private @Nullable String uid;
   private @Nullable Integer parallelism;
   private @Nullable Integer upkeepParallelism;
   private long upkeepRows = 1_000_000;
   private Duration upkeepInterval = Duration.ofMinutes(1);
+  private boolean upkeepCompact = true;
+  private @Nullable Duration upkeepKeepVersions;
   private boolean allowRestoreMismatch;
 
-  private LanceSink(String uri, RowType rowType) {
+  private LanceSink(TableSettings table, String tableAsGiven, RowType rowType) {
     this.rowType = Objects.requireNonNull(rowType, "rowType");
-    this.table = TableSettings.of(uri).taskMemoryBudget(128L << 20);
-    this.uid = "lance-indexer:" + uri;
+    this.table = table.taskMemoryBudget(128L << 20);
+    this.tableAsGiven = tableAsGiven;
   }
 
   /** A sink for rows of {@code rowType}, whose columns match the table's by name. */
@@ -57,7 +63,22 @@ public final class LanceSink {
     if (uri.isBlank()) {
       throw new InvalidInputException("the path of the table is empty");
     }
-    return new LanceSink(uri, rowType);
+    return new LanceSink(TableSettings.of(uri), uri, rowType);
+  }
+
+  /**
+   * A sink for the table that a namespace knows by a name such as {@code db.docs}. The namespace's
+   * options travel in the job graph, and the task managers must be able to reach it.
+   */
+  public static LanceSink to(Namespace namespace, String name, RowType rowType) {
+    TableSettings table = TableSettings.of(namespace, name);
+    return new LanceSink(table, table.uri(), rowType);
+  }
+
+  /** Writes to a branch of the table, which must exist. The default is {@code main}. */
+  public LanceSink branch(String name) {
+    table = table.branch(name);
+    return this;
   }
 
   /**
@@ -94,14 +115,14 @@ public final class LanceSink {
     return this;
   }
 
-  /** Indexes once this many rows are unindexed. The default is a million. */
+  /** Starts upkeep once this many rows wait for it. The default is a million. */
   public LanceSink upkeepRows(long rows) {
     requirePositive(rows, "the upkeep rows");
     upkeepRows = rows;
     return this;
   }
 
-  /** Indexes once a committed row has been unindexed this long. The default is a minute. */
+  /** Starts upkeep once a committed row has waited this long. The default is a minute. */
   public LanceSink upkeepInterval(Duration interval) {
     if (interval.isNegative()) {
       throw new InvalidInputException("the upkeep interval must not be negative");
@@ -110,14 +131,34 @@ public final class LanceSink {
     return this;
   }
 
-  /** The number of subtasks of each indexing step. The default is the number of writers. */
+  /** Whether upkeep joins small fragments and drops deleted rows, as it does by default. */
+  public LanceSink upkeepCompact(boolean compact) {
+    upkeepCompact = compact;
+    return this;
+  }
+
+  /**
+   * Has upkeep remove the versions that a newer one replaced at least {@code age} ago, unless they
+   * are tagged. By default it removes none.
+   */
+  public LanceSink upkeepKeepVersions(Duration age) {
+    if (age.isNegative()) {
+      throw new InvalidInputException("the age of the versions to keep must not be negative");
+    }
+    upkeepKeepVersions = age;
+    return this;
+  }
+
+  /**
+   * The number of subtasks that share the tasks of upkeep. The default is the number of writers.
+   */
   public LanceSink upkeepParallelism(int subtasks) {
     requirePositive(subtasks, "the upkeep parallelism");
     upkeepParallelism = subtasks;
     return this;
   }
 
-  /** The native memory that one indexing task may hold. The default is 128 MiB. */
+  /** The native memory that one task of upkeep may hold. The default is 128 MiB. */
   public LanceSink upkeepMemory(long bytes) {
     table = table.taskMemoryBudget(bytes);
     return this;
@@ -131,8 +172,8 @@ public final class LanceSink {
   }
 
   /**
-   * The UID from which all operators of the sink take theirs. The default derives from the URI, so
-   * two sinks of one job for one table need this.
+   * The UID from which all operators of the sink take theirs. The default derives from the table
+   * and its branch, so two sinks of one job for one table need this.
    */
   public LanceSink uid(String uid) {
     this.uid = Objects.requireNonNull(uid, "uid");
@@ -159,12 +200,15 @@ public final class LanceSink {
     int workers = upkeepParallelism != null ? upkeepParallelism : Math.max(1, writers);
     ReadableConfig flink = rows.getExecutionEnvironment().getConfiguration();
     TableSettings settings = FileSystemSettings.apply(table, flink);
-    IndexUpkeep upkeep =
-        new IndexUpkeep(settings.workers(workers), indexes, upkeepRows, upkeepInterval);
+    UpkeepRules rules =
+        new UpkeepRules(indexes, upkeepRows, upkeepInterval, upkeepCompact, upkeepKeepVersions);
+    TableUpkeep upkeep = new TableUpkeep(settings.workers(workers), rules);
     Submission submission = new Submission(flink, allowRestoreMismatch);
     AppendSink sink = new AppendSink(settings, rowType, dimensions, upkeep, submission);
     sink.check();
-    DataStreamSink<RowData> attached = rows.sinkTo(sink).uid(uid).name("Lance");
+    String ownUid = "lance-indexer:" + tableAsGiven + table.branch().map("#"::concat).orElse("");
+    DataStreamSink<RowData> attached =
+        rows.sinkTo(sink).uid(uid != null ? uid : ownUid).name("Lance");
     // An inherited parallelism stays open to the batch scheduler, as the input's own does.
     boolean chosen = parallelism != null || rows.getTransformation().isParallelismConfigured();
     attached.getTransformation().setParallelism(writers, chosen);

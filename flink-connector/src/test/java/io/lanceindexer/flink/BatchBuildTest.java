@@ -7,6 +7,8 @@ import static org.assertj.core.api.Assertions.assertThatThrownBy;
 import io.lanceindexer.Committed;
 import io.lanceindexer.IndexConfig;
 import io.lanceindexer.LanceIndexerException;
+import io.lanceindexer.Maintained;
+import io.lanceindexer.Maintenance;
 import io.lanceindexer.Search;
 import io.lanceindexer.TableSettings;
 import io.lanceindexer.Upkeep;
@@ -107,6 +109,29 @@ class BatchBuildTest {
     assertThat(builder.verify("i").faults()).isEmpty();
     assertEqualsOneNode(
         TableSettings.of(table.toString()), List.of(Search.text("i", "w7 newcomer")));
+  }
+
+  @Test
+  void severalIndexesShareOneCommitAndMaintenanceCompactsUnderThem() {
+    builder.executeAll(List.of(IndexConfig.of("i", "x", "btree"), IndexConfig.of("j", "s", "fts")));
+    assertThat(Events.version(table)).isEqualTo(2);
+    Events.python(
+        table,
+        "t.delete('x > 0')",
+        "for _ in range(3): t.insert(pa.table({'x': [1.0], 's': ['newcomer']}))");
+    long rows = Events.count(table);
+
+    Maintained done = builder.maintain(Maintenance.defaults());
+
+    assertThat(done.fragmentsBefore()).isEqualTo(8);
+    assertThat(Events.python(table, "print(len(t.get_fragments()))"))
+        .isEqualTo(Integer.toString(done.fragmentsAfter()));
+    assertThat(done.fragmentsAfter()).isLessThan(3);
+    assertThat(Events.count(table)).isEqualTo(rows);
+    assertThat(List.of("i", "j")).allMatch(index -> Events.isCovered(table, index));
+    Events.assertIndexEqualsScan(table, "x = 1", "x < 0");
+    assertThat(builder.verify("j").faults()).isEmpty();
+    assertThat(builder.maintain(Maintenance.defaults()).changed()).isFalse();
   }
 
   @Test

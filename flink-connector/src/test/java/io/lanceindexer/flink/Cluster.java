@@ -11,6 +11,7 @@ import org.apache.flink.api.common.JobID;
 import org.apache.flink.configuration.Configuration;
 import org.apache.flink.core.execution.JobClient;
 import org.apache.flink.metrics.Counter;
+import org.apache.flink.metrics.Gauge;
 import org.apache.flink.metrics.Metric;
 import org.apache.flink.runtime.minicluster.MiniCluster;
 import org.apache.flink.runtime.minicluster.MiniClusterConfiguration;
@@ -141,9 +142,17 @@ final class Cluster implements BeforeAllCallback, AfterEachCallback {
   }
 
   static long rowsWritten(JobClient job) {
+    return metric(job, "numRecordsSend");
+  }
+
+  /** The sum of the counters or gauges whose identifier ends in {@code name}. */
+  static long metric(JobClient job, String name) {
     long sum = 0;
-    for (Metric writer : metrics(job.getJobID(), "numRecordsSend")) {
-      sum += ((Counter) writer).getCount();
+    for (Metric metric : metrics(job.getJobID(), name)) {
+      sum +=
+          metric instanceof Counter
+              ? ((Counter) metric).getCount()
+              : ((Number) ((Gauge<?>) metric).getValue()).longValue();
     }
     return sum;
   }

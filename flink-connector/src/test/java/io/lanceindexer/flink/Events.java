@@ -2,6 +2,7 @@ package io.lanceindexer.flink;
 
 import static org.assertj.core.api.Assertions.assertThat;
 
+import io.lanceindexer.IndexConfig;
 import io.lanceindexer.testing.Pylance;
 import java.nio.file.Path;
 import java.util.SplittableRandom;
@@ -21,6 +22,12 @@ import org.apache.flink.table.types.logical.utils.LogicalTypeParser;
 public final class Events {
   public static final int DIMENSION = 16;
   public static final RowType TYPE = rowType("id BIGINT, text STRING, vector ARRAY<FLOAT>");
+  static final IndexConfig BY_ID = IndexConfig.of("by_id", "id", "btree");
+  static final IndexConfig BY_TEXT = IndexConfig.of("by_text", "text", "fts");
+  static final IndexConfig BY_VECTOR =
+      IndexConfig.of("by_vector", "vector", "ivf_pq")
+          .option("num_partitions", 4)
+          .option("num_sub_vectors", 8);
 
   private Events() {}
 
@@ -95,6 +102,20 @@ public final class Events {
             "covered = {f for i in found for s in i.segments for f in s.fragment_ids}",
             "print(bool(found) and covered == {f.fragment_id for f in t.get_fragments()})")
         .equals("True");
+  }
+
+  /** The table has the first rows once, and the three indexes answer for them. */
+  static void assertAnswers(Path table, long rows) {
+    assertIds(table, LongStream.range(0, rows));
+    assertIndexEqualsScan(table, "id = 7", "id > 150", "id != 200");
+    python(
+        table,
+        "hits = t.to_table(columns=['id', '_score'], full_text_query='red3', fast_search=True)",
+        "assert sorted(hits['id'].to_pylist()) == list(range(3, t.count_rows(), 7))",
+        "last = t.to_table(filter=f'id = {t.count_rows() - 1}').to_pylist()[0]",
+        "near = {'column': 'vector', 'q': last['vector'], 'k': 1, 'refine_factor': 20}",
+        "hit = t.to_table(columns=['id', '_distance'], nearest=near, fast_search=True)",
+        "assert hit['id'].to_pylist() == [last['id']]");
   }
 
   static void assertIndexEqualsScan(Path table, String... filters) {

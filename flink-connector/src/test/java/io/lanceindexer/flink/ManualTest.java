@@ -48,7 +48,7 @@ class ManualTest {
 
   @Test
   void theSqlExamplesWriteAndIndexTheirSource() throws Exception {
-    for (Example example : Manual.examples("sql", folder, "README.md#Flink", "docs/flink.md")) {
+    for (Example example : Manual.examples("sql", folder, "README.md#Flink", "docs/flink.md#SQL")) {
       StreamExecutionEnvironment environment = Cluster.environment(1, "restart-strategy.type=none");
       StreamTableEnvironment sql = StreamTableEnvironment.create(environment);
       sql.createTemporaryView("source", source(environment));

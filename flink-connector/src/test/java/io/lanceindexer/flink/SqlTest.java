@@ -82,6 +82,8 @@ class SqlTest {
         "id BIGINT | 'upkeep.row' = '1' | unknown option 'upkeep.row'",
         "id BIGINT | 'upkeep.rows' = '0' | upkeep rows must be at least 1",
         "id BIGINT | 'upkeep.interval' = 'soon' | upkeep.interval",
+        "id BIGINT | 'upkeep.keep-versions' = 'some' | upkeep.keep-versions",
+        "id BIGINT | 'table' = 'db.docs' | either option 'path', or 'table'",
         "id BIGINT | 'vector.id.dimension' = '4' | no ARRAY column of that name",
         "id BIGINT | 'index.i.type' = 'btree' | option 'index.i.column' is missing",
         "id BIGINT | 'index.i.type' = 'btre', 'index.i.column' = 'id' | unknown index type 'btre'",

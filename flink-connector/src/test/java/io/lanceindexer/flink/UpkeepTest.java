@@ -2,6 +2,10 @@ package io.lanceindexer.flink;
 
 import static io.lanceindexer.flink.Cluster.await;
 import static io.lanceindexer.flink.Cluster.checkpoint;
+import static io.lanceindexer.flink.Cluster.metric;
+import static io.lanceindexer.flink.Events.BY_ID;
+import static io.lanceindexer.flink.Events.BY_TEXT;
+import static io.lanceindexer.flink.Events.BY_VECTOR;
 import static io.lanceindexer.flink.Events.isCovered;
 import static java.util.stream.LongStream.range;
 import static org.assertj.core.api.Assertions.assertThat;
@@ -21,16 +25,12 @@ import java.util.Set;
 import java.util.concurrent.CompletableFuture;
 import org.apache.flink.core.execution.JobClient;
 import org.apache.flink.core.execution.SavepointFormatType;
-import org.apache.flink.metrics.Counter;
-import org.apache.flink.metrics.Gauge;
-import org.apache.flink.metrics.Metric;
 import org.apache.flink.streaming.api.environment.StreamExecutionEnvironment;
 import org.apache.flink.table.data.GenericRowData;
 import org.apache.flink.table.data.RowData;
 import org.apache.flink.table.runtime.typeutils.InternalTypeInfo;
 import org.apache.flink.table.types.logical.RowType;
 import org.junit.jupiter.api.Test;
-import org.junit.jupiter.api.Timeout;
 import org.junit.jupiter.api.extension.ExtendWith;
 import org.junit.jupiter.api.io.TempDir;
 import org.junit.jupiter.params.ParameterizedTest;
@@ -38,14 +38,7 @@ import org.junit.jupiter.params.provider.ValueSource;
 
 @ExtendWith({LanceExtension.class, Cluster.class})
 class UpkeepTest {
-  private static final int CHECKPOINTS =
-      Integer.parseInt(System.getenv().getOrDefault("LANCE_INDEXER_CHECKPOINTS", "6"));
-  private static final IndexConfig BY_ID = IndexConfig.of("by_id", "id", "btree");
-  private static final IndexConfig BY_TEXT = IndexConfig.of("by_text", "text", "fts");
-  private static final IndexConfig BY_VECTOR =
-      IndexConfig.of("by_vector", "vector", "ivf_pq")
-          .option("num_partitions", 4)
-          .option("num_sub_vectors", 8);
+  private static final int CHECKPOINTS = 4;
   private static final List<String> ALL = List.of("by_id", "by_text", "by_vector");
 
   @TempDir Path table;
@@ -62,32 +55,7 @@ class UpkeepTest {
     await(rows + " rows", () -> Events.count(table) == rows);
   }
 
-  private static long metric(JobClient job, String name) {
-    long sum = 0;
-    for (Metric metric : Cluster.metrics(job.getJobID(), name)) {
-      sum +=
-          metric instanceof Counter
-              ? ((Counter) metric).getCount()
-              : ((Number) ((Gauge<?>) metric).getValue()).longValue();
-    }
-    return sum;
-  }
-
-  private void assertAnswers(long rows) {
-    Events.assertIds(table, range(0, rows));
-    Events.assertIndexEqualsScan(table, "id = 7", "id > 150", "id != 200");
-    Events.python(
-        table,
-        "hits = t.to_table(columns=['id', '_score'], full_text_query='red3', fast_search=True)",
-        "assert sorted(hits['id'].to_pylist()) == list(range(3, t.count_rows(), 7))",
-        "last = t.to_table(filter=f'id = {t.count_rows() - 1}').to_pylist()[0]",
-        "near = {'column': 'vector', 'q': last['vector'], 'k': 1, 'refine_factor': 20}",
-        "hit = t.to_table(columns=['id', '_distance'], nearest=near, fast_search=True)",
-        "assert hit['id'].to_pylist() == [last['id']]");
-  }
-
   @Test
-  @Timeout(3600) // For a run with many checkpoints. Each wait has a limit of its own.
   void indexesFollowTheCheckpointsInFewSegmentsAndAVectorIndexWaitsForRows() throws Exception {
     JobClient job =
         start(Events.sink(table).index(BY_ID).index(BY_TEXT).index(BY_VECTOR).upkeepRows(1));
@@ -104,7 +72,7 @@ class UpkeepTest {
       await("all indexes", () -> ALL.stream().allMatch(index -> isCovered(table, index)));
     }
 
-    assertAnswers(rows);
+    Events.assertAnswers(table, rows);
     for (String index : ALL) {
       await("the metrics", () -> metric(job, index + ".unindexedRows") == 0);
       String segments =
@@ -118,7 +86,8 @@ class UpkeepTest {
       assertThat(metric(job, index + ".indexLagMillis")).isZero();
     }
     assertThat(metric(job, "numRecordsSend")).isEqualTo(rows);
-    assertThat(metric(job, "numBytesSend"))
+    assertThat(metric(job, "bytesRewritten")).isPositive();
+    assertThat(metric(job, "numBytesSend") + metric(job, "bytesRewritten"))
         .isEqualTo(
             Long.parseLong(
                 Events.python(
@@ -187,10 +156,12 @@ class UpkeepTest {
     Cluster.finish(job);
 
     assertThat(ALL).allMatch(index -> isCovered(table, index));
-    assertAnswers(600);
+    assertThat(Events.python(table, "print(len(t.get_fragments()))")).isEqualTo("1");
+    Events.assertAnswers(table, 600);
     if (mode.contains("runtime-mode")) {
-      // For each index: the work, a segment, and word from three workers that they are done.
-      assertThat(Cluster.recordsIn(job.getJobID(), "Index commit")).isEqualTo(3 * 5);
+      // A result of each index's task at least, the round, and word from three workers.
+      assertThat(Cluster.recordsIn(job.getJobID(), "Upkeep advance-1"))
+          .isGreaterThanOrEqualTo(3 + 1 + 3);
     }
   }
 

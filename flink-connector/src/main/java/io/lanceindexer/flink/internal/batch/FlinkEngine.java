@@ -27,13 +27,13 @@ import org.apache.flink.util.Collector;
 public final class FlinkEngine implements Engine {
   private final TableSettings settings;
   private final Configuration configuration;
-  private final String index;
+  private final String subject;
 
-  /** An engine whose jobs carry the name of {@code index}. */
-  public FlinkEngine(TableSettings settings, Configuration configuration, String index) {
+  /** An engine whose jobs are named after {@code subject}, such as "index by_id". */
+  public FlinkEngine(TableSettings settings, Configuration configuration, String subject) {
     this.settings = settings;
     this.configuration = configuration;
-    this.index = index;
+    this.subject = subject;
   }
 
   @Override
@@ -54,7 +54,7 @@ public final class FlinkEngine implements Engine {
   }
 
   private BatchJob newJob(String stage) {
-    return new BatchJob(settings, configuration, "Lance index " + index + ": " + stage);
+    return new BatchJob(settings, configuration, "Lance " + subject + ": " + stage);
   }
 
   private List<Tuple2<Integer, byte[]>> moveBlocks(Round round) throws Exception {

@@ -30,7 +30,7 @@ import org.apache.flink.table.types.logical.utils.LogicalTypeChecks;
 
 /** Maps Flink's types to the Arrow types that Lance stores. */
 public final class ArrowSchemas {
-  private static final Set<LogicalTypeRoot> VECTOR_ELEMENTS =
+  static final Set<LogicalTypeRoot> VECTOR_ELEMENTS =
       EnumSet.of(LogicalTypeRoot.FLOAT, LogicalTypeRoot.DOUBLE, LogicalTypeRoot.TINYINT);
 
   /** The declared vectors that no column has matched yet. */

@@ -2,7 +2,7 @@ package io.lanceindexer.flink.internal.sink;
 
 import io.lanceindexer.ConflictException;
 import io.lanceindexer.TableSettings;
-import io.lanceindexer.flink.internal.upkeep.IndexUpkeep;
+import io.lanceindexer.flink.internal.upkeep.TableUpkeep;
 import io.lanceindexer.internal.append.AppendTable;
 import io.lanceindexer.internal.append.AppendTable.Match;
 import io.lanceindexer.internal.append.AppendTable.Outcome;
@@ -29,7 +29,7 @@ final class AppendCommitter implements Committer<Append> {
   private static final long RECENT_CHECK_NANOS = TimeUnit.MINUTES.toNanos(10);
 
   private final AppendTable table;
-  private final IndexUpkeep upkeep;
+  private final TableUpkeep upkeep;
   private final Submission submission;
   private final UUID submissionId;
   private final long restoredCheckpointId;
@@ -41,7 +41,7 @@ final class AppendCommitter implements Committer<Append> {
 
   AppendCommitter(
       TableSettings settings,
-      IndexUpkeep upkeep,
+      TableUpkeep upkeep,
       Submission submission,
       CommitterInitContext context) {
     this.table = new AppendTable(settings);

@@ -2,10 +2,13 @@ package io.lanceindexer.flink.internal.sink;
 
 import static io.lanceindexer.flink.internal.sink.CommitTriggers.isCheckpointed;
 
+import io.lanceindexer.Namespace;
+import io.lanceindexer.NotFoundException;
 import io.lanceindexer.TableSettings;
 import io.lanceindexer.flink.internal.rows.ArrowSchemas;
-import io.lanceindexer.flink.internal.upkeep.IndexUpkeep;
+import io.lanceindexer.flink.internal.upkeep.TableUpkeep;
 import io.lanceindexer.internal.append.AppendTable;
+import java.util.List;
 import java.util.Map;
 import org.apache.flink.api.connector.sink2.Committer;
 import org.apache.flink.api.connector.sink2.CommitterInitContext;
@@ -23,7 +26,7 @@ import org.apache.flink.table.data.RowData;
 import org.apache.flink.table.types.logical.RowType;
 
 /**
- * The Sink V2: parallel writers, one aggregator, one active committer, and then index upkeep.
+ * The Sink V2: parallel writers, one aggregator, one active committer, and then upkeep.
  *
  * <p>The committer's state is the appends that the table may not have yet. The aggregator's is the
  * job's last append.
@@ -40,7 +43,7 @@ public final class AppendSink extends SinkOfLine
   @SuppressWarnings("serial") // Map.copyOf gives a serializable map.
   private final Map<String, Integer> dimensions;
 
-  private final IndexUpkeep upkeep;
+  private final TableUpkeep upkeep;
   private final Submission submission;
 
   /** A sink for rows of {@code rowType}, where {@code dimensions} declares the vectors. */
@@ -48,7 +51,7 @@ public final class AppendSink extends SinkOfLine
       TableSettings table,
       RowType rowType,
       Map<String, Integer> dimensions,
-      IndexUpkeep upkeep,
+      TableUpkeep upkeep,
       Submission submission) {
     this.table = table;
     this.rowType = rowType;
@@ -61,7 +64,24 @@ public final class AppendSink extends SinkOfLine
   public void check() {
     byte[] schema = ArrowSchemas.toBytes(ArrowSchemas.of(rowType, dimensions));
     try (AppendTable target = new AppendTable(table)) {
+      if (table.branch().isPresent()) {
+        // The writers create a missing table, but no branch.
+        target.summary();
+      }
       target.check(schema, upkeep.configs());
+    }
+    table.namespace().ifPresent(this::requireParent);
+  }
+
+  private void requireParent(Namespace namespace) {
+    List<String> id = table.name().orElseThrow();
+    List<String> parent = id.subList(0, id.size() - 1);
+    if (!namespace.tableExists(id) && !namespace.namespaceExists(parent)) {
+      throw new NotFoundException(
+          "table "
+              + table
+              + " cannot be created: there is no namespace "
+              + Namespace.formatName(parent));
     }
   }
 
@@ -94,12 +114,14 @@ public final class AppendSink extends SinkOfLine
 
   @Override
   public void addPostCommitTopology(DataStream<CommittableMessage<Append>> commits) {
-    boolean checkpointed = isCheckpointed(commits);
-    if (checkpointed && !upkeep.configs().isEmpty()) {
+    if (upkeep.isOff()) {
+      return;
+    }
+    if (isCheckpointed(commits)) {
       // A checkpoint without rows is no reason to read the table.
       upkeep.follow(commits.filter(AppendSink::hasRows).name("With rows").uid("with-rows"), true);
     } else {
-      upkeep.follow(commits, checkpointed);
+      upkeep.follow(commits, false);
     }
   }
 

@@ -48,6 +48,7 @@ final class PartAggregator extends AbstractStreamOperator<CommittableMessage<App
   private transient UUID series;
   private transient @Nullable Ticket previous;
   private long lastCheckpointId;
+  private boolean hasSeenPart;
   private boolean ended;
 
   PartAggregator(TableSettings table, Submission submission, boolean checkpointed) {
@@ -59,9 +60,7 @@ final class PartAggregator extends AbstractStreamOperator<CommittableMessage<App
   @Override
   public void initializeState(StateInitializationContext context) throws Exception {
     super.initializeState(context);
-    // Flink shows its task manager's configuration to operators, but not to writers or committers.
-    FileSystemSettings.requireApplied(
-        table, getContainingTask().getEnvironment().getTaskManagerInfo().getConfiguration());
+    requireFileSystemSettings();
 
     lastCheckpointId = context.getRestoredCheckpointId().orElse(0);
     submissionId = submission.id(getRuntimeContext().getJobInfo());
@@ -79,9 +78,22 @@ final class PartAggregator extends AbstractStreamOperator<CommittableMessage<App
     }
   }
 
+  /**
+   * Flink shows its task manager's configuration to operators, but not to writers or committers.
+   */
+  private void requireFileSystemSettings() {
+    FileSystemSettings.requireApplied(
+        table, getContainingTask().getEnvironment().getTaskManagerInfo().getConfiguration());
+  }
+
   @Override
   public void processElement(StreamRecord<CommittableMessage<byte[]>> record) {
     if (record.getValue() instanceof CommittableWithLineage) {
+      if (!hasSeenPart) {
+        // Until a writer has created the table, its catalog may not say in which store it is.
+        requireFileSystemSettings();
+        hasSeenPart = true;
+      }
       parts.add(((CommittableWithLineage<byte[]>) record.getValue()).getCommittable());
     }
   }

@@ -1,27 +1,47 @@
 package io.lanceindexer.flink.internal.sql;
 
+import io.lanceindexer.TableSettings;
 import java.util.Set;
+import java.util.function.Function;
 import org.apache.flink.configuration.ConfigOption;
+import org.apache.flink.table.catalog.ObjectPath;
+import org.apache.flink.table.catalog.ResolvedCatalogTable;
 import org.apache.flink.table.connector.sink.DynamicTableSink;
 import org.apache.flink.table.connector.source.DynamicTableSource;
 import org.apache.flink.table.factories.DynamicTableSinkFactory;
 import org.apache.flink.table.factories.DynamicTableSourceFactory;
+import org.jspecify.annotations.Nullable;
 
 /** The connector {@code lance-indexer}. */
 public final class LanceTableFactory implements DynamicTableSinkFactory, DynamicTableSourceFactory {
+  /** Of the connector, and of the catalog. */
+  public static final String IDENTIFIER = "lance-indexer";
+
+  private final @Nullable Function<ObjectPath, TableSettings> catalog;
+
+  /** The factory of tables whose options say where they are. */
+  public LanceTableFactory() {
+    catalog = null;
+  }
+
+  /** The factory of a catalog's tables. */
+  public LanceTableFactory(Function<ObjectPath, TableSettings> catalog) {
+    this.catalog = catalog;
+  }
+
   @Override
   public String factoryIdentifier() {
-    return "lance-indexer";
+    return IDENTIFIER;
   }
 
   @Override
   public Set<ConfigOption<?>> requiredOptions() {
-    return Set.of(SinkOptions.PATH);
+    return Set.of();
   }
 
   @Override
   public Set<ConfigOption<?>> optionalOptions() {
-    return SinkOptions.OPTIONAL;
+    return SinkOptions.FIXED;
   }
 
   /**
@@ -30,8 +50,10 @@ public final class LanceTableFactory implements DynamicTableSinkFactory, Dynamic
    */
   @Override
   public DynamicTableSink createDynamicTableSink(Context context) {
-    return new LanceTableSink(
-        context.getCatalogTable().getResolvedSchema(), context.getCatalogTable().getOptions());
+    ResolvedCatalogTable table = context.getCatalogTable();
+    TableSettings named =
+        catalog == null ? null : catalog.apply(context.getObjectIdentifier().toObjectPath());
+    return new LanceTableSink(table.getResolvedSchema(), table.getOptions(), named);
   }
 
   /** Without a source, Flink would refuse a {@code SELECT} with an error that has every option. */

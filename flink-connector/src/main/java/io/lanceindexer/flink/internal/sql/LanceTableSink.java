@@ -1,6 +1,7 @@
 package io.lanceindexer.flink.internal.sql;
 
 import io.lanceindexer.InvalidInputException;
+import io.lanceindexer.TableSettings;
 import io.lanceindexer.flink.LanceSink;
 import java.util.Map;
 import java.util.Optional;
@@ -15,13 +16,19 @@ import org.apache.flink.table.connector.sink.DynamicTableSink;
 import org.apache.flink.table.data.RowData;
 import org.apache.flink.table.factories.FactoryUtil;
 import org.apache.flink.table.types.logical.RowType;
+import org.jspecify.annotations.Nullable;
 
 /** A {@link LanceSink} as the target of an {@code INSERT INTO}. */
 final class LanceTableSink implements DynamicTableSink {
   private final ResolvedSchema schema;
   private final Map<String, String> options;
 
-  LanceTableSink(ResolvedSchema schema, Map<String, String> options) {
+  /** The table, if a catalog has named it. */
+  private final @Nullable TableSettings named;
+
+  LanceTableSink(
+      ResolvedSchema schema, Map<String, String> options, @Nullable TableSettings named) {
+    this.named = named;
     this.schema = schema;
     this.options = Map.copyOf(options);
   }
@@ -39,7 +46,11 @@ final class LanceTableSink implements DynamicTableSink {
           "the Lance sink only appends, so it cannot keep a PRIMARY KEY; leave it out");
     }
     RowType rowType = (RowType) schema.toPhysicalRowDataType().getLogicalType();
-    LanceSink sink = SinkOptions.read(options, rowType);
+    LanceSink sink =
+        (named == null
+                ? SinkOptions.of(options, rowType)
+                : SinkOptions.ofCatalogTable(named, options, rowType))
+            .sink;
     return new DataStreamSinkProvider() {
       @Override
       public DataStreamSink<?> consumeDataStream(
@@ -60,7 +71,7 @@ final class LanceTableSink implements DynamicTableSink {
 
   @Override
   public DynamicTableSink copy() {
-    return new LanceTableSink(schema, options);
+    return new LanceTableSink(schema, options, named);
   }
 
   @Override

@@ -6,9 +6,12 @@ import static org.apache.flink.table.factories.FactoryUtil.SINK_PARALLELISM;
 
 import io.lanceindexer.IndexConfig;
 import io.lanceindexer.InvalidInputException;
+import io.lanceindexer.TableSettings;
 import io.lanceindexer.flink.LanceSink;
 import java.time.Duration;
+import java.util.ArrayList;
 import java.util.HashMap;
+import java.util.List;
 import java.util.Map;
 import java.util.Set;
 import java.util.TreeMap;
@@ -17,14 +20,15 @@ import java.util.regex.Pattern;
 import java.util.stream.Collectors;
 import org.apache.flink.configuration.ConfigOption;
 import org.apache.flink.configuration.Configuration;
-import org.apache.flink.configuration.GlobalConfiguration;
 import org.apache.flink.configuration.MemorySize;
 import org.apache.flink.table.types.logical.RowType;
 
 /** Reads the {@code WITH} clause of a table. An index's own options pass through unread. */
-final class SinkOptions {
-  static final ConfigOption<String> PATH = key("path").stringType().noDefaultValue();
+public final class SinkOptions {
   static final ConfigOption<String> UID = key("sink.uid").stringType().noDefaultValue();
+  private static final ConfigOption<String> PATH = key("path").stringType().noDefaultValue();
+  private static final ConfigOption<String> TABLE = key("table").stringType().noDefaultValue();
+  private static final ConfigOption<String> BRANCH = key("branch").stringType().noDefaultValue();
   private static final ConfigOption<Boolean> ALLOW_MISMATCH =
       key("sink.restore.allow-mismatch").booleanType().noDefaultValue();
   private static final ConfigOption<Long> ROWS = key("upkeep.rows").longType().noDefaultValue();
@@ -34,29 +38,42 @@ final class SinkOptions {
       key("upkeep.parallelism").intType().noDefaultValue();
   private static final ConfigOption<MemorySize> MEMORY =
       key("upkeep.memory").memoryType().noDefaultValue();
+  private static final ConfigOption<Boolean> COMPACT =
+      key("upkeep.compact").booleanType().noDefaultValue();
+  private static final ConfigOption<Duration> KEEP_VERSIONS =
+      key("upkeep.keep-versions").durationType().noDefaultValue();
 
-  static final Set<ConfigOption<?>> OPTIONAL =
-      Set.of(UID, ALLOW_MISMATCH, SINK_PARALLELISM, ROWS, INTERVAL, PARALLELISM, MEMORY);
+  static final Set<ConfigOption<?>> FIXED =
+      Set.of(
+          PATH,
+          TABLE,
+          BRANCH,
+          UID,
+          ALLOW_MISMATCH,
+          SINK_PARALLELISM,
+          ROWS,
+          INTERVAL,
+          PARALLELISM,
+          MEMORY,
+          COMPACT,
+          KEEP_VERSIONS);
 
   private static final String STORAGE = "storage.";
-
-  /** Flink masks the value of every option that has "secret" in its name. */
-  private static final String SECRET = "storage.secret.";
-
-  private static final Pattern SECRET_NAME =
-      Pattern.compile(
-          "(?i).*(key|key_base64|credential|encryption_key_sha256)"
-              + "|storage\\.headers\\..*(auth|key|cookie|sig).*");
-  private static final Pattern URL_WITH_SECRET = Pattern.compile("://[^/@]*:[^/@]*@|[?&]sig=");
+  private static final String NAMESPACE = "namespace.";
   private static final Pattern VECTOR = Pattern.compile("vector\\.(.+)\\.dimension");
   private static final Pattern INDEX = Pattern.compile("index\\.(.+)\\.([^.]+)");
 
-  private SinkOptions() {}
+  final LanceSink sink;
+  private final Map<String, String> options;
+  private final Configuration fixed;
+  private final Map<String, Integer> dimensions = new HashMap<>();
+  private final List<IndexConfig> indexes = new ArrayList<>();
 
-  static LanceSink read(Map<String, String> options, RowType rowType) {
-    Configuration fixed = Configuration.fromMap(options);
-    String path = fixed.getOptional(PATH).orElseThrow(() -> missing(PATH.key()));
-    LanceSink sink = LanceSink.to(path, rowType);
+  private SinkOptions(LanceSink sink, Map<String, String> options) {
+    this.sink = sink;
+    this.options = options;
+    fixed = Configuration.fromMap(options);
+    fixed.getOptional(BRANCH).ifPresent(sink::branch);
     fixed.getOptional(UID).ifPresent(sink::uid);
     fixed.getOptional(ALLOW_MISMATCH).ifPresent(sink::allowRestoreMismatch);
     fixed.getOptional(SINK_PARALLELISM).ifPresent(sink::parallelism);
@@ -64,48 +81,100 @@ final class SinkOptions {
     fixed.getOptional(INTERVAL).ifPresent(sink::upkeepInterval);
     fixed.getOptional(PARALLELISM).ifPresent(sink::upkeepParallelism);
     fixed.getOptional(MEMORY).map(MemorySize::getBytes).ifPresent(sink::upkeepMemory);
+    fixed.getOptional(COMPACT).ifPresent(sink::upkeepCompact);
+    fixed.getOptional(KEEP_VERSIONS).ifPresent(sink::upkeepKeepVersions);
+    sink.storageOptions(SecretOptions.under(options, STORAGE));
 
-    Map<String, String> storage = new HashMap<>();
-    Map<String, Map<String, String>> indexes = new TreeMap<>();
+    Map<String, Map<String, String>> ofIndexes = new TreeMap<>();
     options.forEach(
         (name, value) -> {
           Matcher vector = VECTOR.matcher(name);
           Matcher index = INDEX.matcher(name);
-          if (name.startsWith(STORAGE)) {
-            addStorageOption(storage, name, value);
-          } else if (vector.matches()) {
-            sink.vector(vector.group(1), fixed.get(key(name).intType().noDefaultValue()));
+          if (vector.matches()) {
+            dimensions.put(vector.group(1), fixed.get(key(name).intType().noDefaultValue()));
           } else if (index.matches()) {
-            indexes
+            ofIndexes
                 .computeIfAbsent(index.group(1), unused -> new TreeMap<>())
                 .put(index.group(2), value);
-          } else {
+          } else if (!name.startsWith(STORAGE) && !name.startsWith(NAMESPACE)) {
             requireKnown(name);
           }
         });
-    indexes.forEach((name, own) -> addIndex(sink, name, own, fixed));
-    return sink.storageOptions(storage);
+    dimensions.forEach(sink::vector);
+    ofIndexes.forEach(this::addIndex);
   }
 
-  private static void addStorageOption(Map<String, String> storage, String name, String value) {
-    String option = name.substring((name.startsWith(SECRET) ? SECRET : STORAGE).length());
-    boolean secret = SECRET_NAME.matcher(name).matches() || URL_WITH_SECRET.matcher(value).find();
-    if (secret && !GlobalConfiguration.isSensitive(name)) {
+  /** Options that say themselves where the table is. */
+  static SinkOptions of(Map<String, String> options, RowType rowType) {
+    String path = options.get(PATH.key());
+    String table = options.get(TABLE.key());
+    if (path != null && options.keySet().stream().anyMatch(SinkOptions::namesTable)) {
       throw new InvalidInputException(
-          "Flink would show the value of option '"
-              + name
-              + "' in its errors and logs; name it '"
-              + SECRET
-              + option
-              + "'");
+          "give either option 'path', or 'table' with 'namespace.impl', and not both");
     }
-    if (storage.put(option, value) != null) {
-      throw new InvalidInputException("storage option '" + option + "' is given twice");
+    if (path != null) {
+      return new SinkOptions(LanceSink.to(path, rowType), options);
     }
+    if (table == null) {
+      throw missing(
+          options.keySet().stream().anyMatch(SinkOptions::namesTable) ? TABLE.key() : PATH.key());
+    }
+    return new SinkOptions(
+        LanceSink.to(SecretOptions.namespace(options, NAMESPACE), table, rowType), options);
   }
 
-  private static void addIndex(
-      LanceSink sink, String name, Map<String, String> own, Configuration all) {
+  /** The options of a table that a catalog has named. */
+  public static SinkOptions ofCatalogTable(
+      TableSettings table, Map<String, String> options, RowType rowType) {
+    String connector = options.getOrDefault(CONNECTOR.key(), LanceTableFactory.IDENTIFIER);
+    if (!connector.equals(LanceTableFactory.IDENTIFIER)) {
+      throw new InvalidInputException(
+          "the catalog holds only Lance tables; create " + table + " as a TEMPORARY table");
+    }
+    for (String name : options.keySet()) {
+      if (name.equals(PATH.key()) || namesTable(name)) {
+        throw new InvalidInputException(
+            "the catalog says where table " + table + " is, so leave out option '" + name + "'");
+      }
+    }
+    return new SinkOptions(
+        LanceSink.to(table.namespace().orElseThrow(), table.toString(), rowType), options);
+  }
+
+  /** The name of the option that declares a vector. */
+  public static String dimensionOf(String column) {
+    return "vector." + column + ".dimension";
+  }
+
+  /** The declared vectors. */
+  public Map<String, Integer> dimensions() {
+    return dimensions;
+  }
+
+  /** The declared indexes. */
+  public List<IndexConfig> indexes() {
+    return indexes;
+  }
+
+  /** The options to store with a table, where all its readers see them. */
+  public Map<String, String> lasting() {
+    Map<String, String> lasting = new HashMap<>(options);
+    lasting.keySet().removeIf(name -> name.equals(CONNECTOR.key()) || name.startsWith("vector."));
+    for (String name : lasting.keySet()) {
+      if (name.startsWith(STORAGE) || name.equals(BRANCH.key())) {
+        String place = name.startsWith(STORAGE) ? "to the catalog" : "in an OPTIONS hint";
+        throw new InvalidInputException(
+            "option '" + name + "' cannot be stored with a table; give it " + place);
+      }
+    }
+    return lasting;
+  }
+
+  private static boolean namesTable(String option) {
+    return option.equals(TABLE.key()) || option.startsWith(NAMESPACE);
+  }
+
+  private void addIndex(String name, Map<String, String> own) {
     String prefix = "index." + name + ".";
     String column = own.remove("column");
     String type = own.remove("type");
@@ -113,25 +182,22 @@ final class SinkOptions {
       throw missing(prefix + (column == null ? "column" : "type"));
     }
     own.remove("min-rows");
-    long minRows = all.get(key(prefix + "min-rows").longType().defaultValue(1L));
-    sink.index(IndexConfig.of(name, column, type).options(own), minRows);
+    IndexConfig config = IndexConfig.of(name, column, type).options(own);
+    sink.index(config, fixed.get(key(prefix + "min-rows").longType().defaultValue(1L)));
+    indexes.add(config);
   }
 
   private static void requireKnown(String name) {
     boolean known =
         name.equals(CONNECTOR.key())
-            || name.equals(PATH.key())
-            || OPTIONAL.stream().anyMatch(option -> option.key().equals(name));
+            || FIXED.stream().anyMatch(option -> option.key().equals(name));
     if (!known) {
       throw new InvalidInputException(
           "unknown option '"
               + name
-              + "'; the options are path, index.<name>.<option>, vector.<column>.dimension,"
-              + " storage.<option>, storage.secret.<option>, "
-              + OPTIONAL.stream()
-                  .map(ConfigOption::key)
-                  .sorted()
-                  .collect(Collectors.joining(", ")));
+              + "'; the options are index.<name>.<option>, vector.<column>.dimension,"
+              + " namespace.<option>, storage.<option>, storage.secret.<option>, "
+              + FIXED.stream().map(ConfigOption::key).sorted().collect(Collectors.joining(", ")));
     }
   }
 

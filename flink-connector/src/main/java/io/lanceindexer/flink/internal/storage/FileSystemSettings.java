@@ -1,6 +1,9 @@
 package io.lanceindexer.flink.internal.storage;
 
 import io.lanceindexer.InvalidInputException;
+import io.lanceindexer.Namespace;
+import io.lanceindexer.NotFoundException;
+import io.lanceindexer.TableLocation;
 import io.lanceindexer.TableSettings;
 import java.util.HashMap;
 import java.util.Locale;
@@ -17,6 +20,7 @@ import org.apache.flink.configuration.ReadableConfig;
  * it.
  */
 public final class FileSystemSettings {
+  private static final String DIRECTORY = "dir";
   private static final Pattern LOCATION =
       Pattern.compile("(?i)(s3[an]?|gs|az|abfss?)://(?:([^/@]*)@)?([^/]+).*");
 
@@ -33,6 +37,13 @@ public final class FileSystemSettings {
     return table.storageOptions(options);
   }
 
+  /** Adds what {@code flink} says about the store of a {@code dir} namespace. */
+  public static Namespace apply(Namespace namespace, ReadableConfig flink) {
+    return namespace.implementation().equals(DIRECTORY)
+        ? namespace.storageOptions(translate(rootOf(namespace, Map.of()), flink))
+        : namespace;
+  }
+
   /**
    * Refuses a task manager that has an identity or an encryption which the client, where {@link
    * #apply} ran, did not have.
@@ -43,14 +54,48 @@ public final class FileSystemSettings {
     if (!lacking.isEmpty()) {
       throw new InvalidInputException(
           "the task manager has file system settings for "
-              + table.uri()
-              + " that the client lacks; add them to the client's configuration, or set the"
+              + table
+              + " that the client lacks, or could not apply before the table existed; submit again"
+              + " with them in the client's configuration, or set the"
               + " storage options "
               + String.join(", ", lacking));
     }
   }
 
-  private static Map<String, String> translate(TableSettings table, ReadableConfig flink) {
+  /** A named table by its place, with the options that its namespace gives for that store. */
+  private static TableSettings located(TableSettings table) {
+    Namespace namespace = table.namespace().orElse(null);
+    if (namespace == null) {
+      return table;
+    }
+    if (namespace.implementation().equals(DIRECTORY)) {
+      return rootOf(namespace, table.storageOptions());
+    }
+    try {
+      TableLocation location = namespace.locate(table.name().orElseThrow());
+      Map<String, String> given = storageOptionsOf(namespace, table.storageOptions());
+      given.putAll(location.storageOptions());
+      return TableSettings.of(location.uri()).storageOptions(given);
+    } catch (NotFoundException e) {
+      return table;
+    }
+  }
+
+  private static TableSettings rootOf(Namespace directory, Map<String, String> others) {
+    return TableSettings.of(directory.options().getOrDefault("root", ""))
+        .storageOptions(storageOptionsOf(directory, others));
+  }
+
+  private static Map<String, String> storageOptionsOf(
+      Namespace namespace, Map<String, String> others) {
+    Map<String, String> options = new HashMap<>(others);
+    Translation.under(namespace.options(), "storage.")
+        .forEach((name, setting) -> options.put(name, setting.getValue()));
+    return options;
+  }
+
+  private static Map<String, String> translate(TableSettings given, ReadableConfig flink) {
+    TableSettings table = located(given);
     Matcher location = LOCATION.matcher(table.uri());
     if (!location.matches()) {
       return new HashMap<>();

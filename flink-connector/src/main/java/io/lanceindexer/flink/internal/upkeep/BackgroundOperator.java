@@ -1,18 +1,13 @@
 package io.lanceindexer.flink.internal.upkeep;
 
 import io.lanceindexer.DistributedIndexBuilder;
-import io.lanceindexer.internal.engine.Driver;
-import io.lanceindexer.internal.engine.Engine;
-import io.lanceindexer.internal.engine.Progress;
-import io.lanceindexer.internal.engine.Round;
-import io.lanceindexer.internal.engine.ThreadPoolEngine;
-import io.lanceindexer.internal.engine.Worker;
+import java.io.Serializable;
+import java.util.UUID;
 import java.util.concurrent.ExecutorService;
 import java.util.concurrent.Executors;
 import java.util.concurrent.RejectedExecutionException;
 import java.util.concurrent.Semaphore;
 import java.util.concurrent.TimeUnit;
-import java.util.function.Predicate;
 import org.apache.flink.api.common.operators.MailboxExecutor;
 import org.apache.flink.api.java.tuple.Tuple2;
 import org.apache.flink.streaming.api.operators.AbstractStreamOperator;
@@ -33,8 +28,7 @@ abstract class BackgroundOperator<T> extends AbstractStreamOperator<Tuple2<Integ
 
   private static final long STOP_SECONDS = 60;
 
-  final IndexUpkeep upkeep;
-  final Outcomes outcomes;
+  final TableUpkeep upkeep;
   final boolean checkpointed;
   transient DistributedIndexBuilder table;
   transient String spillFolder;
@@ -50,9 +44,8 @@ abstract class BackgroundOperator<T> extends AbstractStreamOperator<Tuple2<Integ
     void run() throws InterruptedException;
   }
 
-  BackgroundOperator(IndexUpkeep upkeep, Outcomes outcomes, boolean checkpointed) {
+  BackgroundOperator(TableUpkeep upkeep, boolean checkpointed) {
     this.upkeep = upkeep;
-    this.outcomes = outcomes;
     this.checkpointed = checkpointed;
   }
 
@@ -107,32 +100,9 @@ abstract class BackgroundOperator<T> extends AbstractStreamOperator<Tuple2<Integ
     return thread.isShutdown();
   }
 
-  /** Runs a job's rounds on this operator's threads, up to one that is wanted or the last. */
-  final Round runUntil(Round from, Predicate<Round> wanted) {
-    Worker worker = Worker.of(table);
-    Engine pool =
-        new ThreadPoolEngine(worker, upkeep.localThreads(), upkeep.table.taskMemoryBudget() / 2);
-    return new Driver(worker, pool, Progress.NONE).runUntil(from, wanted);
-  }
-
-  /** Shares a round out among the workers of the next step. */
-  final void assign(Message job, Round round) throws InterruptedException {
-    int workers = upkeep.table.workers();
-    for (int worker = 0; worker < workers; worker++) {
-      send(worker, job.with(new Assignment(round, worker, workers)));
-    }
-  }
-
-  /** Tells every worker of the next step that this one has nothing more for a job. */
-  final void sendOutcome(Step next, Message job, Outcome outcome) throws InterruptedException {
-    for (int worker = 0; worker < next.workers(upkeep.table); worker++) {
-      send(worker, job.with(outcome));
-    }
-  }
-
-  /** Sends a message to a worker of the next step, from the background thread. */
-  final void send(int worker, Message content) throws InterruptedException {
-    Tuple2<Integer, byte[]> message = Tuple2.of(worker, content.toBytes());
+  /** Sends a message to a worker of the next operator, from the background thread. */
+  final void send(int worker, UUID round, Serializable body) throws InterruptedException {
+    Tuple2<Integer, byte[]> message = Tuple2.of(worker, new Message(round, body).toBytes());
     unsent.acquire();
     mailbox.execute(
         () -> {

@@ -10,16 +10,17 @@ import java.util.List;
 import java.util.Objects;
 import org.jspecify.annotations.Nullable;
 
-/** What one worker of a step has received for one job. */
+/** What one worker has received for one round. */
 final class Inbox implements AutoCloseable {
   final Exchange blocks;
   final List<byte[]> results = new ArrayList<>();
   private @Nullable Assignment assignment;
   private Outcome outcome = Outcome.SUCCESS;
-  private int sendersDone;
+  private int sendersLeft;
 
-  Inbox(Worker worker) {
+  Inbox(Worker worker, int senders) {
     blocks = worker.newExchange();
+    sendersLeft = senders;
   }
 
   void receive(Serializable body) {
@@ -30,7 +31,7 @@ final class Inbox implements AutoCloseable {
     } else if (body instanceof byte[]) {
       results.add((byte[]) body);
     } else {
-      sendersDone++;
+      sendersLeft--;
       outcome = outcome.failed() ? outcome : (Outcome) body;
     }
   }
@@ -41,12 +42,13 @@ final class Inbox implements AutoCloseable {
         blocks.put(block.bytes());
       }
     } catch (LanceIndexerException e) {
-      outcome = Outcome.of(e);
+      outcome = new Outcome(e);
     }
   }
 
-  int sendersDone() {
-    return sendersDone;
+  /** Whether every worker of the operator before is done. */
+  boolean isComplete() {
+    return sendersLeft == 0;
   }
 
   /** The first failure so far, of this worker or one before it. */
@@ -55,7 +57,7 @@ final class Inbox implements AutoCloseable {
   }
 
   Assignment assignment() {
-    return Objects.requireNonNull(assignment, "a sender that succeeds passes an assignment on");
+    return Objects.requireNonNull(assignment, "an assignment is passed on whatever the outcome");
   }
 
   @Override

@@ -2,8 +2,6 @@ package io.lanceindexer.flink.internal.upkeep;
 
 import io.lanceindexer.IndexConfig;
 import io.lanceindexer.IndexInfo;
-import io.lanceindexer.Request;
-import io.lanceindexer.Upkeep;
 import java.io.Serializable;
 import java.util.List;
 import java.util.Optional;
@@ -30,10 +28,5 @@ public final class KeptIndex implements Serializable {
 
   Optional<IndexInfo> findIn(List<IndexInfo> indexes) {
     return indexes.stream().filter(index -> index.name().equals(name())).findFirst();
-  }
-
-  /** What brings the index up to date. */
-  Request request(boolean exists) {
-    return exists ? Upkeep.optimize(name()).option("retrain", "auto") : config;
   }
 }

@@ -7,27 +7,20 @@ import java.util.UUID;
 import org.apache.flink.util.InstantiationUtil;
 
 /**
- * What one step sends to a worker of the next: an {@link Assignment}, a block or a result, and last
- * of all an {@link Outcome}.
+ * What one operator sends to a worker of the next: an {@link Assignment}, a block or a result, and
+ * last of all an {@link Outcome}.
  *
  * <p>Flink aligns checkpoints on the edges behind a sink's writers, so no checkpoint holds one.
  */
 final class Message implements Serializable {
   private static final long serialVersionUID = 1L;
 
-  final UUID job;
-  final String index;
+  final UUID round;
   final Serializable body;
 
-  Message(UUID job, String index, Serializable body) {
-    this.job = job;
-    this.index = index;
+  Message(UUID round, Serializable body) {
+    this.round = round;
     this.body = body;
-  }
-
-  /** Another message of the same job. */
-  Message with(Serializable otherBody) {
-    return new Message(job, index, otherBody);
   }
 
   byte[] toBytes() {

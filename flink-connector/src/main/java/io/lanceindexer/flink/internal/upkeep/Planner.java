@@ -3,45 +3,47 @@ package io.lanceindexer.flink.internal.upkeep;
 import io.lanceindexer.IndexInfo;
 import io.lanceindexer.IndexState;
 import io.lanceindexer.NotFoundException;
-import io.lanceindexer.TooFewRowsException;
 import io.lanceindexer.internal.append.AppendTable;
-import io.lanceindexer.internal.engine.FirstRound;
-import io.lanceindexer.internal.engine.Round;
-import java.io.IOException;
+import io.lanceindexer.internal.append.Summary;
+import io.lanceindexer.internal.engine.Worker;
 import java.util.ArrayList;
 import java.util.List;
 import java.util.Optional;
 import java.util.UUID;
+import java.util.stream.Collectors;
 import org.apache.flink.streaming.runtime.streamrecord.StreamRecord;
+import org.jspecify.annotations.Nullable;
 
-/** Watches the table, and starts a job for each index that is due, one at a time for each. */
+/**
+ * Watches the table, and starts the jobs that are due, one at a time. With checkpoints, the results
+ * of each shared round come back to it.
+ */
 @SuppressWarnings("NullAway.Init") // Flink calls open.
-final class Planner<T> extends BackgroundOperator<T> {
+final class Planner<T> extends JobOperator<T> {
   private static final long serialVersionUID = 1L;
   private static final long TICK_MILLIS = 50;
 
   /** How often the table is looked at when the job commits nothing: others may write to it. */
   private static final long IDLE_LOOK_MILLIS = 30_000;
 
-  private transient List<IndexWatch> watches;
+  private transient TableWatch watch;
   private transient volatile long nextLook;
 
-  Planner(IndexUpkeep upkeep, Outcomes outcomes, boolean checkpointed) {
-    super(upkeep, outcomes, checkpointed);
+  /** Of the round that the workers have. */
+  private transient @Nullable Feedback feedback;
+
+  Planner(TableUpkeep upkeep, boolean checkpointed) {
+    super(upkeep, checkpointed, /* hasWorkers= */ true);
   }
 
   @Override
   public void open() throws Exception {
     super.open();
-    watches = new ArrayList<>();
-    for (KeptIndex index : upkeep.indexes) {
-      IndexWatch watch = new IndexWatch(index, upkeep.rows, upkeep.interval.toMillis());
-      watch.register(getMetricGroup());
-      watches.add(watch);
-    }
+    watch = new TableWatch(upkeep.rules);
+    watch.register(getMetricGroup());
     // Without checkpoints nothing is committed before the end of the input.
     if (checkpointed) {
-      inBackground(this::watch);
+      inBackground(this::keepWatch);
     }
   }
 
@@ -53,51 +55,84 @@ final class Planner<T> extends BackgroundOperator<T> {
   @Override
   void conclude() throws InterruptedException {
     look();
-    for (IndexWatch watch : watches) {
-      start(watch);
+    List<UpkeepJob> jobs = new ArrayList<>(List.of(upkeep.rules.maintenance(/* cleans= */ false)));
+    List<KeptIndex> missing =
+        watch.indexes.stream()
+            .filter(index -> !index.exists())
+            .map(index -> index.index)
+            .collect(Collectors.toList());
+    if (!missing.isEmpty()) {
+      jobs.add(UpkeepJob.creation(missing));
+    }
+    start(jobs);
+  }
+
+  private void keepWatch() throws InterruptedException {
+    try {
+      while (!isStopping()) {
+        Feedback shared = feedback;
+        if (shared != null) {
+          feedback = null;
+          collect(shared);
+          continue;
+        }
+        Thread.sleep(TICK_MILLIS);
+        lookIfDue();
+        start(watch.dueJobs(System.currentTimeMillis()));
+      }
+    } finally {
+      if (feedback != null) {
+        feedback.close();
+      }
     }
   }
 
-  private void watch() throws InterruptedException {
-    while (!isStopping()) {
-      for (IndexWatch watch : watches) {
-        collectOutcome(watch);
-      }
-      if (System.currentTimeMillis() >= nextLook) {
-        look();
-      }
-      for (IndexWatch watch : watches) {
-        if (watch.isDue(System.currentTimeMillis())) {
-          start(watch);
+  private void collect(Feedback shared) throws InterruptedException {
+    try (shared;
+        Inbox inbox = new Inbox(Worker.of(table), upkeep.table.workers())) {
+      while (!inbox.isComplete()) {
+        Message message = shared.poll(TICK_MILLIS);
+        if (message != null) {
+          inbox.receive(message.body);
+        } else if (isStopping()) {
+          return;
+        } else {
+          lookIfDue();
         }
       }
-      Thread.sleep(TICK_MILLIS);
+      resume(inbox);
     }
   }
 
-  private void collectOutcome(IndexWatch watch) throws InterruptedException {
-    UUID job = watch.job();
-    if (job == null) {
-      return;
+  @Override
+  UUID nameRound() {
+    if (!checkpointed) {
+      return UUID.randomUUID();
     }
-    try {
-      Outcome outcome = outcomes.of(getRuntimeContext(), watch.index.name(), job);
-      if (outcome != null) {
-        end(watch, outcome);
-      }
-    } catch (IOException e) {
-      LOG.debug("The job manager did not answer, and is asked again", e);
-    }
+    feedback = new Feedback();
+    return feedback.round;
   }
 
-  private void end(IndexWatch watch, Outcome outcome) throws InterruptedException {
+  @Override
+  void started(UpkeepJob job) {
+    watch.started(System.currentTimeMillis());
+  }
+
+  @Override
+  void succeeded(UpkeepJob job) {
+    watch.succeeded(job);
     nextLook = 0;
-    if (outcome.restart != null) {
-      start(watch, outcome.restart);
-    } else if (outcome.failure != null) {
-      watch.fail(outcome.failure, System.currentTimeMillis());
-    } else {
-      watch.succeed();
+  }
+
+  @Override
+  void failed(UpkeepJob job, RuntimeException failure) {
+    watch.failed(job, failure, System.currentTimeMillis());
+    nextLook = 0;
+  }
+
+  private void lookIfDue() {
+    if (System.currentTimeMillis() >= nextLook) {
+      look();
     }
   }
 
@@ -105,55 +140,27 @@ final class Planner<T> extends BackgroundOperator<T> {
     long now = System.currentTimeMillis();
     nextLook = now + IDLE_LOOK_MILLIS;
     try {
-      List<IndexInfo> indexes = table.list();
-      for (IndexWatch watch : watches) {
-        Optional<IndexInfo> info = watch.index.findIn(indexes);
+      Summary latest = AppendTable.summaryOf(table);
+      watch.observe(latest.version, latest.rows, latest.fragments, now);
+      List<IndexInfo> present = watch.indexes.isEmpty() ? List.of() : table.list();
+      for (IndexWatch index : watch.indexes) {
+        Optional<IndexInfo> info = index.index.findIn(present);
         if (info.isPresent()) {
-          watch.observe(
+          index.observe(
               info.get().unindexedRows(),
               info.get().segments().size(),
               info.get().state() == IndexState.DAMAGED,
               now);
         } else {
-          watch.observe(rowCount(), 0, /* isDamaged= */ false, now);
+          index.observe(latest.rows, 0, /* isDamaged= */ false, now);
         }
       }
     } catch (NotFoundException e) {
       LOG.debug("The writers have not created the table yet", e);
     } catch (RuntimeException e) {
       if (!isStopping()) {
-        watches.forEach(watch -> watch.countFailure(e.toString(), now));
+        watch.failed(upkeep.rules.maintenance(/* cleans= */ false), e, now);
       }
     }
-  }
-
-  private long rowCount() {
-    try (AppendTable rows = new AppendTable(upkeep.table)) {
-      return rows.rowCount();
-    }
-  }
-
-  private void start(IndexWatch watch) throws InterruptedException {
-    String request = watch.index.request(watch.exists()).toString();
-    start(watch, FirstRound.ofBuild(request, /* engineSorts= */ false));
-  }
-
-  private void start(IndexWatch watch, Round first) throws InterruptedException {
-    Message job =
-        new Message(watch.start(System.currentTimeMillis()), watch.index.name(), Outcome.SUCCESS);
-    Round planned;
-    try {
-      planned = runUntil(first, round -> !round.isPlanning());
-    } catch (TooFewRowsException e) {
-      watch.waitForRows(e.toString());
-      return;
-    } catch (RuntimeException e) {
-      if (!isStopping()) {
-        end(watch, Outcome.of(e, first));
-      }
-      return;
-    }
-    assign(job, planned);
-    sendOutcome(Step.SPLIT, job, Outcome.SUCCESS);
   }
 }

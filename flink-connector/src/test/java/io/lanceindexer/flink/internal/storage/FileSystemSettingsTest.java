@@ -4,6 +4,7 @@ import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
 import io.lanceindexer.InvalidInputException;
+import io.lanceindexer.Namespace;
 import io.lanceindexer.TableSettings;
 import java.util.HashMap;
 import java.util.Map;
@@ -139,6 +140,20 @@ class FileSystemSettingsTest {
         .isInstanceOf(InvalidInputException.class)
         .hasMessageContaining("setting " + flink.split("=")[0] + " ")
         .hasMessageNotContaining("hush");
+  }
+
+  @Test
+  void aDirectoryNamespaceFollowsTheSettingsOfItsRootUnlessItHasAnIdentityOfItsOwn() {
+    Configuration flink = Configuration.fromMap(pairs(KEYS));
+    Namespace plain = Namespace.of("dir", Map.of("root", "s3://bucket/lake"));
+    Namespace own = plain.storageOptions(Map.of("aws_session_token", "own"));
+
+    assertThat(FileSystemSettings.apply(plain, flink).options())
+        .containsKey("storage.aws_access_key_id");
+    assertThat(FileSystemSettings.apply(TableSettings.of(plain, "db.docs"), flink).storageOptions())
+        .containsKey("aws_access_key_id");
+    assertThat(FileSystemSettings.apply(TableSettings.of(own, "db.docs"), flink).storageOptions())
+        .doesNotContainKey("aws_access_key_id");
   }
 
   @Test
