@@ -63,6 +63,8 @@ class Proxy(ThreadingHTTPServer):
         self.s3 = S3(self.server_port)
         self.rule: Callable[[Request], Fault | None] = lambda _: None
         self.seen: list[tuple[Request, Fault | None]] = []
+        # The path of each request that reached the server, and the bytes of both bodies.
+        self.traffic: list[tuple[str, int]] = []
 
     def at(self, steps: Iterable[Matcher], act: Callable[[], Fault | None], then: Fault | None = None) -> None:
         """Waits for requests that match the steps in turn, and acts while it holds the last of them.
@@ -142,7 +144,9 @@ class Relay(BaseHTTPRequestHandler):
         with closing(http.client.HTTPConnection(LOOPBACK, self.server.upstream.port, timeout=60)) as upstream:
             upstream.request(self.command, self.path, body, dict(self.headers))
             response = upstream.getresponse()
-            return response.status, dict(response.getheaders()), response.read()
+            reply = response.read()
+        self.server.traffic.append((self.path, len(body) + len(reply)))
+        return response.status, dict(response.getheaders()), reply
 
     def fail(self, status: int, details: str) -> None:
         self.reply(status, {"Content-Type": "application/xml"}, f"<Error>{details}</Error>".encode())

@@ -58,6 +58,12 @@ impl Running {
         results
     }
 
+    /// Runs one task of a round without splits.
+    pub async fn task(&self, worker: &DistributedIndexBuilder, nth: usize) -> Result<Vec<u8>> {
+        let task = self.schedule.tasks[nth].clone();
+        self.sent().run(worker.context(), task, None).await
+    }
+
     pub async fn advance(
         &self,
         driver: &DistributedIndexBuilder,

@@ -33,6 +33,7 @@ mod schedules;
 mod search;
 mod several;
 mod sizing;
+mod spread_merge;
 mod stages;
 mod stores;
 mod table;

@@ -40,7 +40,7 @@ fn each_file(folder: &Path, visit: &mut dyn FnMut(&Path)) {
     }
 }
 
-fn age(table: &Table, by: Duration) {
+pub fn age(table: &Table, by: Duration) {
     let then = SystemTime::now() - by;
     each_file(&table.path(""), &mut |file| {
         File::open(file).unwrap().set_modified(then).unwrap()

@@ -44,7 +44,7 @@ use crate::family::{Family, Findings, Layout, Merged, Parallelism, Rows, Task};
 use crate::format::output::Output;
 use crate::shuffle::exchange::Block;
 use crate::table::sample::SampleSize;
-use crate::table::{RowRange, Target, fragments};
+use crate::table::{RowRange, Target, fragments, values};
 
 const KIND: &str = "btree";
 const PAGE_ROWS_OPTION: &str = "zone_size";
@@ -52,6 +52,8 @@ const PAGE_ROWS_OPTION: &str = "zone_size";
 const FEWEST_TASK_ROWS: u64 = 1 << 15;
 /// Above this, losing a task loses too much.
 const MOST_TASK_ROWS: u64 = 1 << 25;
+/// For those two limits, a longer value counts as several rows.
+const ROW_BYTES: u64 = 32;
 /// More tasks than workers even out their sizes.
 const TASKS_PER_WORKER: u64 = 2;
 
@@ -130,7 +132,13 @@ impl Family for BTree {
         ids: &[u32],
         parallelism: Parallelism,
     ) -> Result<Layout> {
-        let tasks = task_count(fragments::live_rows(&target.dataset, ids)?, parallelism);
+        let (codec, rows) = (codec(target)?, fragments::live_rows(&target.dataset, ids)?);
+        let value_bytes = match codec.has_words() {
+            true => ROW_BYTES,
+            false => values::value_bytes(target, ids).await?.max(ROW_BYTES),
+        };
+        let tasks = task_count(rows.saturating_mul(value_bytes) / ROW_BYTES, parallelism);
+        let tasks = tasks.min(rows.max(1) as usize);
         let count = parallelism.partitions.unwrap_or(tasks);
         let most = parallelism.partitions.unwrap_or(4 * tasks);
         let splits = tasks.max(parallelism.workers.min(count));
@@ -138,7 +146,7 @@ impl Family for BTree {
             splits: RowRange::balanced(&target.dataset, ids, splits)?,
             partitions: match parallelism.engine_sorts {
                 true => bounds::open_ended(count),
-                false => bounds::sampled(target, &codec(target)?, ids, count..=most).await?,
+                false => bounds::sampled(target, &codec, ids, count..=most).await?,
             },
         })
     }

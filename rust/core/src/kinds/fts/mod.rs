@@ -47,17 +47,22 @@ use crate::base::options::Options;
 use crate::family::accounting::LeftOut;
 use crate::family::coverage::{QueryCounts, remapped};
 use crate::family::search::Searcher;
-use crate::family::{Family, Findings, Merged, PartitionInput, Rows, Task, not_sorted};
+use crate::family::{
+    Family, Findings, Layout, Merged, Parallelism, PartitionInput, Rows, Task, not_sorted,
+};
+use crate::format::concat::small_segment_bytes;
 use crate::format::copy::{Transfer, copy_into};
 use crate::format::output::{Output, folder_of};
 use crate::kinds::fts::search::Text;
-use crate::table::{RowRange, Target, values};
+use crate::table::{RowRange, Target, fragments, values};
 
 const KIND: &str = "fts";
 
 /// Every query visits every part. Up to this many partitions that costs less than the serial work
 /// of decoding small parts to join them.
 const MOST_PARTITIONS_COPIED: usize = 16;
+/// One task would have to join them all, so a plan has more partitions only for this much text each.
+const LEAST_PARTITION_BYTES: u64 = 64 << 20;
 
 /// The least memory worth giving a tokenizing thread, in MiB: it writes a part whenever it is full.
 const LEAST_THREAD_MEMORY: u64 = 128;
@@ -118,6 +123,22 @@ impl Family for FullText {
         Ok(tokenizer::as_options(&params.to_training_json()?))
     }
 
+    async fn lay_out(
+        &self,
+        target: &Target,
+        _: &Opaque,
+        ids: &[u32],
+        mut parallelism: Parallelism,
+    ) -> Result<Layout> {
+        if parallelism.workers > MOST_PARTITIONS_COPIED {
+            let rows = fragments::live_rows(&target.dataset, ids)?;
+            let bytes = rows.saturating_mul(values::value_bytes(target, ids).await?);
+            let worthwhile = (bytes / LEAST_PARTITION_BYTES) as usize;
+            parallelism.workers = worthwhile.clamp(MOST_PARTITIONS_COPIED, parallelism.workers);
+        }
+        Layout::by_fragments(target, ids, parallelism)
+    }
+
     async fn build(&self, task: Task<'_>, rows: Rows<'_>, attempt: Uuid) -> Result<Output> {
         let Rows::Fragments(rows) = rows else {
             return Err(not_sorted(task.target));
@@ -140,13 +161,15 @@ impl Family for FullText {
                 to: path.clone(),
             })
         });
+        let sizes = parts.iter().flat_map(|part| &part.files).map(|file| file.1);
+        let is_small = sizes.sum::<u64>() <= small_segment_bytes(task.target);
         copy_into(dataset, attempt, staged.collect()).await?;
         let files = merge_index_files_with_options(
             dataset.object_store(None).await?.as_ref(),
             &folder_of(dataset, attempt),
             Folder::open(task.target, attempt).await?,
             FinalizeOptions {
-                consolidate_small_partitions: parts.len() > MOST_PARTITIONS_COPIED,
+                consolidate_small_partitions: is_small && parts.len() > MOST_PARTITIONS_COPIED,
             },
             noop_progress(),
         )

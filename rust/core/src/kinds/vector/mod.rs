@@ -78,9 +78,6 @@ use crate::kinds::vector::search::Nearest;
 use crate::shuffle::exchange::{Block, Exchange, Label};
 use crate::table::{RowRange, Target, fragments, values};
 
-/// For a column of lists of vectors, whose lengths a plan does not know.
-const USUAL_VECTORS_IN_ROW: usize = 64;
-
 pub(super) struct Vector;
 
 #[async_trait]
@@ -200,10 +197,11 @@ impl Family for Vector {
         };
         sizing::check_partitions(&sampler, &settings).await?;
         let shape = Shape::of(target)?;
-        let vectors_in_row = if shape.multiple {
-            USUAL_VECTORS_IN_ROW
-        } else {
-            1
+        let vectors_in_row = match shape.multiple {
+            true => {
+                (values::value_bytes(target, ids).await? as usize).div_ceil(shape.vector_bytes())
+            }
+            false => 1,
         };
         let row_bytes = vectors_in_row * (settings.quantizer.code_bytes(&shape) + size_of::<u64>());
         let bytes = fragments::live_rows(&target.dataset, ids)? * row_bytes as u64;

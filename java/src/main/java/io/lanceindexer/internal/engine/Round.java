@@ -27,6 +27,9 @@ public final class Round implements Serializable {
   /** The stage whose rounds make a plan. */
   static final String PLAN = "plan";
 
+  /** The round that adds tasks to the merge of large segments. */
+  static final String COPY = "copy";
+
   private static final int FIRST_INPUT = 3;
 
   final byte[] state;

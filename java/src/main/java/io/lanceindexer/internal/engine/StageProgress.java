@@ -41,6 +41,10 @@ final class StageProgress {
   /** Completes the stage before the round's own, and announces that. */
   synchronized void begin(Round round) {
     if (round.stage().equals(tasks.stage)) {
+      if (round.name().equals(Round.COPY)) {
+        tasks = new Count(tasks.stage, tasks.total, round.tasks().size());
+        tasks.report();
+      }
       return;
     }
     complete();
