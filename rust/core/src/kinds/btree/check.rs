@@ -156,7 +156,7 @@ impl Checker<'_> {
     }
 
     async fn visit_table(&self, ids: &[u32], visit: Visit<'_>) -> Result<()> {
-        let mut batches = scan::scan(self.target, &self.codec, ids)?;
+        let mut batches = scan::scan(self.target, &self.codec, &ids.into())?;
         while let Some(batch) = batches.try_next().await? {
             let rows = KeyedRows::of(&self.codec, &batch.values, &batch.addresses)?;
             visit_rows(&rows, visit);

@@ -1,5 +1,7 @@
 //! What the notes of a segment's build tasks say about it, all together.
 
+use arrow::array::Array;
+
 use super::accounting::{Account, Checksum};
 use super::part::Note;
 use super::settings::Settings;

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use arrow::array::{Array, AsArray, BooleanArray, FixedSizeListArray};
+use arrow::array::{AsArray, BooleanArray, FixedSizeListArray};
 use arrow::buffer::ScalarBuffer;
 use arrow::compute::filter;
 use lance_indexer_kernels::nearest::Metric;

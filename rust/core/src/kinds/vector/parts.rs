@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::{Array, RecordBatch};
+use arrow::array::RecordBatch;
 use futures::future::try_join_all;
 use futures::stream::BoxStream;
 use futures::{StreamExt, stream};
