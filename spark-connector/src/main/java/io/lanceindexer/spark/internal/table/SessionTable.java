@@ -89,7 +89,9 @@ public final class SessionTable {
     }
     TableLocation location = lease.last();
     TableSettings inTasks = settings.forWorkers(location, LeaseEndpoint.supplierOf(lease));
-    return new TableAccess(settings, inTasks, lease.id, hadoop(location.uri()));
+    // The driver too lives on the lease, unless only the catalog knows and makes the versions.
+    TableSettings onDriver = location.isManaged() ? settings : inTasks;
+    return new TableAccess(onDriver, inTasks, lease.id, hadoop(location.uri()));
   }
 
   private static Optional<Lease> leaseOf(TableSettings settings) {
