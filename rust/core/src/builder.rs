@@ -14,7 +14,7 @@ use futures::stream::BoxStream;
 use lance_io::object_store::ObjectStoreRegistry;
 
 use crate::base::error::Result;
-use crate::build::clean::{self, Cleaned};
+use crate::build::clean::Cleaned;
 use crate::build::commit::{self, Committed};
 use crate::build::committing::Committing;
 use crate::build::job::Prepare;
@@ -28,6 +28,10 @@ use crate::build::several::{Requests, Several};
 use crate::build::tasks::{self, Input};
 use crate::health::listing::{self, IndexInfo};
 use crate::job::{self, Context, local};
+use crate::maintain::job::Maintain;
+use crate::maintain::leftovers;
+use crate::maintain::report::Maintained;
+use crate::maintain::request::Maintenance;
 use crate::search::job::{SearchJob, SearchRequest};
 use crate::search::{self, Hits, Search, SearchPlan, Statistics};
 use crate::shuffle::exchange::Block;
@@ -306,16 +310,26 @@ impl DistributedIndexBuilder {
         commit::commit_index(&self.0, plan, segments).await
     }
 
+    /// Compacts the table and brings all its indexes up to date in one commit, on this node. It
+    /// removes old versions only with the option `keep_versions`.
+    ///
+    /// It makes no version on a healthy table, and resumes what an equal request left unfinished.
+    pub async fn maintain(&self, request: Maintenance) -> Result<Maintained> {
+        let run = |context| async move { local::run::<Maintain>(&context, request).await };
+        self.0.offload(run).await
+    }
+
     /// Drops an index. Older versions of the table keep it until they are cleaned up.
     pub async fn drop_index(&self, name: &str) -> Result<()> {
         commit::drop_index(&self.0, name).await
     }
 
-    /// Removes the builds that have written nothing for `older_than`, and for a minute at least.
+    /// Removes the builds and compactions that have written nothing for `older_than`, and for a
+    /// minute at least.
     ///
     /// A saved build that waits for its commit writes nothing. No committed segment is touched.
     pub async fn clean(&self, older_than: Duration, dry_run: bool) -> Result<Cleaned> {
-        clean::clean(&self.0, older_than, dry_run).await
+        leftovers::clean(&self.0, older_than, dry_run).await
     }
 
     /// The table's indexes by name, whoever built them.

@@ -17,6 +17,8 @@ use crate::build::results::SavedBuild;
 use crate::build::several::Several;
 use crate::job::{self, Context, Job};
 pub use crate::job::{Schedule, Stage, Task, Usage};
+use crate::maintain::job::Maintain;
+use crate::maintain::report::Maintained;
 use crate::search::job::SearchJob;
 use crate::shuffle::exchange::{Block, Exchange};
 use crate::verify::Verdict;
@@ -67,6 +69,14 @@ impl Named for Prepare {
     }
 }
 
+impl Named for Maintain {
+    const NAME: &str = "maintain";
+
+    fn publish(report: Maintained) -> Result<Outcome> {
+        Ok(Outcome::Report(serde_json::to_vec(&report)?))
+    }
+}
+
 impl Named for Verify {
     const NAME: &str = "verify";
 
@@ -93,6 +103,7 @@ fn open(job: &str, source: Source) -> Result<Box<dyn Round>> {
         Build::NAME => source.read::<Build>(),
         BuildAll::NAME => source.read::<BuildAll>(),
         Prepare::NAME => source.read::<Prepare>(),
+        Maintain::NAME => source.read::<Maintain>(),
         Verify::NAME => source.read::<Verify>(),
         SearchJob::NAME => source.read::<SearchJob>(),
         _ => Err(Error::invalid(format!("there is no job '{job}'"))),

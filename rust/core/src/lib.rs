@@ -26,6 +26,7 @@ mod job;
 #[doc(hidden)]
 pub mod jobs;
 mod kinds;
+mod maintain;
 #[doc(hidden)]
 pub mod read;
 mod search;
@@ -48,6 +49,8 @@ pub use builder::DistributedIndexBuilder;
 pub use health::listing::{IndexInfo, IndexState, SegmentInfo};
 #[doc(hidden)]
 pub use job::Context;
+pub use maintain::report::{Compacted, IndexAction, Maintained, MaintainedIndex, RemovedVersions};
+pub use maintain::request::Maintenance;
 pub use search::{Hits, Search, SearchPlan, Statistics};
 pub use shuffle::exchange::{Block, Exchange};
 #[doc(hidden)]

@@ -6,6 +6,7 @@ use std::time::Duration;
 use lance::Dataset;
 use object_store::ObjectMeta;
 use serde::Serialize;
+use uuid::Uuid;
 
 use crate::base::concurrent::read_each;
 use crate::base::error::{ErrorKind, Result};
@@ -18,7 +19,7 @@ use crate::job::Context;
 use crate::table::Table;
 
 /// A build that wrote anything this recently is running, whatever age the caller asks for.
-const ALIVE_FOR: Duration = HEARTBEAT_PERIOD.saturating_mul(6);
+pub(crate) const ALIVE_FOR: Duration = HEARTBEAT_PERIOD.saturating_mul(6);
 
 /// What a clean removed, or would remove.
 #[derive(Debug, Clone, Default, Serialize)]
@@ -60,6 +61,18 @@ pub(crate) async fn clean(
         Ok(clean.cleaned)
     };
     table.reporting(clean).await
+}
+
+/// Removes what one request has left, however recently.
+pub(crate) async fn close_journal(table: &Table, latest: &Arc<Dataset>, id: Uuid) -> Result<()> {
+    let journal = Journal::open(latest, id).await?;
+    if journal.list().await?.entries().next().is_none() {
+        return Ok(());
+    }
+    Decisions::read(table, latest, &journal)
+        .await?
+        .close()
+        .await
 }
 
 struct Clean<'a> {

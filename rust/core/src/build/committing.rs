@@ -57,23 +57,32 @@ impl<J: Job<Outcome: Into<Vec<SavedBuild>>>> Job for Committing<J> {
         })
     }
 
-    /// A writer may compact the table's tail faster than it can be indexed. The job then stops
-    /// chasing it, and leaves those rows to a refresh, as it does appended ones.
     async fn finish(&self, context: &Context) -> Result<Vec<Committed>> {
-        let mut builds: Vec<SavedBuild> = self.0.finish(context).await?.into();
-        let is_outrun = builds.iter().any(|it| it.plan.0.rebases >= MOST_REBASES);
-        for _ in 0..if is_outrun { MOST_CONCESSIONS } else { 0 } {
-            let stale = match commit_all(context, &builds).await {
-                Err(error) if error.kind() == ErrorKind::Stale => error,
-                outcome => return outcome,
-            };
-            let holding = context.table().reporting(what_holds(context, &builds));
-            builds = holding.await?.ok_or(stale)?;
-        }
-        commit_all(context, &builds).await
+        let builds = self.0.finish(context).await?.into();
+        let commit = |builds: Vec<SavedBuild>| async move { commit_all(context, &builds).await };
+        conceding(context, builds, commit).await
     }
 
     fn plan(&self) -> Result<Option<Vec<u8>>> {
         self.0.plan()
     }
+}
+
+/// A writer may compact the table's tail faster than it can be indexed. The job then stops chasing
+/// it, and leaves those rows to a refresh, as it does appended ones.
+pub(crate) async fn conceding<T, F: Future<Output = Result<T>>>(
+    context: &Context,
+    mut builds: Vec<SavedBuild>,
+    commit: impl Fn(Vec<SavedBuild>) -> F,
+) -> Result<T> {
+    let is_outrun = builds.iter().any(|it| it.plan.0.rebases >= MOST_REBASES);
+    for _ in 0..if is_outrun { MOST_CONCESSIONS } else { 0 } {
+        let stale = match commit(builds.clone()).await {
+            Err(error) if error.kind() == ErrorKind::Stale => error,
+            outcome => return outcome,
+        };
+        let holding = context.table().reporting(what_holds(context, &builds));
+        builds = holding.await?.ok_or(stale)?;
+    }
+    commit(builds).await
 }

@@ -32,7 +32,7 @@ use uuid::Uuid;
 use crate::base::concurrent::read_each;
 use crate::base::document;
 use crate::base::error::{Error, ErrorKind, Result};
-use crate::format::output::retry_request;
+use crate::format::output::{remove_files, retry_request};
 
 const FOLDER: &str = "_index_builds";
 const ENTRY: &str = "journal entry";
@@ -153,19 +153,31 @@ pub(crate) struct Journal {
 
 impl Journal {
     pub async fn open(dataset: &Dataset, id: Uuid) -> Result<Self> {
+        Self::open_in(FOLDER, dataset, id).await
+    }
+
+    /// A journal of other work than a build, in another of the table's folders.
+    pub async fn open_in(folder: &str, dataset: &Dataset, id: Uuid) -> Result<Self> {
         Ok(Self {
             store: dataset.object_store(None).await?,
-            root: root(dataset),
+            root: root(folder, dataset),
             id,
         })
     }
 
     /// The journals of all unfinished builds of a table.
     pub async fn all(dataset: &Dataset) -> Result<Vec<Self>> {
+        Self::all_in(FOLDER, dataset).await
+    }
+
+    pub async fn all_in(folder: &str, dataset: &Dataset) -> Result<Vec<Self>> {
         let store = dataset.object_store(None).await?;
-        let names = store.read_dir(root(dataset)).await?;
+        let names = store.read_dir(root(folder, dataset)).await?;
         let ids = names.iter().filter_map(|name| name.parse().ok());
-        read_each(ids.collect::<Vec<_>>(), |id| Self::open(dataset, id)).await
+        read_each(ids.collect::<Vec<_>>(), |id| {
+            Self::open_in(folder, dataset, id)
+        })
+        .await
     }
 
     fn folder(&self) -> Path {
@@ -243,19 +255,7 @@ impl Journal {
     pub async fn remove(&self, names: impl IntoIterator<Item: AsRef<str>>) -> Result<()> {
         let paths = names.into_iter().map(|name| self.path(name.as_ref()));
         let paths: Vec<Path> = paths.collect();
-        retry_request(|| self.delete(paths.clone())).await
-    }
-
-    async fn delete(&self, paths: Vec<Path>) -> Result<()> {
-        let paths = stream::iter(paths).map(Ok).boxed();
-        let mut removed = self.store.inner.delete_stream(paths);
-        while let Some(outcome) = removed.next().await {
-            match outcome {
-                Ok(_) | Err(object_store::Error::NotFound { .. }) => {}
-                Err(error) => return Err(error.into()),
-            }
-        }
-        Ok(())
+        remove_files(&self.store, paths).await
     }
 
     /// Removes the directories that emptied journals leave on a file system.
@@ -369,9 +369,9 @@ pub(crate) fn discarded() -> Error {
     )
 }
 
-fn root(dataset: &Dataset) -> Path {
+fn root(folder: &str, dataset: &Dataset) -> Path {
     let indices = dataset.indices_dir();
     let mut parts: Vec<_> = indices.parts().collect();
     parts.pop();
-    Path::from_iter(parts).join(FOLDER)
+    Path::from_iter(parts).join(folder)
 }

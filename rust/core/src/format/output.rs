@@ -3,8 +3,9 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use futures::TryStreamExt;
+use futures::{StreamExt, TryStreamExt, stream};
 use lance::Dataset;
+use lance_io::object_store::ObjectStore;
 use lance_table::format::{IndexFile, IndexMetadata};
 use object_store::ObjectMeta;
 use object_store::path::Path;
@@ -119,6 +120,22 @@ pub(crate) async fn remove_folder(dataset: &Dataset, uuid: Uuid) -> Result<()> {
             Err(error) if is_absent(&error) && files_in(dataset, uuid).await?.is_empty() => Ok(()),
             removed => Ok(removed?),
         }
+    };
+    retry_request(remove).await
+}
+
+/// Removes those of the files that are there, in any order, and in bulk where the store can.
+pub(crate) async fn remove_files(store: &ObjectStore, paths: Vec<Path>) -> Result<()> {
+    let remove = || async {
+        let paths = stream::iter(paths.clone()).map(Ok).boxed();
+        let mut removed = store.inner.delete_stream(paths);
+        while let Some(outcome) = removed.next().await {
+            match outcome {
+                Ok(_) | Err(object_store::Error::NotFound { .. }) => {}
+                Err(error) => return Err(error.into()),
+            }
+        }
+        Ok(())
     };
     retry_request(remove).await
 }

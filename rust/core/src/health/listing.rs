@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use lance::Dataset;
 use lance_table::format::IndexMetadata;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::{Health, by_name};
@@ -47,7 +47,7 @@ pub struct IndexInfo {
 }
 
 /// How an index stands to its table's latest version.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum IndexState {

@@ -19,6 +19,7 @@ use super::segment::Segment;
 use crate::base::concurrent::read_each;
 use crate::base::error::Result;
 use crate::kinds::compatibility::{is_masked_by_segment, ranks_rows};
+use crate::table::first_coverage::FirstCoverage;
 use crate::table::{Table, fragments, stored_segments};
 
 /// Such rows that queries see now.
@@ -47,8 +48,12 @@ pub(super) async fn stay_hidden(table: &Table, segment: Segment<'_>) -> Result<b
     if ranks_dead_rows(segment).await? {
         return Ok(false);
     }
-    if let Some(first) = as_first_committed(table, segment).await?
-        && !(by_row_id && any_row_existed(dataset, &first, &uncovered).await?)
+    let first_new_row = match recorded_as_unchanged(segment) {
+        Some(next_row_id) => Some(next_row_id),
+        None => (as_first_committed(table, segment).await?).map(|it| it.manifest().next_row_id),
+    };
+    if let Some(first_new) = first_new_row
+        && !(by_row_id && any_row_existed(dataset, first_new, &uncovered).await?)
     {
         return Ok(true);
     }
@@ -63,6 +68,11 @@ pub(super) async fn stay_hidden(table: &Table, segment: Segment<'_>) -> Result<b
     };
     // Where nothing proves it either way, it matters only if there is more to cover.
     Ok(verdict.unwrap_or(uncovered.is_empty()))
+}
+
+/// If no compaction or rewrite has touched the segment, a stable row id above all that it holds.
+fn recorded_as_unchanged(segment: Segment<'_>) -> Option<u64> {
+    FirstCoverage::of(segment.target.dataset.manifest()).if_unchanged(segment.metadata)
 }
 
 fn has_stable_row_ids(segment: Segment<'_>) -> bool {
@@ -119,6 +129,7 @@ async fn ranks_dead_rows(segment: Segment<'_>) -> Result<bool> {
         || !ranks_rows(segment.metadata)
         || !own.is_subset(dataset.fragment_bitmap())
         || !had_deletions()
+        || recorded_as_unchanged(segment).is_some()
     {
         return Ok(false);
     }
@@ -169,9 +180,8 @@ async fn as_first_committed(table: &Table, segment: Segment<'_>) -> Result<Optio
     Ok((by_index_commit && first_bitmap == segment.fragment_bitmap).then_some(first))
 }
 
-/// Whether any of the fragments has a stable row id that had been given out at `then`.
-async fn any_row_existed(now: &Dataset, then: &Dataset, fragments: &[&Fragment]) -> Result<bool> {
-    let first_new = then.manifest().next_row_id;
+/// Whether any of the fragments has a stable row id below `first_new`.
+async fn any_row_existed(now: &Dataset, first_new: u64, fragments: &[&Fragment]) -> Result<bool> {
     let existed = read_each(fragments.to_vec(), |fragment| async move {
         let ids = load_row_id_sequence(now, fragment).await?.row_id_range();
         Ok(ids.is_some_and(|ids| *ids.start() < first_new))

@@ -12,7 +12,7 @@ use crate::table::address::{Address, Source};
 use crate::table::column::Column;
 use crate::table::shared_scan::Share;
 use crate::table::storage::Storage;
-use crate::table::{Table, Target};
+use crate::table::{Preview, Table, Target};
 
 const DEFAULT_INDEX_CACHE: usize = 1 << 30;
 const DEFAULT_TASK_MEMORY: usize = 256 << 20;
@@ -67,6 +67,13 @@ impl Context {
     /// What the tasks that ran in this context or its clones have moved.
     pub fn usage(&self) -> Usage {
         self.meter.sum()
+    }
+
+    pub(crate) fn previewing(&self, preview: Preview) -> Self {
+        Self {
+            table: Arc::new(self.table.previewing(preview)),
+            ..self.clone()
+        }
     }
 
     pub(crate) fn table(&self) -> &Table {

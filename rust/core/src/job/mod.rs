@@ -35,6 +35,11 @@ pub(crate) trait Job: Serialize + DeserializeOwned + Send + Sync + 'static {
     type Request: Clone + Serialize + DeserializeOwned + Send + Sync;
     type Outcome: Send;
 
+    /// The request for the job's `nth` start, counted from 1, given that of the start before.
+    fn at_start(request: Self::Request, _nth: u32) -> Self::Request {
+        request
+    }
+
     /// Checks the request, pins a version of the table, and gives the first round.
     async fn start(context: &Context, request: Self::Request) -> Result<(Self, Schedule)>;
 

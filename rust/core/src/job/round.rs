@@ -22,9 +22,13 @@ pub(crate) struct Round<J: Job> {
 impl<J: Job> Round<J> {
     /// A round without tasks, whose advance starts the job.
     pub fn first(request: J::Request) -> Self {
+        Self::starting(request, 1)
+    }
+
+    fn starting(request: J::Request, starts: u32) -> Self {
         Self {
-            request: Some(request),
-            starts: 1,
+            request: Some(J::at_start(request, starts)),
+            starts,
             stage: Stage::Plan,
             state: None,
         }
@@ -71,11 +75,8 @@ impl<J: Job> Round<J> {
         if failure.kind() != ErrorKind::Stale || self.starts >= MOST_STARTS {
             return None;
         }
-        let first = Self::first(self.request.clone()?);
+        let first = Self::starting(self.request.clone()?, self.starts + 1);
         log::info!("Planning again: {failure}");
-        Some(Self {
-            starts: self.starts + 1,
-            ..first
-        })
+        Some(first)
     }
 }

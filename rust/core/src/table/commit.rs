@@ -28,7 +28,7 @@ impl Table {
         dataset: Arc<Dataset>,
         transaction: Transaction,
     ) -> Result<Option<Dataset>> {
-        let unchanged: Edit = Arc::new(|_| ());
+        let unchanged: Edit = Arc::new(|_, _| ());
         self.commit_onto_with(dataset, transaction, unchanged).await
     }
 

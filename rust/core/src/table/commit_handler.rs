@@ -13,8 +13,8 @@ use lance_table::io::commit::{
 };
 use object_store::path::Path;
 
-/// Changes a manifest just before it is written.
-pub(crate) type Edit = Arc<dyn Fn(&mut Manifest) + Send + Sync>;
+/// Changes a manifest, and its list of segments, just before they are written.
+pub(crate) type Edit = Arc<dyn Fn(&mut Manifest, &mut Vec<IndexMetadata>) + Send + Sync>;
 
 pub(super) struct ExactVersion {
     pub version: u64,
@@ -23,12 +23,17 @@ pub(super) struct ExactVersion {
 }
 
 impl ExactVersion {
-    fn prepare(&self, manifest: &mut Manifest) -> Result<(), CommitError> {
+    fn prepare(
+        &self,
+        manifest: &mut Manifest,
+        indices: Option<Vec<IndexMetadata>>,
+    ) -> Result<Option<Vec<IndexMetadata>>, CommitError> {
         if manifest.version != self.version {
             return Err(CommitError::CommitConflict);
         }
-        (self.edit)(manifest);
-        Ok(())
+        let mut indices = indices.unwrap_or_default();
+        (self.edit)(manifest, &mut indices);
+        Ok((!indices.is_empty()).then_some(indices))
     }
 }
 
@@ -52,7 +57,7 @@ impl CommitHandler for ExactVersion {
         naming: ManifestNamingScheme,
         transaction: Option<Transaction>,
     ) -> Result<ManifestLocation, CommitError> {
-        self.prepare(manifest)?;
+        let indices = self.prepare(manifest, indices)?;
         self.inner
             .commit(manifest, indices, base, store, writer, naming, transaction)
             .await
@@ -69,7 +74,7 @@ impl CommitHandler for ExactVersion {
         transaction: Option<Transaction>,
         predecessor: &PredecessorIdentity,
     ) -> Result<ManifestLocation, CommitError> {
-        self.prepare(manifest)?;
+        let indices = self.prepare(manifest, indices)?;
         self.inner
             .commit_after(
                 manifest,

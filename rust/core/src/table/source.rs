@@ -24,9 +24,9 @@ use uuid::Uuid;
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::table::address::Source;
 use crate::table::catalog::{Managed, TableLocation};
-use crate::table::check_writable;
 use crate::table::snapshots::{self, Snapshot, Snapshots};
 use crate::table::storage::Storage;
+use crate::table::{Preview, check_writable};
 
 const INDEX_CACHE_BYTES: usize = 256 << 20;
 const METADATA_CACHE_BYTES: usize = 64 << 20;
@@ -34,14 +34,20 @@ const KEPT_VERSIONS: usize = 4;
 /// How long queries go on trusting that a name leads where it led. Builds and commits always ask.
 const NAME_LIFETIME: Duration = Duration::from_secs(1);
 
+type Pinned = VecDeque<(Uuid, Arc<Dataset>)>;
+
+/// Clones share their caches.
+#[derive(Clone)]
 pub(crate) struct Table {
     /// As the user gave it.
     pub source: Source,
     pub storage: Arc<Storage>,
     /// The object store of each URI scheme.
     pub stores: Arc<ObjectStoreRegistry>,
-    pinned: Mutex<VecDeque<(Uuid, Arc<Dataset>)>>,
-    snapshots: Snapshots,
+    pinned: Arc<Mutex<Pinned>>,
+    snapshots: Arc<Snapshots>,
+    /// Shown in every version that is opened.
+    preview: Option<Arc<Preview>>,
     /// The size of the index cache that searches and reads share.
     pub query_cache_bytes: usize,
 }
@@ -51,10 +57,11 @@ impl Table {
         Self {
             source,
             storage,
-            snapshots: Snapshots::default(),
+            snapshots: Arc::default(),
+            preview: None,
             query_cache_bytes,
             stores: Arc::default(),
-            pinned: Mutex::default(),
+            pinned: Arc::default(),
         }
     }
 
@@ -101,6 +108,9 @@ impl Table {
     }
 
     fn check_may_commit(&self, location: &TableLocation) -> Result<()> {
+        if self.preview.is_some() {
+            return Err(Error::internal("a preview of the table cannot be committed to"));
+        }
         if location.managed && self.managed(location)?.is_none() {
             return Err(Error::invalid(
                 "its catalog manages its versions, so a worker's builder cannot commit to it",
@@ -167,7 +177,24 @@ impl Table {
                 found => drop(found?),
             }
         }
-        Ok(Some(dataset))
+        Ok(Some(self.shown(dataset).await?))
+    }
+
+    /// The table with fragments that are not committed yet, to build indexes on.
+    pub fn previewing(&self, preview: Preview) -> Self {
+        Self {
+            preview: Some(Arc::new(preview)),
+            ..self.clone()
+        }
+    }
+
+    /// A version as this table shows it.
+    pub async fn shown(&self, dataset: Dataset) -> Result<Dataset> {
+        let Some(preview) = &self.preview else {
+            return Ok(dataset);
+        };
+        let handler = self.handler(&self.location().await?).await?;
+        preview.of(&dataset, handler).await
     }
 
     pub async fn latest(&self) -> Result<Arc<Dataset>> {
@@ -266,6 +293,8 @@ impl Table {
         key: Uuid,
         open: impl Future<Output = Result<Arc<Dataset>>>,
     ) -> Result<Arc<Dataset>> {
+        let preview = self.preview.as_ref().map_or(0, |it| it.id.as_u128());
+        let key = Uuid::from_u128(key.as_u128() ^ preview);
         let mut pinned = self.pinned.lock().await;
         if let Some((_, dataset)) = pinned.iter().find(|(known, _)| *known == key) {
             return Ok(dataset.clone());

@@ -78,6 +78,15 @@ pub(crate) struct Deletions {
 
 impl FragmentStamp {
     pub async fn of(dataset: &Dataset, column: &Column, fragment: Fragment) -> Result<Self> {
+        Self::new(dataset, values_digest(&fragment, column), fragment).await
+    }
+
+    /// For [`FragmentStamp::has_files_of`].
+    pub async fn of_all_columns(dataset: &Dataset, fragment: Fragment) -> Result<Self> {
+        Self::new(dataset, files_digest(&fragment), fragment).await
+    }
+
+    async fn new(dataset: &Dataset, values: u64, fragment: Fragment) -> Result<Self> {
         let mut deleted = fragments::deleted_rows(dataset, &fragment).await?;
         deleted.optimize();
         let mut offsets = Vec::new();
@@ -85,13 +94,17 @@ impl FragmentStamp {
         Ok(Self {
             id: fragment.id as u32,
             rows: fragments::size(&fragment),
-            values: values_digest(&fragment, column),
+            values,
             deletions: deletion_file(&fragment).map(|file| Deletions { file, offsets }),
         })
     }
 
     pub fn has_values_of(&self, fragment: &Fragment, column: &Column) -> bool {
         self.values == values_digest(fragment, column)
+    }
+
+    pub fn has_files_of(&self, fragment: &Fragment) -> bool {
+        self.values == files_digest(fragment)
     }
 
     pub fn has_deletions_of(&self, fragment: &Fragment) -> bool {
@@ -110,6 +123,15 @@ impl FragmentStamp {
 fn deletion_file(fragment: &Fragment) -> Option<(u64, u64)> {
     let file = fragment.deletion_file.as_ref()?;
     Some((file.read_version, file.id))
+}
+
+/// A table that takes up stable row ids gives its fragments some, and leaves their files.
+fn files_digest(fragment: &Fragment) -> u64 {
+    let files = fragment.referenced_lance_files();
+    let places = files.map(|file| format!("{:?} {:?} {}", file.fields, file.base_id, file.path));
+    let mut lines = Vec::from_iter(places);
+    lines.push(fragment.row_id_meta.is_some().to_string());
+    xxh3_64(lines.join("\n").as_bytes())
 }
 
 /// Data files are never changed in place, so the same files mean the same values.

@@ -204,7 +204,9 @@ async fn write_version(
         let property = (CHECKPOINT_PROPERTY.to_string(), checkpoint.id.to_string());
         transaction.transaction_properties = Some(Arc::new(HashMap::from([property])));
     }
-    let edit = move |manifest: &mut Manifest| manifest.table_metadata_mut().extend(records.clone());
+    let edit = move |manifest: &mut Manifest, _: &mut Vec<_>| {
+        manifest.table_metadata_mut().extend(records.clone());
+    };
     table
         .commit_onto_with(dataset, transaction, Arc::new(edit))
         .await

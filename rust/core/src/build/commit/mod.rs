@@ -215,9 +215,19 @@ impl<'a> Build<'a> {
 
     /// Fails unless the build holds on `latest`.
     pub async fn swap_on(&self, context: &Context, latest: &Arc<Dataset>) -> Result<Swap> {
+        self.swap_beside(context, latest, false).await
+    }
+
+    /// With `tolerates_others`, segments that someone else has added for other fragments may stay.
+    pub async fn swap_beside(
+        &self,
+        context: &Context,
+        latest: &Arc<Dataset>,
+        tolerates_others: bool,
+    ) -> Result<Swap> {
         let plan = &self.plan.0;
         let existing = table::segments_named(latest, &plan.name).await?;
-        let removed = self.replaced_among(latest, existing)?;
+        let removed = self.replaced_among(latest, existing, tolerates_others)?;
         let (column, kind) = (plan.column.find_in(latest)?, Kind::named(&plan.kind)?);
         let target = context.target(latest.clone(), column, &plan.name, kind.name);
         let mut added = Vec::new();
@@ -276,6 +286,7 @@ impl<'a> Build<'a> {
         &self,
         latest: &Dataset,
         existing: Vec<IndexMetadata>,
+        tolerates_others: bool,
     ) -> Result<Vec<IndexMetadata>> {
         let name = self.plan.index_name();
         let conflict = |what| {
@@ -294,7 +305,11 @@ impl<'a> Build<'a> {
                     .partition(|segment| retired.contains(&segment.uuid));
                 let taken = fragments::coverage(latest, &staying);
                 let mut ours = self.plan.0.segments.iter().flat_map(|s| &s.fragments);
-                if staying.iter().any(|segment| !kept.contains(&segment.uuid))
+                // A segment that is still there shows that the index was not replaced.
+                let is_tolerated = tolerates_others && !removed.is_empty();
+                if staying
+                    .iter()
+                    .any(|segment| !is_tolerated && !kept.contains(&segment.uuid))
                     || ours.any(|stamp| taken.contains(stamp.id))
                 {
                     return Err(Error::stale(format!(

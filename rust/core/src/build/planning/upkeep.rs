@@ -56,6 +56,8 @@ pub(crate) struct Order {
     pub kept: Vec<Uuid>,
     pub retired: Vec<Uuid>,
     pub retrain: bool,
+    /// Whether it has a journal apart from that of other orders.
+    pub yields: bool,
 }
 
 impl Order {
@@ -177,7 +179,10 @@ pub(super) async fn ordered(
         has_chosen_groups: true,
         change: change(order.kept.clone(), order.retired.clone()),
         uuid: None,
-        identity: json!([ORDERED]),
+        identity: match order.yields {
+            true => json!([ORDERED, "yielding"]),
+            false => json!([ORDERED]),
+        },
     })
 }
 
