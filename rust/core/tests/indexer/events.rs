@@ -161,11 +161,14 @@ fn ids(found: &RecordBatch) -> Vec<i64> {
 
 /// Requires that stock Lance, using the index on `column`, answers as the rows do.
 pub async fn assert_answers(table: &Table, column: &str) {
-    let dataset = table.open().await;
+    assert_answers_in(&table.open().await, column).await;
+}
+
+pub async fn assert_answers_in(dataset: &Dataset, column: &str) {
     match column {
-        "x" => Box::pin(assert_filters(&dataset)).await,
-        "t" => Box::pin(assert_words(&dataset)).await,
-        _ => Box::pin(assert_neighbours(&dataset)).await,
+        "x" => Box::pin(assert_filters(dataset)).await,
+        "t" => Box::pin(assert_words(dataset)).await,
+        _ => Box::pin(assert_neighbours(dataset)).await,
     }
 }
 

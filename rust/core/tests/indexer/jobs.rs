@@ -41,21 +41,49 @@ impl Running {
 
     /// Runs the round's splits and tasks, the last first.
     pub async fn tasks(&self, worker: &DistributedIndexBuilder) -> Vec<Vec<u8>> {
+        self.try_tasks(worker).await.unwrap()
+    }
+
+    async fn try_tasks(&self, worker: &DistributedIndexBuilder) -> Result<Vec<Vec<u8>>> {
         let (round, exchange) = (self.sent(), Exchange::new(1 << 20, None));
         for split in self.schedule.splits.iter().rev() {
-            let mut blocks = round.split(worker.context(), *split).await.unwrap();
-            while let Some(block) = blocks.try_next().await.unwrap() {
-                let moved = Block::from_bytes(block.as_bytes().to_vec().into());
-                exchange.put(moved.unwrap()).unwrap();
+            let mut blocks = round.split(worker.context(), *split).await?;
+            while let Some(block) = blocks.try_next().await? {
+                exchange.put(Block::from_bytes(block.as_bytes().to_vec().into())?)?;
             }
         }
         let blocks = (!self.schedule.splits.is_empty()).then_some(&exchange);
         let mut results = Vec::new();
         for task in self.schedule.tasks.iter().rev() {
-            let result = round.run(worker.context(), task.clone(), blocks);
-            results.push(result.await.unwrap());
+            results.push(round.run(worker.context(), task.clone(), blocks).await?);
         }
-        results
+        Ok(results)
+    }
+
+    /// Runs one round as a driver does, and starts again where that mends a failure. Gives the
+    /// report after the last.
+    pub async fn step(&mut self, table: &Table) -> Result<Option<Value>> {
+        let next = async {
+            let results = self.try_tasks(&table.builder()).await?;
+            self.advance(&table.builder(), &results).await
+        };
+        let failure = match self.schedule.is_last {
+            true => match self.finish(table).await {
+                Ok(report) => return Ok(Some(report)),
+                Err(failure) => failure,
+            },
+            false => match next.await {
+                Ok(next) => {
+                    *self = next;
+                    return Ok(None);
+                }
+                Err(failure) => failure,
+            },
+        };
+        println!("  {failure}");
+        self.round = self.round.recover(&failure).ok_or(failure)?;
+        self.schedule = Schedule::default();
+        Ok(None)
     }
 
     /// Runs one task of a round without splits.
