@@ -8,10 +8,10 @@ from pathlib import Path
 
 import lance
 import pytest
-from harness.catalog import dir_catalog
 
 from harness import manual
 from harness.answers import assert_covered, assert_equals_scan, assert_finds_words
+from harness.catalog import dir_catalog
 from harness.cli import run
 from harness.locations import CACHE, DIST, ROOT, distribution, required
 from harness.s3 import LOOPBACK

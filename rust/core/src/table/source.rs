@@ -109,7 +109,9 @@ impl Table {
 
     fn check_may_commit(&self, location: &TableLocation) -> Result<()> {
         if self.preview.is_some() {
-            return Err(Error::internal("a preview of the table cannot be committed to"));
+            return Err(Error::internal(
+                "a preview of the table cannot be committed to",
+            ));
         }
         if location.managed && self.managed(location)?.is_none() {
             return Err(Error::invalid(

@@ -63,16 +63,12 @@ impl Running {
     /// Runs one round as a driver does, and starts again where that mends a failure. Gives the
     /// report after the last.
     pub async fn step(&mut self, table: &Table) -> Result<Option<Value>> {
-        let next = async {
-            let results = self.try_tasks(&table.builder()).await?;
-            self.advance(&table.builder(), &results).await
-        };
         let failure = match self.schedule.is_last {
             true => match self.finish(table).await {
                 Ok(report) => return Ok(Some(report)),
                 Err(failure) => failure,
             },
-            false => match next.await {
+            false => match self.try_next(table).await {
                 Ok(next) => {
                     *self = next;
                     return Ok(None);
@@ -112,8 +108,12 @@ impl Running {
     }
 
     async fn next(self, table: &Table) -> Self {
-        let results = self.tasks(&table.builder()).await;
-        self.advance(&table.builder(), &results).await.unwrap()
+        self.try_next(table).await.unwrap()
+    }
+
+    async fn try_next(&self, table: &Table) -> Result<Self> {
+        let results = self.try_tasks(&table.builder()).await?;
+        self.advance(&table.builder(), &results).await
     }
 
     pub async fn until_last(mut self, table: &Table) -> Self {
