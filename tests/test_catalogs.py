@@ -19,7 +19,7 @@ from harness.catalog import CREATE_VERSION, TOKEN, dir_catalog, rest_catalog
 from harness.cli import BAD_INPUT, CONFLICT, FAILED, Cli, run
 from harness.dynamodb import moto, new_commit_table, recorded_versions
 from harness.locations import DIST
-from harness.proxy import Fault, Matcher, Proxy, proxy_for
+from harness.proxy import Fault, Matcher, Proxy, proxy_for, write_of
 from harness.s3 import LOOPBACK
 
 VERBOSE = Cli({"LANCE_INDEXER_JAVA_OPTS": "-Dorg.slf4j.simpleLogger.defaultLogLevel=trace"})
@@ -39,7 +39,9 @@ def dynamodb():
 
 
 def test_a_named_table_is_indexed_maintained_and_searched_through_its_catalog(cli, catalog):
+    catalog.front.at([write_of("/describe")], lambda: Fault.RESET)
     cli.create("db.docs", "words", "text", "fts", *catalog.flags)
+    assert catalog.front.faulted(Fault.RESET)
     assert catalog.commits == 1
     catalog.open("db.docs").insert(tables.events(1000, 1200))
     catalog.open("db.docs").delete("id % 3 = 0")

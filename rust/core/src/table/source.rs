@@ -1,34 +1,30 @@
-//! The table source: the one place that knows how a table is identified, opened and committed to.
+//! The table source: the one place that knows how a table is identified, found and opened.
 //!
-//! Nothing else builds a dataset or a commit handler from the URI.
+//! Nothing outside this folder builds a dataset or a commit handler from a location.
 
 use std::collections::VecDeque;
 use std::future::Future;
 use std::sync::Arc;
 use std::time::Duration;
 
-use arrow::array::{RecordBatchIterator, RecordBatchReader};
-use arrow::datatypes::SchemaRef;
 use lance::Dataset;
 use lance::dataset::builder::DatasetBuilder;
-use lance::dataset::{CommitBuilder, InsertBuilder, WriteMode, WriteParams};
 use lance::session::Session;
-use lance_io::object_store::{ObjectStore, ObjectStoreRegistry};
+use lance_io::object_store::ObjectStoreRegistry;
 use lance_table::format::is_detached_version;
-use lance_table::io::commit::{
-    CommitHandler, ConditionalPutCommitHandler, commit_handler_from_url,
-};
+use lance_table::io::commit::{CommitHandler, ConditionalPutCommitHandler};
 use tokio::sync::Mutex;
 use uuid::Uuid;
 
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::table::address::Source;
-use crate::table::catalog::{Managed, TableLocation};
+use crate::table::catalog::TableLocation;
+use crate::table::handlers::KeptHandler;
 use crate::table::snapshots::{self, Snapshot, Snapshots};
 use crate::table::storage::Storage;
 use crate::table::{Preview, check_writable};
 
-const INDEX_CACHE_BYTES: usize = 256 << 20;
+pub(super) const INDEX_CACHE_BYTES: usize = 256 << 20;
 const METADATA_CACHE_BYTES: usize = 64 << 20;
 const KEPT_VERSIONS: usize = 4;
 /// How long queries go on trusting that a name leads where it led. Builds and commits always ask.
@@ -45,9 +41,10 @@ pub(crate) struct Table {
     /// The object store of each URI scheme.
     pub stores: Arc<ObjectStoreRegistry>,
     pinned: Arc<Mutex<Pinned>>,
+    pub(super) kept_handler: Arc<Mutex<Option<KeptHandler>>>,
     snapshots: Arc<Snapshots>,
     /// Shown in every version that is opened.
-    preview: Option<Arc<Preview>>,
+    pub(super) preview: Option<Arc<Preview>>,
     /// The size of the index cache that searches and reads share.
     pub query_cache_bytes: usize,
 }
@@ -62,6 +59,7 @@ impl Table {
             query_cache_bytes,
             stores: Arc::default(),
             pinned: Arc::default(),
+            kept_handler: Arc::default(),
         }
     }
 
@@ -75,7 +73,7 @@ impl Table {
         self.locate(Duration::MAX).await
     }
 
-    async fn locate(&self, max_age: Duration) -> Result<TableLocation> {
+    pub(super) async fn locate(&self, max_age: Duration) -> Result<TableLocation> {
         match &self.storage.locator {
             Some(locator) => locator.locate(max_age).await,
             None => self.source.without_catalog(),
@@ -100,48 +98,8 @@ impl Table {
         Ok(self.source.on_branch(root)? == dataset.uri())
     }
 
-    /// The handler for a commit. A catalog that manages the table's versions gets every one.
-    pub(super) async fn commit_handler(&self) -> Result<Arc<dyn CommitHandler>> {
-        let location = self.location().await?;
-        self.check_may_commit(&location)?;
-        self.handler(&location).await
-    }
-
-    fn check_may_commit(&self, location: &TableLocation) -> Result<()> {
-        if self.preview.is_some() {
-            return Err(Error::internal(
-                "a preview of the table cannot be committed to",
-            ));
-        }
-        if location.managed && self.managed(location)?.is_none() {
-            return Err(Error::invalid(
-                "its catalog manages its versions, so a worker's builder cannot commit to it",
-            ));
-        }
-        self.source.check_is_latest()
-    }
-
-    /// Decides what the table's versions are, for readers and writers alike.
-    async fn handler(&self, location: &TableLocation) -> Result<Arc<dyn CommitHandler>> {
-        if let Some(managed) = self.managed(location)? {
-            return Ok(managed);
-        }
-        let params = Some(self.storage.params());
-        Ok(Box::pin(commit_handler_from_url(&location.uri, &params)).await?)
-    }
-
-    /// A worker has none, and reads from the store the versions that its driver found.
-    fn managed(&self, location: &TableLocation) -> Result<Option<Arc<dyn CommitHandler>>> {
-        let locator = self.storage.locator.clone().filter(|_| location.managed);
-        let Some(locator) = locator.filter(|locator| locator.namespace().is_some()) else {
-            return Ok(None);
-        };
-        let root = ObjectStore::extract_path_from_uri(self.stores.clone(), &location.uri)?;
-        Ok(Some(Arc::new(Managed { locator, root })))
-    }
-
     /// Each opening gets caches of its own, since a table can be deleted and written again.
-    fn session(&self, index_cache_bytes: usize) -> Arc<Session> {
+    pub(super) fn session(&self, index_cache_bytes: usize) -> Arc<Session> {
         let stores = self.stores.clone();
         Arc::new(Session::new(
             index_cache_bytes,
@@ -237,46 +195,6 @@ impl Table {
     ) -> Result<Option<Arc<Dataset>>> {
         let dataset = self.open(Some(version), index_cache_bytes).await?;
         Ok(dataset.map(Arc::new))
-    }
-
-    /// Creates the table without rows, and declares its name. Fails if there is one.
-    pub async fn create(&self, schema: SchemaRef) -> Result<Dataset> {
-        if self.source.branch.is_some() {
-            return Err(self.source.missing());
-        }
-        self.source.check_is_latest()?;
-        let location = match (self.locate(Duration::ZERO).await, &self.storage.locator) {
-            (Err(error), Some(locator)) if error.kind() == ErrorKind::NotFound => {
-                let namespace = locator.namespace().ok_or(error)?;
-                Box::pin(namespace.declare(&locator.name)).await?;
-                self.locate(Duration::ZERO).await?
-            }
-            (found, _) => found?,
-        };
-        self.check_may_commit(&location)?;
-        // Lance finds any other handler from the URI, and for DynamoDB refuses to be given one.
-        let (managed, uri) = (self.managed(&location)?, location.uri);
-        let params = WriteParams {
-            mode: WriteMode::Create,
-            store_params: Some(self.storage.params()),
-            commit_handler: managed.clone(),
-            session: Some(self.session(INDEX_CACHE_BYTES)),
-            ..WriteParams::default()
-        };
-        let no_rows: Box<dyn RecordBatchReader + Send> =
-            Box::new(RecordBatchIterator::new(Vec::new(), schema));
-        let insert = InsertBuilder::new(&uri).with_params(&params);
-        let transaction = Box::pin(insert.execute_uncommitted_stream(no_rows)).await?;
-        // Lance creates a table by an overwrite, which it would rebase onto a table that has
-        // appeared since. With no retries, it commits as the first version or not at all.
-        let mut commit = CommitBuilder::new(&uri)
-            .with_store_params(self.storage.params())
-            .with_session(self.session(INDEX_CACHE_BYTES))
-            .with_max_retries(0);
-        if let Some(managed) = managed {
-            commit = commit.with_commit_handler(managed);
-        }
-        Ok(Box::pin(commit.execute(transaction)).await?)
     }
 
     /// A version to query, or else the chosen one. Its indexes stay in the cache for later queries.

@@ -24,6 +24,7 @@ mod maintain;
 mod maintain_cleanup;
 mod maintain_races;
 mod model;
+mod named;
 mod outline;
 mod postings;
 mod read;

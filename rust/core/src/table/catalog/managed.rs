@@ -20,26 +20,21 @@ use object_store::ObjectStoreExt;
 use object_store::path::Path;
 use uuid::Uuid;
 
-use super::{Locator, name};
+use super::namespace::Client;
+use super::{Namespace, name};
 use crate::base::error::{Error, ErrorKind, Result};
 
 #[derive(Clone)]
 pub(crate) struct Managed {
-    pub locator: Arc<Locator>,
+    pub namespace: Namespace,
+    pub name: Vec<String>,
     /// The main branch's path in the store. The path of a request tells its branch.
     pub root: Path,
 }
 
 impl Managed {
-    async fn ask<T, F>(&self, question: impl FnOnce(Records) -> F) -> Result<T>
-    where
-        F: Future<Output = lance::Result<T>>,
-    {
-        let namespace = self.locator.namespace();
-        let namespace = namespace.ok_or_else(|| Error::internal("the table has no catalog"))?;
-        let (name, root) = (self.locator.name.clone(), self.root.clone());
-        let answer = namespace.ask(|client| question(Records::new(client, name, root)));
-        answer.await
+    fn records(&self, client: Client) -> Records {
+        Records::new(client, self.name.clone(), self.root.clone())
     }
 
     /// Lance's handler finds versions, and completes a commit that was recorded but not copied.
@@ -52,7 +47,7 @@ impl Managed {
 
 impl fmt::Debug for Managed {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "the catalog of {}", name::text(&self.locator.name))
+        write!(f, "the catalog of {}", name::text(&self.name))
     }
 }
 
@@ -64,7 +59,8 @@ fn through_lance(error: Error) -> lance::Error {
 #[async_trait]
 impl ExternalManifestStore for Managed {
     async fn get(&self, base: &str, version: u64) -> lance::Result<String> {
-        let path = self.ask(|records| async move { records.get(base, version).await });
+        let get = |client| async move { self.records(client).get(base, version).await };
+        let path = self.namespace.read(get);
         path.await.map_err(|error| match error.kind() {
             // Lance then looks in the store, for a version from before the catalog had the table.
             ErrorKind::NotFound => lance::Error::not_found(format!("{base}@{version}")),
@@ -73,8 +69,8 @@ impl ExternalManifestStore for Managed {
     }
 
     async fn get_latest_version(&self, base: &str) -> lance::Result<Option<(u64, String)>> {
-        let latest = self.ask(|records| async move { records.get_latest_version(base).await });
-        latest.await.map_err(through_lance)
+        let get = |client| async move { self.records(client).get_latest_version(base).await };
+        self.namespace.read(get).await.map_err(through_lance)
     }
 
     /// A reader offers a version that it found in the store alone. It need not be recorded.
@@ -156,7 +152,8 @@ impl CommitHandler for Managed {
         let staged = format!("{}-{}", naming.manifest_path(base, version), Uuid::new_v4());
         let staged = &Path::parse(staged).map_err(lance::Error::from)?;
         let written = writer(store, manifest, indices, staged, transaction).await?;
-        let recorded = self.ask(|records| async move {
+        let recorded = self.namespace.ask(|client| async move {
+            let records = self.records(client);
             let (size, e_tag, files) = (written.size as u64, written.e_tag, store.inner.as_ref());
             (records.put(base, version, staged, size, e_tag, files, naming)).await
         });

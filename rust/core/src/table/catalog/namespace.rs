@@ -20,6 +20,7 @@ use crate::table::storage::overlaid;
 const STORAGE: &str = "storage.";
 const TIMEOUT: &str = "timeout_seconds";
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
+const PAUSES_MILLIS: [u64; 3] = [100, 400, 1600];
 /// A header of any name may hold a token. A shorter value is more likely a word that messages need.
 const TOKEN_LENGTH: usize = 12;
 
@@ -85,6 +86,24 @@ impl Namespace {
             copy.client = Arc::default();
         }
         copy
+    }
+
+    /// Makes a request that changes nothing, and repeats it through a short outage.
+    pub(super) async fn read<T, F>(&self, question: impl Fn(Client) -> F) -> Result<T>
+    where
+        F: Future<Output = lance::Result<T>>,
+    {
+        let repeated = self.ask(|client| async move {
+            for pause in PAUSES_MILLIS.map(Duration::from_millis) {
+                match question(client.clone()).await {
+                    Err(error) if replies::is_transient(&error) => {}
+                    answer => return answer,
+                }
+                tokio::time::sleep(pause).await;
+            }
+            question(client).await
+        });
+        repeated.await
     }
 
     /// Makes one request.

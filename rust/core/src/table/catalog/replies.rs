@@ -7,17 +7,35 @@ use crate::base::error::{Error, ErrorKind};
 /// A proxy's error can be a whole page.
 const MOST_CHARACTERS: usize = 600;
 
+/// Lance's client has only text for a failed request, and for a reply that is not the catalog's.
+const NO_REPLY: &str = "Failed to execute request";
+const REFUSALS: [&str; 2] = ["status=401", "status=403"];
+const OVERLOADS: [&str; 4] = ["status=429", "status=502", "status=503", "status=504"];
+
+fn reply_in(error: &lance::Error) -> Option<&Reply> {
+    match error {
+        lance::Error::Namespace { source, .. } => source.downcast_ref(),
+        _ => None,
+    }
+}
+
+fn says(reply: &Reply, texts: &[&str]) -> bool {
+    texts.iter().any(|text| reply.message().contains(text))
+}
+
+/// Whether the same request may soon succeed.
+pub(super) fn is_transient(error: &lance::Error) -> bool {
+    reply_in(error).is_some_and(|reply| match reply {
+        Reply::ServiceUnavailable { .. } | Reply::Throttling { .. } => true,
+        _ => says(reply, &[NO_REPLY]) || says(reply, &OVERLOADS),
+    })
+}
+
 /// Says what `catalog` did, in a message without `scrub`'s secrets.
 pub(super) fn explain(catalog: &str, error: lance::Error, scrub: &dyn Fn(&str) -> String) -> Error {
-    let reply = match &error {
-        lance::Error::Namespace { source, .. } => source.downcast_ref::<Reply>(),
-        _ => None,
-    };
-    let Some(reply) = reply else {
+    let Some(reply) = reply_in(&error) else {
         return Error::from(error).at(catalog).map_messages(scrub);
     };
-    // Lance's client has only text for a failed request, and for a reply that is not the catalog's.
-    let says = |texts: &[&str]| texts.iter().any(|text| reply.message().contains(text));
     let (kind, outcome) = match reply {
         Reply::NamespaceNotFound { .. }
         | Reply::TableNotFound { .. }
@@ -33,8 +51,8 @@ pub(super) fn explain(catalog: &str, error: lance::Error, scrub: &dyn Fn(&str) -
         Reply::PermissionDenied { .. } | Reply::Unauthenticated { .. } => {
             (ErrorKind::Storage, "refused")
         }
-        _ if says(&["status=401", "status=403"]) => (ErrorKind::Storage, "refused"),
-        _ if says(&["Failed to execute request"]) => (ErrorKind::Storage, "did not answer"),
+        _ if says(reply, &REFUSALS) => (ErrorKind::Storage, "refused"),
+        _ if says(reply, &[NO_REPLY]) => (ErrorKind::Storage, "did not answer"),
         _ => (ErrorKind::Storage, "failed"),
     };
     let reply = scrub(&reply.to_string());

@@ -52,7 +52,7 @@ impl Namespace {
         self.check_namespace(parent).await?;
         let (mut names, mut page) = (Vec::new(), None);
         loop {
-            let (more, next) = self.ask(|client| read_page(client, page.clone())).await?;
+            let (more, next) = self.read(|client| read_page(client, page.clone())).await?;
             names.extend(more);
             if next == page || next.as_deref().is_none_or(str::is_empty) {
                 return Ok(names);
@@ -67,8 +67,11 @@ impl Namespace {
         if id.is_empty() {
             return Ok(());
         }
-        let request = request!(NamespaceExistsRequest, id);
-        match (self.ask(|client| async move { client.namespace_exists(request).await })).await {
+        let exists = self.read(|client| async move {
+            let request = request!(NamespaceExistsRequest, id);
+            client.namespace_exists(request).await
+        });
+        match exists.await {
             Err(error) if error.kind() == ErrorKind::NotFound => {
                 Err(self.has_no(format_args!("namespace {}", name::text(id))))
             }
@@ -103,8 +106,10 @@ impl Namespace {
     /// Asks where a table is, and for its keys.
     pub async fn locate(&self, id: &[String]) -> Result<TableLocation> {
         let parent = self.parent_of(id)?;
-        let request = request!(DescribeTableRequest, id, vend_credentials: Some(true));
-        let described = self.ask(|client| async move { client.describe_table(request).await });
+        let described = self.read(|client| async move {
+            let request = request!(DescribeTableRequest, id, vend_credentials: Some(true));
+            client.describe_table(request).await
+        });
         let table = match described.await {
             Err(error) if error.kind() == ErrorKind::NotFound => {
                 return Err(match self.check_namespace(parent).await {

@@ -152,6 +152,10 @@ public final class IndexAssertions {
   }
 
   private static Path localPath(TableSettings table) {
+    if (table.name().isPresent() || table.branch().isPresent() || table.at().isPresent()) {
+      throw new InvalidInputException(
+          "this assertion copies the table, so give it a path, with no branch or version");
+    }
     String uri = table.uri();
     if (uri.startsWith("file:")) {
       return Path.of(URI.create(uri.replace(" ", "%20")));
