@@ -12,14 +12,16 @@ use crate::centroid_index::{CHUNK, CentroidIndex, Found};
 use crate::sample::Sample;
 use crate::{Stop, outliers};
 
-/// The iterations that see only a part of the sample: from random points, and from fair centroids.
+/// The most iterations that see only a part of the sample: from random points, and from fair centroids.
 const RAMP: usize = 10;
 const REFINING_RAMP: usize = 3;
 /// Each of them sees this many hundredths of what the next one does...
 const GROWTH: usize = 70;
 /// ...but no fewer points than this, in all and for each centroid.
 const MIN_BATCH: usize = 8192;
-const MIN_BATCH_PER_CENTROID: usize = 3;
+const MIN_BATCH_PER_CENTROID: usize = 8;
+/// Crowded clusters are split while the batches grow, and in at least this many iterations.
+const MIN_EVENING_ITERS: usize = 4;
 /// A point is compared with about this many centroids. Its next iteration mends a miss.
 const REACH: usize = 1536;
 /// The last iteration is the first to gain less of the loss than this, for each pair of a point and
@@ -91,7 +93,7 @@ impl KMeans<'_> {
         Some((index.into_values(), found))
     }
 
-    /// The first `ramp` iterations see a part of the `members`, which are in random order.
+    /// Up to `ramp` iterations see a part of the `members`, which are in random order.
     fn iterate(
         &self,
         sample: &Sample,
@@ -100,16 +102,16 @@ impl KMeans<'_> {
         ramp: usize,
     ) -> Option<Vec<f32>> {
         let (dimension, mut random) = (sample.frame.dimension(), SmallRng::seed_from_u64(0));
-        let (count, ramp) = (centroids.len() / dimension, ramp.min(self.max_iters - 1));
-        let least = (count * MIN_BATCH_PER_CENTROID)
-            .max(MIN_BATCH)
-            .min(members.len());
+        let count = centroids.len() / dimension;
+        let size = |left: usize| (0..left).fold(members.len(), |size, _| size * GROWTH / 100);
+        let useful = (0..ramp).take_while(|left| size(*left) >= count * MIN_BATCH_PER_CENTROID);
+        let ramp = useful.count().min(self.max_iters - 1);
+        let evening = ramp.max(MIN_EVENING_ITERS).min(self.max_iters - 1);
+        let least = (count * MIN_BATCH_PER_CENTROID).max(MIN_BATCH);
         let (mut coming, mut loss) = (members.iter().cycle(), f64::INFINITY);
         for iteration in 0..self.max_iters {
-            let left = ramp.saturating_sub(iteration);
-            let size = (0..left)
-                .fold(members.len(), |size, _| size * GROWTH / 100)
-                .max(least);
+            let size = size(ramp.saturating_sub(iteration)).max(least.min(members.len()));
+            let evens = iteration < evening;
             let mut batch: Vec<u32> = coming.by_ref().take(size).copied().collect();
             batch.sort_unstable();
             let found;
@@ -119,12 +121,12 @@ impl KMeans<'_> {
             let each = centroids.par_chunks_mut(dimension).zip(&clusters);
             each.filter(|(_, cluster)| !cluster.is_empty())
                 .for_each(|(centroid, cluster)| sample.mean(cluster, centroid));
-            balance(sample, &clusters, left > 0, &mut centroids, &mut random);
+            balance(sample, &clusters, evens, &mut centroids, &mut random);
             sample.normalize(&mut centroids);
             let now = found.iter().map(|found| f64::from(found.1)).sum::<f64>() / size as f64;
             let gain = (std::mem::replace(&mut loss, now) - now).abs();
             let tolerance = (size * count) as f64 * TOLERANCE_PER_PAIR;
-            if left == 0 && gain <= tolerance.clamp(TOLERANCES.0, TOLERANCES.1) * now.abs() {
+            if !evens && gain <= tolerance.clamp(TOLERANCES.0, TOLERANCES.1) * now.abs() {
                 break;
             }
         }
