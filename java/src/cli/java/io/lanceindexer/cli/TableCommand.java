@@ -16,7 +16,8 @@ import picocli.CommandLine.Spec;
 
 /** What every command has: a way to reach its table, and a result as text or JSON. */
 abstract class TableCommand implements Callable<Integer> {
-  static final String TABLE = "A path, a URI such as s3://bucket/events.lance, or with --namespace a name such as db.docs.";
+  static final String TABLE =
+      "A path, a URI such as s3://bucket/events.lance, or with --namespace a name such as db.docs.";
 
   @Spec
   @SuppressWarnings("NullAway.Init")
@@ -33,7 +34,8 @@ abstract class TableCommand implements Callable<Integer> {
       names = "--namespace-option",
       paramLabel = "KEY=VALUE",
       order = 88,
-      description = "An option of the catalog, such as root=FOLDER or uri=URL." + WithOption.FROM_FILE)
+      description =
+          "An option of the catalog, such as root=FOLDER or uri=URL." + WithOption.FROM_FILE)
   List<String> namespaceOptions = new ArrayList<>();
 
   @Option(
