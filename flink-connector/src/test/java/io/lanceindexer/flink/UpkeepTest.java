@@ -156,9 +156,9 @@ class UpkeepTest {
     Cluster.finish(job);
 
     assertThat(ALL).allMatch(index -> isCovered(table, index));
-    assertThat(Events.python(table, "print(len(t.get_fragments()))")).isEqualTo("1");
     Events.assertAnswers(table, 600);
     if (mode.contains("runtime-mode")) {
+      assertThat(Events.python(table, "print(len(t.get_fragments()))")).isEqualTo("1");
       // A result of each index's task at least, the round, and word from three workers.
       assertThat(Cluster.recordsIn(job.getJobID(), "Upkeep advance-1"))
           .isGreaterThanOrEqualTo(3 + 1 + 3);

@@ -116,7 +116,7 @@ abstract class JobOperator<T> extends BackgroundOperator<T> {
     for (MaintainedIndex index : done.indexes()) {
       if (index.action().equals("skip") && skipped.add(index.name())) {
         LOG.warn(
-            "Index {} is not kept, and its fragments are not compacted: {}",
+            "Index {} is left as it is: {}",
             index.name(),
             index.reason().orElse(index.indexType()));
       }
