@@ -50,12 +50,18 @@ async fn contents(table: &Table, file: &str) -> (RecordBatch, HashMap<String, St
     (rows, reader.schema().metadata.clone())
 }
 
+fn text_of(value: &Value) -> String {
+    value
+        .as_str()
+        .map_or_else(|| value.to_string(), String::from)
+}
+
 async fn assert_as_stock(texts: StringArray, mut options: Value) {
     let rows = batch([("text", Arc::new(texts))]);
     let count = rows.num_rows();
     let ours = Table::new(rows.clone(), count).await;
     let given = options.as_object().unwrap().iter();
-    let given: Vec<_> = given.map(|(name, v)| (name, v.to_string())).collect();
+    let given: Vec<_> = given.map(|(name, v)| (name, text_of(v))).collect();
     let given: Vec<_> = given.iter().map(|(n, v)| (&n[..], &v[..])).collect();
     ours.create("text", "fts", &given).await;
     options["num_workers"] = 1.into();
@@ -114,6 +120,24 @@ async fn a_growing_vocabulary_equals_stock() {
         json!({"stem": false, "lower_case": false, "block_size": 256}),
     ] {
         let texts = StringArray::from_iter_values((0..8000).map(&mut text));
+        assert_as_stock(texts, options).await;
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn the_icu_tokenizers_equal_stock() {
+    let pieces =
+        "a|Running|der|the|3|.|'|,|_| | | |\n|\0|é|’|и|東京|の|ภาษา|\u{93e}|\u{301}".split('|');
+    let (pieces, mut random) = (Vec::from_iter(pieces), StdRng::seed_from_u64(0));
+    let mut text = |_| String::from_iter((0..30).map(|_| *pieces.choose(&mut random).unwrap()));
+    for options in [
+        json!({"base_tokenizer": "icu", "with_position": true}),
+        json!({"base_tokenizer": "icu/split", "with_position": true, "language": "German"}),
+        json!({"base_tokenizer": "icu", "custom_stop_words": ["a"], "max_token_length": 9}),
+        json!({"base_tokenizer": "icu", "stem": false, "remove_stop_words": false}),
+        json!({"base_tokenizer": "icu", "lower_case": false, "ascii_folding": false}),
+    ] {
+        let texts = StringArray::from_iter_values((0..2000).map(&mut text));
         assert_as_stock(texts, options).await;
     }
 }

@@ -8,6 +8,7 @@ mod documents;
 mod folder;
 mod fuzzy;
 mod held;
+mod icu;
 mod list;
 mod part_files;
 mod postings;

@@ -1,14 +1,15 @@
-//! Turns texts into terms under the `simple` tokenizer, analysing each distinct word once.
+//! Turns texts into terms under the `simple` and `icu` tokenizers, analysing each distinct word once.
 //!
-//! Lance lowers, stems and looks up every occurrence, which is most of its time. With this
-//! tokenizer a word's term depends on nothing around it, so it can be remembered. The analysis
+//! Lance lowers, stems and looks up every occurrence, which is most of its time. With these
+//! tokenizers a word's term depends on nothing around it, so it can be remembered. The analysis
 //! is still Lance's.
 
 use ahash::{AHashMap, RandomState};
 use hashbrown::HashTable;
 use lance_index::scalar::inverted::InvertedIndexParams;
-use lance_index::scalar::inverted::document_tokenizer::LanceTokenizer;
+use lance_index::scalar::inverted::document_tokenizer::{LanceTokenizer, TextTokenizer};
 
+use super::icu::{self, Segmenter};
 use super::postings::DROPPED;
 use super::terms::Terms;
 use crate::base::cores::prefetch;
@@ -22,13 +23,15 @@ const WORDS_AT_ONCE: usize = 32;
 type ShortKey = [u64; 2];
 
 pub(super) struct Vocabulary {
+    /// `None` under `simple`.
+    segmenter: Option<Segmenter>,
     analyzer: Box<dyn LanceTokenizer>,
     /// Each word's number. They count up from 0.
     short_words: HashTable<(ShortKey, u32)>,
     hasher: RandomState,
     long_words: AHashMap<Box<str>, u32>,
     word_bytes: usize,
-    /// Those not yet analysed, with a space after each.
+    /// Those not yet analysed, with a line feed after each.
     new_words: String,
     term_of_word: Vec<u32>,
     pub terms: Terms,
@@ -44,8 +47,13 @@ struct Word<'a> {
 
 impl Vocabulary {
     pub fn new(params: &InvertedIndexParams) -> Result<Self> {
+        let (segmenter, analyzer): (_, Box<dyn LanceTokenizer>) = match icu::of(params)? {
+            Some((segmenter, filters)) => (Some(segmenter), Box::new(TextTokenizer::new(filters))),
+            None => (None, params.build()?),
+        };
         Ok(Self {
-            analyzer: params.build()?,
+            segmenter,
+            analyzer,
             short_words: HashTable::new(),
             hasher: RandomState::new(),
             long_words: AHashMap::new(),
@@ -63,8 +71,16 @@ impl Vocabulary {
 
     /// Appends the number of each word of the text.
     pub fn read(&mut self, text: &str, numbers: &mut Vec<u32>) {
-        let words = text.split(|c: char| !c.is_alphanumeric());
-        let mut words = words.filter(|word| !word.is_empty());
+        let Some(segmenter) = &mut self.segmenter else {
+            let words = text.split(|c: char| !c.is_alphanumeric());
+            return self.number(words.filter(|word| !word.is_empty()), numbers);
+        };
+        let mut words = Vec::with_capacity(text.len() / 4);
+        segmenter.words(text, |word| words.push(word));
+        self.number(words.into_iter(), numbers);
+    }
+
+    fn number<'a>(&mut self, mut words: impl Iterator<Item = &'a str>, numbers: &mut Vec<u32>) {
         // On the stack: small buffers of two threads can be neighbours, and slow each other down.
         let (mut found, mut count) = ([Word::default(); WORDS_AT_ONCE], WORDS_AT_ONCE);
         while count == WORDS_AT_ONCE {
@@ -101,7 +117,7 @@ impl Vocabulary {
     fn insert(&mut self, &Word { text, short, hash }: &Word<'_>) -> u32 {
         let number = (self.short_words.len() + self.long_words.len()) as u32;
         self.new_words.push_str(text);
-        self.new_words.push(' ');
+        self.new_words.push('\n');
         self.word_bytes += WORD_BYTES + text.len();
         if let Some(key) = short {
             let rehash = |entry: &(ShortKey, u32)| self.hasher.hash_one(entry.0);
@@ -129,7 +145,7 @@ impl Vocabulary {
     }
 }
 
-/// The bytes of a word of up to sixteen, padded with zeros, which no word holds.
+/// The bytes of a word of up to sixteen, padded with zeros, unless its own would look like those.
 #[inline]
 fn short_key(word: &[u8]) -> Option<ShortKey> {
     let packed = |bytes: &[u8]| {
@@ -138,5 +154,6 @@ fn short_key(word: &[u8]) -> Option<ShortKey> {
             .fold(0, |key, byte| key << 8 | u64::from(*byte))
     };
     let (head, tail) = word.split_at(word.len().min(8));
-    (tail.len() <= 8).then(|| [packed(head), packed(tail)])
+    (tail.len() <= 8 && head.first() != Some(&0) && tail.first() != Some(&0))
+        .then(|| [packed(head), packed(tail)])
 }

@@ -1,4 +1,4 @@
-//! Builds the parts of plain text under the `simple` tokenizer.
+//! Builds the parts of plain text under the `simple` and `icu` tokenizers.
 
 use std::sync::Arc;
 
@@ -19,6 +19,7 @@ use uuid::Uuid;
 
 use super::documents::Documents;
 use super::folder::Folder;
+use super::icu;
 use super::part_files::Contents;
 use super::postings::{DROPPED, Postings};
 use super::vocabulary::Vocabulary;
@@ -40,7 +41,7 @@ pub(super) fn can_build(documents: &Documents, settings: &Map<String, Value>) ->
     let is_given = |name: &str| settings.get(name).is_some_and(|value| !value.is_null());
     settings
         .get("base_tokenizer")
-        .is_some_and(|name| name == "simple")
+        .is_some_and(|name| name == "simple" || name == icu::NAME || name == icu::SPLIT_NAME)
         && settings
             .get("lance_tokenizer")
             .is_none_or(|name| name != "json")
