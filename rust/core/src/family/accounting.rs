@@ -36,11 +36,18 @@ pub(crate) struct Held {
 
 impl Held {
     /// Adds rows that must be new.
-    pub fn add(&mut self, mut ids: Vec<u64>) {
+    pub fn add(&mut self, ids: &[u64]) {
         let expected = self.rows.len() + ids.len() as u64;
-        // Inserting in order is several times faster than at random.
-        ids.sort_unstable();
-        self.rows |= RoaringTreemap::from_iter(ids);
+        if let [first, .., last] = ids
+            && ids.is_sorted_by(|a, b| a.checked_add(1) == Some(*b))
+        {
+            self.rows.insert_range(*first..=*last);
+        } else {
+            // Inserting in order is several times faster than at random.
+            let mut ids = ids.to_vec();
+            ids.sort_unstable();
+            self.rows |= RoaringTreemap::from_iter(ids);
+        }
         self.repeats += expected - self.rows.len();
     }
 
@@ -52,7 +59,7 @@ impl Held {
             let batch = file.read_range(rows, Some(&columns)).await?;
             let ids = batch.column(0).as_primitive_opt::<UInt64Type>();
             let ids = ids.ok_or_else(|| Error::internal(format!("{column} holds no row ids")))?;
-            self.add(ids.values().to_vec());
+            self.add(ids.values());
         }
         Ok(())
     }
@@ -75,6 +82,11 @@ impl Held {
         Ok(live - &self.rows)
     }
 
+    /// Fails unless it holds each live row of `range` once, and no other.
+    pub async fn require_all(&self, target: &Target, range: &RowRange) -> Result<()> {
+        require_none(target, &self.absent(target, range).await?)
+    }
+
     /// Says why each live row of `range` that is not held was left out, or fails.
     pub async fn account(
         &self,
@@ -89,13 +101,7 @@ impl Held {
         let mut omissions = omissions()?;
         let explained = omissions.explain(target, range, absent, self.are_addresses);
         let (left_out, lost) = explained.await?;
-        match lost.min() {
-            None => Ok(left_out),
-            Some(first) => Err(unsound(
-                target,
-                format!("lacks {} rows, the first with row id {first}", lost.len()),
-            )),
-        }
+        require_none(target, &lost).map(|()| left_out)
     }
 
     /// Fails unless the live rows of `fragments` that are not held are as many as the partitions
@@ -120,6 +126,14 @@ impl Held {
         log::debug!("index {} leaves out {:?}", target.name, left_out.0);
         Ok(())
     }
+}
+
+fn require_none(target: &Target, lost: &RoaringTreemap) -> Result<()> {
+    let Some(first) = lost.min() else {
+        return Ok(());
+    };
+    let fault = format!("lacks {} rows, the first with row id {first}", lost.len());
+    Err(unsound(target, fault))
 }
 
 fn unsound(target: &Target, fault: String) -> Error {

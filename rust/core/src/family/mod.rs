@@ -282,6 +282,17 @@ pub(crate) trait Family: Send + Sync {
         Ok(rows.map(|rows| rows.bitmaps().map(|(fragment, _)| fragment).collect()))
     }
 
+    /// Those of `covered` of which a segment holds no row, for one that is too large for
+    /// [`Family::held_fragments`] but soon shows a row of each fragment that it holds.
+    async fn lacking_fragments(
+        &self,
+        _: &Target,
+        _: &IndexMetadata,
+        _covered: RoaringBitmap,
+    ) -> Result<Option<RoaringBitmap>> {
+        Ok(None)
+    }
+
     /// Whether Lance lets a segment that this family builds stand beside the committed one.
     fn can_extend(&self, _: &Target, _: &IndexMetadata) -> bool {
         true

@@ -1,7 +1,9 @@
 //! The folders and files of an index, and all that knows the insides of Lance's files.
 
+pub(crate) mod bands;
 pub(crate) mod blocks;
 pub(crate) mod concat;
+pub(crate) mod containers;
 pub(crate) mod copy;
 pub(crate) mod index_file;
 pub(crate) mod output;

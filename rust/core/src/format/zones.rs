@@ -7,15 +7,20 @@ use std::sync::Arc;
 
 use arrow::array::{Array, AsArray, RecordBatch};
 use arrow::datatypes::{DataType, Schema, UInt32Type, UInt64Type};
+use bytes::Bytes;
 use datafusion::common::ScalarValue;
-use futures::TryStreamExt;
+use futures::{FutureExt, TryStreamExt};
 use half::f16;
+use lance::Dataset;
 use lance_index::scalar::{IndexFile, IndexReader, IndexStore, IndexWriter};
 use lance_select::RowAddrTreeMap;
-use roaring::RoaringTreemap;
+use roaring::{MultiOps, RoaringTreemap};
 
+use crate::base::concurrent::read_each;
 use crate::base::error::{Error, Result};
 use crate::format::blocks;
+use crate::format::concat::{Concatenation, Input};
+use crate::format::output::Output;
 use crate::format::row_sets::rows_in_buffer;
 
 pub(crate) const ZONEMAP_FILE: &str = "zonemap.lance";
@@ -73,13 +78,39 @@ impl Writer {
     }
 
     pub async fn finish(mut self, value_type: Option<String>) -> Result<IndexFile> {
-        let mut nulls = Vec::new();
-        RowAddrTreeMap::from(self.nulls).serialize_into(&mut nulls)?;
-        let buffer = self.file.add_global_buffer(nulls.into()).await?;
+        let buffer = self.file.add_global_buffer(serialize(self.nulls)?).await?;
         let mut metadata = HashMap::from([(NULLS_KEY.to_string(), buffer.to_string())]);
         metadata.extend(value_type.map(|name| (VALUE_TYPE_KEY.to_string(), name)));
         Ok(self.file.finish_with_metadata(metadata).await?)
     }
+}
+
+fn serialize(nulls: RoaringTreemap) -> Result<Bytes> {
+    let mut bytes = Vec::new();
+    RowAddrTreeMap::from(nulls).serialize_into(&mut bytes)?;
+    Ok(bytes.into())
+}
+
+/// Joins the bloom filters of some partitions, each given with its open file, without reading them.
+pub(crate) async fn concatenate_filters(
+    dataset: &Dataset,
+    parts: &[Output],
+    files: &[Arc<dyn IndexReader>],
+) -> Result<Concatenation> {
+    let mut joined = Concatenation::new(BLOOMFILTER_FILE, Vec::new());
+    for (part, file) in parts.iter().zip(files) {
+        let rows = file.num_rows() as u64;
+        if rows > 0 || joined.inputs.is_empty() {
+            (joined.inputs).push(Input::of(dataset, part, BLOOMFILTER_FILE, rows)?);
+        }
+    }
+    let read = |file: Arc<dyn IndexReader>| {
+        async move { rows_in_buffer(file.as_ref(), NULLS_KEY).await }.boxed()
+    };
+    let nulls = read_each(files.to_vec(), read).await?.union();
+    joined.metadata.push((NULLS_KEY.into(), "1".into()));
+    joined.global_buffers.push(serialize(nulls)?);
+    Ok(joined)
 }
 
 /// The type of the values, unless Lance or release 0.1.0 wrote the file.

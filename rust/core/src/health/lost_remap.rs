@@ -72,10 +72,9 @@ async fn without_record(segment: Segment<'_>) -> Result<bool> {
     {
         return Ok(false);
     }
-    let Some(held) = segment.held_fragments().await? else {
+    let Some(absent) = segment.lacking_fragments().await? else {
         return Ok(false);
     };
-    let absent = segment.coverage() - held;
     has_value_outside(segment, &absent, &RoaringTreemap::new()).await
 }
 

@@ -182,6 +182,17 @@ impl<'a> Segment<'a> {
         HELD_FRAGMENTS.get(self.key(), read).await
     }
 
+    /// The covered fragments of which it holds no row, if the family can tell.
+    pub async fn lacking_fragments(self) -> Result<Option<RoaringBitmap>> {
+        let covered = self.coverage();
+        if let Some(held) = self.held_fragments().await? {
+            return Ok(Some(covered - held));
+        }
+        let key = digest((self.key(), Vec::from_iter(&covered)));
+        let read = (self.index.kind.family).lacking_fragments(self.target, self.metadata, covered);
+        HELD_FRAGMENTS.get(key, read).await
+    }
+
     /// Stands for the files as Lance reads them. A copy of a table has the same UUIDs, and a
     /// segment whose UUID the user chose may be built again.
     fn key(self) -> u128 {

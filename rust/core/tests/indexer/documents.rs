@@ -29,7 +29,7 @@ pub fn sealed(name: &str, body: &Value) -> Vec<u8> {
     envelope.to_string().into_bytes()
 }
 
-fn body_of(document: &[u8]) -> Value {
+pub fn body_of(document: &[u8]) -> Value {
     serde_json::from_slice::<Value>(document).unwrap()["body"].take()
 }
 

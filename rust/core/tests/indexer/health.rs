@@ -124,8 +124,15 @@ async fn a_plain_compaction_after_a_deferred_one_is_mended() {
 #[tokio::test(flavor = "multi_thread")]
 async fn a_lost_remap_that_the_table_has_forgotten_is_seen_and_mended() {
     let steps = [Do(CompactDeferred), CompactAll, ForgetDeferredRemaps];
-    let table = table_after(false, &["x", "t"], &steps).await;
-    assert_mended(&table, &["x", "t"], "deferred its remap").await;
+    let table = table_after(false, &["x", "t", "ngram"], &steps).await;
+    assert_mended(&table, &["x", "t", "ngram"], "deferred its remap").await;
+    let table = table_after(
+        false,
+        &["ngram"],
+        &[Do(CompactDeferred), ForgetDeferredRemaps],
+    )
+    .await;
+    assert_mended(&table, &[], "").await;
 }
 
 #[tokio::test(flavor = "multi_thread")]

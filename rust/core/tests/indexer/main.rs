@@ -31,6 +31,7 @@ mod read;
 mod rebase;
 mod resume;
 mod row_ranges;
+mod row_sets;
 mod rows;
 mod scalar;
 mod scalar_values;

@@ -61,9 +61,14 @@ async fn texts_and_vectors_are_held_once() {
     for (column, kind, options) in [
         ("text", "fts", &[][..]),
         ("name", "fts", &[("base_tokenizer", "raw")]),
-        ("name", "ngram", &[]),
+        ("name", "ngram", &[("build_partitions", "3")]),
+        (
+            "name",
+            "minhash",
+            &[("num_hashes", "4"), ("num_bands", "2")],
+        ),
         ("name", "fm", &[]),
-        ("tags", "label_list", &[]),
+        ("tags", "label_list", &[("build_partitions", "3")]),
         ("vector", "ivf_sq", &[("num_partitions", "4")]),
     ] {
         build_in_three(&table, column, kind, options).await;

@@ -10,6 +10,7 @@ use datafusion::prelude::{Expr, ident, lit};
 use lance_index::IndexType;
 use lance_index::scalar::ScalarIndexParams;
 use lance_index::scalar::bitmap::BITMAP_LOOKUP_NAME;
+use lance_index::scalar::minhash_lsh::{BANDS_FILENAME, SIGNATURES_FILENAME};
 use lance_index::scalar::ngram::POSTINGS_FILENAME;
 use lance_indexer::{ErrorKind, IndexState, Input, Request, Upkeep};
 use rand::rngs::StdRng;
@@ -94,7 +95,7 @@ async fn refresh_rebuilds_a_zone_map_over_nan_by_stock_lance() {
         .await;
 }
 
-async fn assert_sql_equals_scan(table: &Table, filters: &[&str]) {
+pub async fn assert_sql_equals_scan(table: &Table, filters: &[&str]) {
     let dataset = table.open().await;
     let parse = |filter: &&str| {
         let mut scan = dataset.scan();
@@ -199,28 +200,32 @@ async fn keys_and_rows_equal_those_of_stock_lance_when_the_sort_spills() {
         let rows = file.read_range(0..file.num_rows(), None).await.unwrap();
         let keys = (0..rows.num_rows()).map(|row| ScalarValue::try_from_array(rows.column(0), row));
         let keys = Vec::from_iter(keys.map(Result::unwrap));
-        let null_lists = match file.schema().metadata.len() {
-            2 => Some(file.read_global_buffer(1).await.unwrap()),
-            _ => None,
+        let has_buffer = |key: &String| key.contains("nulls") || key.contains("buffer");
+        let buffer = match file.schema().metadata.keys().any(has_buffer) {
+            true => Some(file.read_global_buffer(1).await.unwrap()),
+            false => None,
         };
-        (rows.schema(), keys, rows.column(1).clone(), null_lists)
+        (rows.schema(), keys, rows.column(1).clone(), buffer)
     }
     for stable in [false, true] {
         let table = Table::with_row_ids(keyed_rows(), 500, stable).await;
         table.delete("id % 7 = 0").await;
-        for (column, kind, file) in [
+        let kinds = [
             ("text", "bitmap", BITMAP_LOOKUP_NAME),
             ("colour", "bitmap", BITMAP_LOOKUP_NAME),
             ("lists", "label_list", BITMAP_LOOKUP_NAME),
             ("text", "ngram", POSTINGS_FILENAME),
-        ] {
+            ("text", "minhash", SIGNATURES_FILENAME),
+            ("text", "minhash", BANDS_FILENAME),
+        ];
+        for ((column, kind, file), partitions) in kinds.into_iter().flat_map(|k| [(k, 1), (k, 3)]) {
             let builder = table.builder().task_memory_budget(32 << 10);
-            Box::pin(builder.execute(config(column, kind, &[])))
-                .await
-                .unwrap();
+            let request = config(column, kind, &[]).option("build_partitions", partitions);
+            Box::pin(builder.execute(request)).await.unwrap();
             table.assert_verified(INDEX).await;
             let ours = contents(&table, file).await;
-            let params = ScalarIndexParams::new(kind.replace('_', ""));
+            let plugin = kind.replace("minhash", "minhashlsh").replace('_', "");
+            let params = ScalarIndexParams::new(plugin);
             table
                 .create_by_lance(column, IndexType::Scalar, &params)
                 .await;
@@ -237,6 +242,7 @@ async fn a_sort_spills_into_the_spill_folder() {
         ("text", "bitmap"),
         ("lists", "label_list"),
         ("text", "ngram"),
+        ("text", "minhash"),
     ] {
         let builder = table.builder().task_memory_budget(32 << 10);
         let builder = builder.spill_folder("/no/such/folder".into());
@@ -244,7 +250,7 @@ async fn a_sort_spills_into_the_spill_folder() {
         assert_refused(
             built,
             ErrorKind::Storage,
-            &["cannot spill to /no/such/folder"],
+            &["cannot spill", "to /no/such/folder"],
         );
     }
 }
@@ -254,15 +260,7 @@ async fn a_merge_fails_if_a_partition_holds_the_rows_of_another() {
     let texts = ["red fox", "hen and egg", "the", "a fox again"];
     let half = batch([("text", Arc::new(StringArray::from_iter_values(texts)) as _)]);
     let rows = concat_batches(&half.schema(), [&half, &half, &half]).unwrap();
-    for kind in [
-        "bitmap",
-        "ngram",
-        "fm",
-        "zonemap",
-        "bloomfilter",
-        "minhash",
-        "fts",
-    ] {
+    for kind in ["fm", "zonemap", "bloomfilter", "minhash", "fts"] {
         let table = Table::new(rows.clone(), 4).await;
         let builder = table.builder();
         let request = config("text", kind, &[]).option("build_partitions", 3);

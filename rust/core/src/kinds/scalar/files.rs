@@ -7,28 +7,29 @@ use futures::StreamExt;
 use lance::dataset::index::LanceIndexStoreExt;
 use lance_arrow::iter_str_array;
 use lance_core::ROW_ID;
-use lance_core::cache::LanceCache;
 use lance_index::scalar::lance_format::LanceIndexStore;
-use lance_index::scalar::minhash_lsh::{
-    MinHashLshIndex, MinHashLshIndexParams, SIGNATURES_FILENAME, merge_minhash_indices,
-};
+use lance_index::scalar::minhash_lsh::{MinHashLshIndexParams, SIGNATURES_FILENAME};
 use lance_index::scalar::{CreatedIndex, IndexReader, IndexStore};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use uuid::Uuid;
 
-use super::input::{Input, ids};
+use super::input::{Chunk, Input, ids};
 use super::kinds::{self, ScalarKind};
+use super::row_sets::partition::Summary;
 #[cfg(feature = "geo")]
 use super::rtree;
 use super::sort::{Keys, Sorter, flatten};
-use super::{fm, json, row_sets, zones};
+use super::{fm, json, minhash, row_sets, zones};
 use crate::base::concurrent::read_each;
 use crate::base::error::{Error, Result};
 use crate::base::opaque::Opaque;
 use crate::family::accounting::{Held, LeftOut, Omissions, Reason};
+use crate::family::{Merged, Task};
 use crate::format::output::Output;
 use crate::format::row_sets::Layout;
+use crate::format::zones::{BLOOMFILTER_FILE, concatenate_filters};
+use crate::shuffle::exchange::Run;
 use crate::table::values::Scan;
 use crate::table::{RowRange, Target};
 
@@ -47,11 +48,10 @@ pub(super) enum Files {
     Json,
 }
 
-/// What a partition tells the merge. Those of release 0.1.0 tell nothing.
+/// What a partition tells the merge, unless it is of row sets. Those of release 0.1.0 tell nothing.
 #[derive(Serialize, Deserialize)]
 struct Note {
     left_out: LeftOut,
-    widest_key: usize,
 }
 
 /// One index's files, in any of its segments or partitions.
@@ -85,34 +85,65 @@ impl<'a> IndexFiles<'a> {
         )?)
     }
 
-    /// Writes a finished segment over `rows`, and accounts for them.
+    /// Writes a partition over `rows`, and accounts for them. Without any it is a finished segment.
     pub async fn build(&self, rows: &RowRange, attempt: Uuid) -> Result<Output> {
-        let (store, mut widest_key) = (self.store(attempt)?, 0);
+        let store = self.store(attempt)?;
         let input = || self.input(rows);
-        let mut created = match self.kind.files {
+        let created = match self.kind.files {
             Files::RowSets(layout) => {
-                let built = Box::pin(row_sets::build(input()?, layout, &store)).await?;
-                widest_key = built.1;
-                built.0
+                let built = row_sets::build_alone(input()?, rows, layout, &store);
+                let (created, summary) = Box::pin(built).await?;
+                return self.output(attempt, created, &summary);
             }
             Files::Zones(file) => Box::pin(zones::build(input()?, file, &store)).await?,
             Files::Fm => Box::pin(fm::build(input()?, attempt)).await?,
             Files::Btree => Box::pin(sorted(input()?).await?.train(&store)).await?,
             #[cfg(feature = "geo")]
             Files::Rtree => Box::pin(rtree::build(self.target, &self.params, rows, &store)).await?,
+            Files::MinHash if !rows.fragments().is_empty() => {
+                let empty = self.empty().await?;
+                Box::pin(minhash::sign(input()?, empty, &store)).await?
+            }
             Files::MinHash | Files::Json => Box::pin(input()?.train(&store)).await?,
         };
-        if self.target.kind == json::KIND {
-            created = json::wrap(created, &self.settings)?;
-        }
         let held = self.held(&store).await?;
         let left_out = held.account(self.target, rows, || self.omissions()).await?;
-        let mut output = output(attempt, created);
-        output.note = Opaque::new(&Note {
-            left_out,
-            widest_key,
-        })?;
+        self.output(attempt, created, &Note { left_out })
+    }
+
+    /// Writes a range of keys from the runs of so many splits.
+    pub async fn build_range(
+        &self,
+        layout: Layout,
+        runs: Vec<Run>,
+        splits: usize,
+        attempt: Uuid,
+    ) -> Result<Output> {
+        let (target, store) = (self.target, self.store(attempt)?);
+        let schema = layout.schema(&target.column.data_type);
+        let written = row_sets::partition::write(target, layout, schema, runs, splits, &store);
+        let (created, summary) = Box::pin(written).await?;
+        self.output(attempt, created, &summary)
+    }
+
+    fn output(&self, folder: Uuid, created: CreatedIndex, note: &impl Serialize) -> Result<Output> {
+        let created = match self.target.kind {
+            json::KIND => json::wrap(created, &self.settings)?,
+            _ => created,
+        };
+        let files = created.files.into_iter();
+        let files = files.map(|file| (file.path, file.size_bytes));
+        let version = created.index_version as i32;
+        let mut output = Output::new(folder, created.index_details, version, files);
+        output.note = Opaque::new(note)?;
         Ok(output)
+    }
+
+    /// The index that Lance builds without rows, in memory.
+    async fn empty(&self) -> Result<Chunk> {
+        let mut chunks = self.input(&RowRange::default())?.chunks();
+        let chunk = Box::pin(chunks.next(&mut |_| true)).await?;
+        chunk.ok_or_else(|| Error::internal("Lance built no empty index"))
     }
 
     fn input(&self, rows: &RowRange) -> Result<Input<'a>> {
@@ -122,6 +153,10 @@ impl<'a> IndexFiles<'a> {
         let scan = match request.criteria().needs_row_addrs {
             true => Scan::new(target, rows).with_row_address(),
             false => Scan::new(target, rows).with_row_id(),
+        };
+        let scan = match self.kind.files {
+            Files::RowSets(layout) => scan.batch_rows(row_sets::batch_rows(layout)),
+            _ => scan,
         };
         let input = Input {
             target,
@@ -136,110 +171,86 @@ impl<'a> IndexFiles<'a> {
         }
     }
 
-    /// Makes one segment of the partitions, and fails unless it has all rows of `fragments`.
-    pub async fn merge(
-        &self,
-        fragments: &[u32],
-        parts: Vec<Output>,
-        attempt: Uuid,
-    ) -> Result<Output> {
+    /// Makes one segment of the partitions, and fails unless it has all rows of the task's fragments.
+    pub async fn merge(&self, task: Task<'_>, parts: Vec<Output>, attempt: Uuid) -> Result<Merged> {
+        if let Files::RowSets(layout) = self.kind.files {
+            let is_one_task = matches!(&parts[..], [only] if only.note.read::<Summary>().is_ok());
+            if task.layout.splits.is_empty() && !is_one_task {
+                // Release 0.1.0 planned runs of fragments. Merging them costs more than building.
+                let built = Box::pin(self.build(&task.fragments.into(), attempt)).await;
+                return built.map(Merged::from);
+            }
+            return row_sets::merge::merge(self.target, layout, &parts, attempt).await;
+        }
         let notes = parts.iter().map(|part| part.note.read());
         let notes: Option<Vec<Note>> = notes.collect::<Result<_>>()?;
-        let merged = match parts.as_slice() {
+        let (merged, held) = match parts.as_slice() {
             [] => return Err(Error::internal("a merge needs at least one partition")),
-            [only] => only.clone(),
-            several => Box::pin(self.join(several, notes.as_deref(), attempt)).await?,
+            [only] if self.kind.files != Files::MinHash => self.read_back(only.clone()).await?,
+            _ if self.kind.files == Files::Zones(BLOOMFILTER_FILE) => {
+                let files = open_each(self.stores(&parts)?, BLOOMFILTER_FILE).await?;
+                let joined = concatenate_filters(&self.target.dataset, &parts, &files).await?;
+                let merged = Merged {
+                    output: like(&parts[0], attempt, Vec::new()),
+                    concatenations: vec![joined],
+                };
+                (merged, zones::held(files).await?)
+            }
+            several => {
+                let joined = Box::pin(self.join(several, attempt)).await?;
+                self.read_back(joined).await?
+            }
         };
-        let held = self.held(&self.store(merged.uuid)?).await?;
         let left_out = notes.map(|notes| notes.into_iter().map(|note| note.left_out).collect());
-        held.confirm(self.target, fragments, left_out, || self.omissions())
+        held.confirm(self.target, task.fragments, left_out, || self.omissions())
             .await?;
         Ok(merged)
     }
 
-    async fn join(
-        &self,
-        parts: &[Output],
-        notes: Option<&[Note]>,
-        attempt: Uuid,
-    ) -> Result<Output> {
+    async fn read_back(&self, segment: Output) -> Result<(Merged, Held)> {
+        let held = self.held(&self.store(segment.uuid)?).await?;
+        Ok((segment.into(), held))
+    }
+
+    fn stores(&self, parts: &[Output]) -> Result<Vec<Arc<dyn IndexStore>>> {
+        let store = |part: &Output| Ok(Arc::new(self.store(part.uuid)?) as _);
+        parts.iter().map(store).collect()
+    }
+
+    async fn join(&self, parts: &[Output], attempt: Uuid) -> Result<Output> {
         let (target, store) = (self.target, self.store(attempt)?);
-        let mut stores: Vec<Arc<dyn IndexStore>> = Vec::new();
-        for part in parts {
-            stores.push(Arc::new(self.store(part.uuid)?));
-        }
-        let like_first = |files| {
-            let mut merged = parts[0].clone();
-            (merged.uuid, merged.files, merged.note) = (attempt, files, Opaque::default());
-            merged
-        };
+        let stores = self.stores(parts)?;
+        let like_first = |files| like(&parts[0], attempt, files);
         Ok(match self.kind.files {
-            Files::RowSets(layout) => {
-                let files = open_each(stores, layout.file())
-                    .await?
-                    .into_iter()
-                    .enumerate();
-                let files =
-                    files.map(|(nth, file)| (file, notes.map_or(0, |notes| notes[nth].widest_key)));
-                let files = files.collect();
-                output(
-                    attempt,
-                    row_sets::merge(target, layout, files, &store).await?,
-                )
-            }
             Files::Zones(name) => {
                 let file = zones::merge(name, open_each(stores, name).await?, &store).await?;
                 like_first(vec![(file.path, file.size_bytes)])
             }
             Files::Fm => like_first(fm::merge(target, parts, attempt).await?),
-            Files::MinHash => output(attempt, self.merge_minhash(parts, stores, &store).await?),
+            Files::MinHash => {
+                let parts = open_each(stores, SIGNATURES_FILENAME).await?;
+                let empty = self.empty().await?;
+                let created = minhash::merge(target, &self.params, parts, empty, &store).await?;
+                self.output(attempt, created, &())?
+            }
             #[cfg(feature = "geo")]
-            Files::Rtree => output(
-                attempt,
-                rtree::merge(target, &self.params, &stores, &store).await?,
-            ),
-            Files::Btree | Files::Json => {
-                return Err(Error::internal("a json index does not merge"));
+            Files::Rtree => {
+                let created = rtree::merge(target, &self.params, &stores, &store).await?;
+                self.output(attempt, created, &())?
+            }
+            Files::RowSets(_) | Files::Btree | Files::Json => {
+                return Err(Error::internal("these files are not joined by rows"));
             }
         })
-    }
-
-    async fn merge_minhash(
-        &self,
-        parts: &[Output],
-        stores: Vec<Arc<dyn IndexStore>>,
-        store: &dyn IndexStore,
-    ) -> Result<CreatedIndex> {
-        let first = parts[0].to_metadata(self.target, &[]);
-        let (details, version) = (
-            first.index_details.unwrap_or_default(),
-            first.index_version as u32,
-        );
-        let (plugin, cache, mut indexes) =
-            (self.kind.plugin()?, LanceCache::no_cache(), Vec::new());
-        for part in stores {
-            indexes.push(
-                plugin
-                    .load_index(part, &details, version, None, &cache)
-                    .await?,
-            );
-        }
-        let mut sources = Vec::new();
-        for index in &indexes {
-            let index = index.as_any().downcast_ref::<MinHashLshIndex>();
-            sources.push((
-                index.ok_or_else(|| Error::internal("a partition is not a MinHash index"))?,
-                None,
-            ));
-        }
-        Ok(merge_minhash_indices(&sources, store).await?)
     }
 
     /// The rows in the files of one folder.
     pub async fn held(&self, store: &dyn IndexStore) -> Result<Held> {
         let (file, column) = match self.kind.files {
-            Files::RowSets(layout) => return row_sets::held(layout, store).await,
-            Files::Zones(file) => return zones::held(file, store).await,
+            Files::RowSets(layout) => return row_sets::held::rows(layout, store).await,
+            Files::Zones(file) => {
+                return zones::held(vec![store.open_index_file(file).await?]).await;
+            }
             Files::Fm => return fm::held(store).await,
             #[cfg(feature = "geo")]
             Files::Rtree => return rtree::held(store).await,
@@ -255,7 +266,7 @@ impl<'a> IndexFiles<'a> {
     pub fn omissions(&self) -> Result<Omissions> {
         let reason: Reason = match self.kind.files {
             Files::RowSets(layout) => {
-                Box::new(move |batch, row| row_sets::omission(layout, batch.column(0), row))
+                Box::new(move |batch, row| row_sets::held::omission(layout, batch.column(0), row))
             }
             #[cfg(feature = "geo")]
             Files::Rtree => Box::new(rtree::omission),
@@ -276,6 +287,13 @@ impl<'a> IndexFiles<'a> {
         let column = self.target.column.clone();
         Ok(Omissions { column, reason })
     }
+}
+
+/// A segment with a partition's details.
+fn like(part: &Output, folder: Uuid, files: Vec<(String, u64)>) -> Output {
+    let mut segment = part.clone();
+    (segment.uuid, segment.files, segment.note) = (folder, files, Opaque::default());
+    segment
 }
 
 async fn open_each(
@@ -306,17 +324,4 @@ async fn sorted(mut input: Input<'_>) -> Result<Input<'_>> {
     });
     input.batches = batches.boxed();
     Ok(input)
-}
-
-fn output(folder: Uuid, created: CreatedIndex) -> Output {
-    let files = created
-        .files
-        .into_iter()
-        .map(|file| (file.path, file.size_bytes));
-    Output::new(
-        folder,
-        created.index_details,
-        created.index_version as i32,
-        files,
-    )
 }

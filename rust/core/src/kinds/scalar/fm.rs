@@ -122,9 +122,10 @@ pub(super) async fn held(store: &dyn IndexStore) -> Result<Held> {
         if file.path.ends_with(FILE_ENDING) {
             let reader = store.open_index_file(&file.path).await?;
             let listed = reader.schema().metadata.get("row_ids");
-            let rows = listed.and_then(|hex| hex.as_bytes().chunks(16).map(address).collect());
+            let rows: Option<Vec<u64>> =
+                listed.and_then(|hex| hex.as_bytes().chunks(16).map(address).collect());
             let damaged = || Error::internal(format!("{} does not list its rows", file.path));
-            held.add(rows.ok_or_else(damaged)?);
+            held.add(&rows.ok_or_else(damaged)?);
         }
     }
     Ok(held)

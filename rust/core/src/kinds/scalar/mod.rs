@@ -1,4 +1,4 @@
-//! The scalar kinds other than the B-tree. Each partition indexes a run of fragments.
+//! The scalar kinds other than the B-tree. A partition indexes a range of rows, or of keys.
 
 mod check;
 mod files;
@@ -6,6 +6,7 @@ mod fm;
 mod input;
 mod json;
 mod kinds;
+mod minhash;
 mod probes;
 mod row_sets;
 #[cfg(feature = "geo")]
@@ -16,6 +17,7 @@ mod zones;
 use std::collections::BTreeMap;
 
 use async_trait::async_trait;
+use futures::stream::BoxStream;
 use lance::dataset::index::LanceIndexStoreExt;
 use lance::index::scalar::open_scalar_index;
 use lance_index::metrics::NoOpMetricsCollector;
@@ -25,7 +27,7 @@ use lance_index::scalar::lance_format::LanceIndexStore;
 use lance_index::scalar::minhash_lsh::MinHashLshIndexParams;
 use lance_table::format::IndexMetadata;
 use prost::Message;
-use roaring::RoaringTreemap;
+use roaring::{RoaringBitmap, RoaringTreemap};
 use serde_json::Value;
 use uuid::Uuid;
 
@@ -36,11 +38,14 @@ use crate::base::opaque::Opaque;
 use crate::base::options::Options;
 use crate::family::accounting::Held;
 use crate::family::coverage::{CheckScope, QueryCounts, remapped};
-use crate::family::{Family, Findings, Merged, Rows, Task, Training, not_sorted};
+use crate::family::{
+    self, Family, Findings, Merged, Parallelism, Rows, Task, Training, not_sorted,
+};
 use crate::format::output::Output;
 use crate::format::row_sets::Layout;
 use crate::format::zones::{self as zone_file, ZONEMAP_FILE};
 use crate::kinds::fts::tokenizer::as_options;
+use crate::shuffle::exchange::Block;
 use crate::table::{RowRange, Target, fragments};
 
 pub(super) struct Scalar;
@@ -140,18 +145,53 @@ impl Family for Scalar {
         target.kind != json::KIND
     }
 
+    fn most_segment_rows(&self, target: &Target) -> u64 {
+        match ScalarKind::of(target).map(|kind| kind.files) {
+            // A `json` index may wrap a bitmap.
+            Ok(Files::RowSets(_) | Files::Json) => row_sets::bounds::most_segment_rows(target),
+            _ => u64::MAX,
+        }
+    }
+
+    async fn lay_out(
+        &self,
+        target: &Target,
+        _: &Opaque,
+        ids: &[u32],
+        parallelism: Parallelism,
+    ) -> Result<family::Layout> {
+        match by_keys(target)? {
+            Some(layout) => row_sets::bounds::lay_out(target, layout, ids, parallelism).await,
+            None => family::Layout::by_fragments(target, ids, parallelism),
+        }
+    }
+
+    fn layout_reads(&self, target: &Target, ids: &[u32], parallelism: Parallelism) -> Result<u64> {
+        let rows = fragments::live_rows(&target.dataset, ids)?;
+        let size = |layout| row_sets::bounds::sample_size(target, layout, rows, parallelism);
+        Ok(by_keys(target)?.map_or(0, |layout| size(layout).reads))
+    }
+
+    async fn split(&self, task: Task<'_>, nth: usize) -> Result<BoxStream<'static, Result<Block>>> {
+        let layout = by_keys(task.target)?.ok_or_else(|| not_sorted(task.target))?;
+        row_sets::split::blocks(task, layout, nth)
+    }
+
     async fn build(&self, task: Task<'_>, rows: Rows<'_>, attempt: Uuid) -> Result<Output> {
-        let Rows::Fragments(rows) = rows else {
-            return Err(not_sorted(task.target));
-        };
-        IndexFiles::new(task.target, task.settings.read()?)?
-            .build(rows, attempt)
-            .await
+        let files = IndexFiles::new(task.target, task.settings.read()?)?;
+        match (rows, by_keys(task.target)?) {
+            (Rows::Fragments(rows), _) => files.build(rows, attempt).await,
+            (Rows::Runs { runs }, Some(layout)) => {
+                let splits = task.layout.splits.len();
+                files.build_range(layout, runs, splits, attempt).await
+            }
+            _ => Err(not_sorted(task.target)),
+        }
     }
 
     async fn merge(&self, task: Task<'_>, parts: Vec<Output>, attempt: Uuid) -> Result<Merged> {
         let files = IndexFiles::new(task.target, task.settings.read()?)?;
-        Ok(files.merge(task.fragments, parts, attempt).await?.into())
+        files.merge(task, parts, attempt).await
     }
 
     async fn create_empty(&self, task: Task<'_>, attempt: Uuid) -> Result<Output> {
@@ -171,6 +211,19 @@ impl Family for Scalar {
             }
             _ => Ok(None),
         }
+    }
+
+    async fn lacking_fragments(
+        &self,
+        target: &Target,
+        segment: &IndexMetadata,
+        covered: RoaringBitmap,
+    ) -> Result<Option<RoaringBitmap>> {
+        let Some(layout) = by_keys(target)? else {
+            return Ok(None);
+        };
+        let store = LanceIndexStore::from_dataset_for_existing(&target.dataset, segment).await?;
+        row_sets::held::lacking_fragments(target, layout, &store, covered).await
     }
 
     async fn damage(&self, target: &Target, segment: &IndexMetadata) -> Result<Option<String>> {
@@ -255,6 +308,14 @@ impl Scalar {
         let store = LanceIndexStore::from_dataset_for_existing(&target.dataset, segment).await?;
         self.recorded_files(target, segment)?.held(&store).await
     }
+}
+
+/// The file of a kind whose partitions are ranges of keys.
+fn by_keys(target: &Target) -> Result<Option<Layout>> {
+    Ok(match ScalarKind::of(target)?.files {
+        Files::RowSets(layout) => Some(layout),
+        _ => None,
+    })
 }
 
 /// Checks the column, and takes and checks the kind's options.

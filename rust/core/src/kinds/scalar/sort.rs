@@ -28,9 +28,9 @@ const KEY_OVERHEAD_BYTES: usize = 160;
 /// A key and some of its rows.
 pub(super) struct Entry {
     /// In Arrow's row format, whose bytes sort as the values do, nulls first.
-    pub key: Bytes,
-    /// A serialized set. [`Sorter`] gives a `RoaringTreemap`.
-    pub rows: Bytes,
+    key: Bytes,
+    /// A serialized `RoaringTreemap`.
+    rows: Bytes,
 }
 
 /// Entries with ascending keys. All those of one key lie in one block.
@@ -234,7 +234,7 @@ impl Run {
 }
 
 /// Merges runs, none of whose blocks is empty.
-pub(super) fn merge(runs: Vec<Blocks>) -> Blocks {
+fn merge(runs: Vec<Blocks>) -> Blocks {
     let runs = runs.into_iter().map(|rest| Run {
         block: VecDeque::new(),
         rest,

@@ -4,12 +4,14 @@ use std::sync::Arc;
 
 use arrow::array::{Array, ArrowPrimitiveType, AsArray, RecordBatch};
 use arrow::datatypes::{DataType, Float16Type, Float32Type, Float64Type};
+use futures::FutureExt;
 use lance_core::utils::bloomfilter::sbbf::Sbbf;
 use lance_index::scalar::{CreatedIndex, IndexFile, IndexReader, IndexStore};
 use roaring::RoaringTreemap;
 use serde_json::Value;
 
 use super::input::{Input, ids};
+use crate::base::concurrent::read_each;
 use crate::base::error::{Error, Result};
 use crate::family::accounting::Held;
 use crate::format::zones::{self, BLOOMFILTER_FILE, Writer};
@@ -130,7 +132,7 @@ fn add_negative_nans(batch: &RecordBatch, found: &mut RoaringTreemap) {
     }
 }
 
-/// Concatenates partitions' files, which come in the order of their fragments.
+/// Writes the zones of partitions' files again. They come in the order of their rows.
 pub(super) async fn merge(
     file: &str,
     parts: Vec<Arc<dyn IndexReader>>,
@@ -146,14 +148,15 @@ pub(super) async fn merge(
     writer.finish(value_type).await
 }
 
-/// The rows within any zone.
-pub(super) async fn held(file: &str, store: &dyn IndexStore) -> Result<Held> {
+/// The rows within any zone of some files.
+pub(super) async fn held(files: Vec<Arc<dyn IndexReader>>) -> Result<Held> {
     let mut held = Held {
         are_addresses: true,
         spans_deleted: true,
         ..Held::default()
     };
-    for span in zones::spans(store.open_index_file(file).await?).await? {
+    let spans = read_each(files, |file| zones::spans(file).boxed()).await?;
+    for span in spans.into_iter().flatten() {
         held.repeats += span.end - span.start - held.rows.insert_range(span);
     }
     Ok(held)
