@@ -19,7 +19,7 @@ use super::segment::Segment;
 use crate::base::concurrent::read_each;
 use crate::base::error::Result;
 use crate::kinds::compatibility::{is_masked_by_segment, ranks_rows};
-use crate::table::first_coverage::FirstCoverage;
+use crate::table::sound_segments::SoundSegments;
 use crate::table::{Table, fragments, stored_segments};
 
 /// Such rows that queries see now.
@@ -72,7 +72,7 @@ pub(super) async fn stay_hidden(table: &Table, segment: Segment<'_>) -> Result<b
 
 /// If no compaction or rewrite has touched the segment, a stable row id above all that it holds.
 fn recorded_as_unchanged(segment: Segment<'_>) -> Option<u64> {
-    FirstCoverage::of(segment.target.dataset.manifest()).if_unchanged(segment.metadata)
+    SoundSegments::of(segment.target.dataset.manifest()).if_unchanged(segment.metadata)
 }
 
 fn has_stable_row_ids(segment: Segment<'_>) -> bool {

@@ -19,6 +19,7 @@ use super::rewrite::{Rewritten, physical_rows, stored_bytes};
 use crate::base::error::Result;
 use crate::build::planning::Order;
 use crate::job::Context;
+use crate::table::sound_segments::SoundSegments;
 use crate::table::{self, fragments};
 
 /// Fragments of wide rows are full at this size, however few rows they have.
@@ -41,6 +42,8 @@ pub(super) struct Agenda {
     /// The journals of those indexes, and of the others that the run keeps.
     pub busy_journals: Vec<Uuid>,
     pub idle_journals: Vec<Uuid>,
+    /// The segments that this run has had to examine, and that later runs need not.
+    pub sound: SoundSegments,
     /// As a dry run gives it.
     pub forecast: Maintained,
 }
@@ -98,6 +101,7 @@ pub(super) async fn draw_up(
         orders: Vec::new(),
         busy_journals: Vec::new(),
         idle_journals: Vec::new(),
+        sound: newly_sound(&dataset, &surveyed.kept),
         forecast: Maintained {
             dry_run: request.dry_run,
             version: dataset.version_id(),
@@ -162,6 +166,19 @@ fn choose(
         }
     }
     (shape, rewrites)
+}
+
+fn newly_sound(dataset: &Dataset, indexes: &[KeptIndex]) -> SoundSegments {
+    let (known, mut sound) = (
+        SoundSegments::of(dataset.manifest()),
+        SoundSegments::default(),
+    );
+    for segment in indexes.iter().flat_map(KeptIndex::sound_segments) {
+        if known.if_unchanged(segment).is_none() {
+            sound.add(segment, dataset.manifest().next_row_id);
+        }
+    }
+    sound
 }
 
 fn piece_of(fragment: &Fragment, options: &CompactionOptions) -> Piece {

@@ -86,6 +86,12 @@ pub(super) async fn commit(
     let (version, _) = outcome?;
     // The dataset that Lance returns has the segments that the transaction alone would give.
     let latest = table.latest().await?;
+    // A stalled commit can take the number of a version that a cleanup has removed.
+    if !commit.has_landed(&latest).await? {
+        return Err(Error::stale(
+            "conflict: another writer has overtaken the commit",
+        ));
+    }
     for build in &commit.builds {
         build.tidy(table, &latest).await;
     }
@@ -119,8 +125,9 @@ impl Commit<'_> {
         }
         let (groups, version) = (groups?, latest.version_id() + 1);
         let new = Vec::from_iter(groups.iter().flat_map(|it| it.new_fragments.clone()));
-        let next_row_id = self.agenda.next_row_id;
-        let outcome = transaction::commit_onto(table, latest, groups, swap, next_row_id).await;
+        let mut sound = self.agenda.sound.clone();
+        (swap.added.iter()).for_each(|segment| sound.add(segment, self.agenda.next_row_id));
+        let outcome = transaction::commit_onto(table, latest, groups, swap, sound).await;
         self.is_in_doubt
             .fetch_or(outcome.is_err(), Ordering::Relaxed);
         Ok(outcome?.then_some((version, new)))

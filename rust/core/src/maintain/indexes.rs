@@ -173,6 +173,10 @@ impl KeptIndex {
         self.survey.journal
     }
 
+    pub fn sound_segments(&self) -> impl Iterator<Item = &IndexMetadata> {
+        (self.survey.segments.iter()).filter(|segment| self.fitness(segment).is_some())
+    }
+
     fn has_drifted(&self) -> bool {
         self.may_retrain && self.survey.has_drifted
     }

@@ -160,7 +160,13 @@ async fn reserve(table: &Table, count: u32) -> Result<u64> {
             num_fragments: count,
         };
         let transaction = Transaction::new(latest.version_id(), operation, None);
-        table.commit_onto(latest, transaction).await
+        let Some(reserved) = table.commit_onto(latest, transaction).await? else {
+            return Ok(None);
+        };
+        // A stalled commit can take the number of a version that a cleanup has removed.
+        let version = reserved.version_id();
+        let follows = table.version(version - 1).await?.is_some();
+        Ok((follows || table.latest().await?.version_id() == version).then_some(reserved))
     };
     let reserved = until_known(|| until_won(attempt)).await?;
     let last = reserved.manifest().max_fragment_id();

@@ -13,7 +13,7 @@ use uuid::Uuid;
 
 use crate::base::error::Result;
 use crate::build::commit::Swap;
-use crate::table::first_coverage::FirstCoverage;
+use crate::table::sound_segments::SoundSegments;
 use crate::table::{Table, fragments, stored_segments};
 
 /// Commits as the version after `latest`, unless another writer takes that. No segment that stays
@@ -23,13 +23,12 @@ pub(super) async fn commit_onto(
     latest: Arc<Dataset>,
     groups: Vec<RewriteGroup>,
     swap: Swap,
-    next_row_id: u64,
+    sound: SoundSegments,
 ) -> Result<bool> {
     let mut segments = stored_segments(&latest).await?;
     segments.retain(|stored| swap.removed.iter().all(|it| it.uuid != stored.uuid));
-    let record = FirstCoverage::of(latest.manifest());
-    let record = record.after_swap(&segments, &swap.added, next_row_id)?;
     segments.extend(swap.added.iter().cloned());
+    let record = sound.entry_after(latest.manifest(), &segments)?;
 
     let operation = match groups.is_empty() {
         true => Operation::CreateIndex {

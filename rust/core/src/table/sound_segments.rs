@@ -1,7 +1,7 @@
-//! The record of what segments covered when they were committed.
+//! The record of segments that were known to hold no row outside their fragments.
 //!
-//! A segment whose bitmap has not changed since holds no row outside it. The table's history shows
-//! that too, but only while it lasts, and reading the segment's row ids takes as long as it is large.
+//! That stays so while a segment's bitmap does not change. The table's history shows it too, but only
+//! while it lasts, and reading the segment's row ids takes as long as it is large.
 //! The record lies in the table's metadata, which each version inherits from the one before.
 
 use std::collections::BTreeMap;
@@ -17,17 +17,17 @@ use crate::base::error::Result;
 const KEY: &str = "lance_indexer.segments";
 const DOCUMENT: &str = "record of segments";
 
-#[derive(Default, Serialize, Deserialize)]
-pub(crate) struct FirstCoverage(BTreeMap<Uuid, Entry>);
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub(crate) struct SoundSegments(BTreeMap<Uuid, Entry>);
 
-#[derive(Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 struct Entry {
     /// A digest of the bitmap.
     fragments: u64,
     next_row_id: u64,
 }
 
-impl FirstCoverage {
+impl SoundSegments {
     /// It only saves work, so one that cannot be read counts as empty.
     pub fn of(manifest: &Manifest) -> Self {
         let text = manifest.table_metadata.get(KEY);
@@ -35,27 +35,31 @@ impl FirstCoverage {
         record.unwrap_or_default()
     }
 
-    /// If the segment covers what it did at first, a stable row id above all that it holds.
+    /// If the segment covers what it did then, a stable row id above all that it holds.
     pub fn if_unchanged(&self, segment: &IndexMetadata) -> Option<u64> {
         let entry = self.0.get(&segment.uuid)?;
         (entry.fragments == digest(segment)).then_some(entry.next_row_id)
     }
 
-    /// The table's metadata entry for after a commit that swaps segments.
-    pub fn after_swap(
+    /// `next_row_id` is that of the version in which the segment was sound.
+    pub fn add(&mut self, segment: &IndexMetadata, next_row_id: u64) {
+        let entry = Entry {
+            fragments: digest(segment),
+            next_row_id,
+        };
+        self.0.insert(segment.uuid, entry);
+    }
+
+    /// The metadata entry for the version after `latest`, which has `segments`.
+    pub fn entry_after(
         mut self,
-        staying: &[IndexMetadata],
-        added: &[IndexMetadata],
-        next_row_id: u64,
+        latest: &Manifest,
+        segments: &[IndexMetadata],
     ) -> Result<(String, String)> {
-        (self.0).retain(|uuid, _| staying.iter().any(|segment| segment.uuid == *uuid));
-        for segment in added {
-            let entry = Entry {
-                fragments: digest(segment),
-                next_row_id,
-            };
-            self.0.insert(segment.uuid, entry);
+        for (uuid, entry) in Self::of(latest).0 {
+            self.0.entry(uuid).or_insert(entry);
         }
+        (self.0).retain(|uuid, _| segments.iter().any(|segment| segment.uuid == *uuid));
         let text = document::encode(DOCUMENT, &self)?;
         Ok((KEY.into(), String::from_utf8_lossy(&text).into_owned()))
     }
