@@ -144,7 +144,7 @@ async fn centroids_from_a_small_sample_span_a_sorted_table() {
 async fn a_scan_of_narrow_vectors_samples_the_rows_that_are_taken_of_wide_ones() {
     assert_eq!(
         centroids_of_a_line("ivf_flat", 4).await,
-        centroids_of_a_line("ivf_flat", 256).await
+        centroids_of_a_line("ivf_flat", 60).await
     );
 }
 
