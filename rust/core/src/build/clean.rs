@@ -6,7 +6,6 @@ use std::time::Duration;
 use lance::Dataset;
 use object_store::ObjectMeta;
 use serde::Serialize;
-use uuid::Uuid;
 
 use crate::base::concurrent::read_each;
 use crate::base::error::{ErrorKind, Result};
@@ -64,15 +63,12 @@ pub(crate) async fn clean(
 }
 
 /// Removes what one request has left, however recently.
-pub(crate) async fn close_journal(table: &Table, latest: &Arc<Dataset>, id: Uuid) -> Result<()> {
-    let journal = Journal::open(latest, id).await?;
-    if journal.list().await?.entries().next().is_none() {
-        return Ok(());
-    }
-    Decisions::read(table, latest, &journal)
-        .await?
-        .close()
-        .await
+pub(crate) async fn close_journal(
+    table: &Table,
+    latest: &Arc<Dataset>,
+    journal: &Journal,
+) -> Result<()> {
+    Decisions::read(table, latest, journal).await?.close().await
 }
 
 struct Clean<'a> {

@@ -117,7 +117,6 @@ pub(super) async fn draw_up(
     for (index, planned) in surveyed.kept.iter().zip(&shape.indexes) {
         let (report, order) = index.order(planned, &moved);
         match order {
-            None if agenda.settings.yields => {}
             None => agenda.idle_journals.push(index.journal()),
             Some(mut order) => {
                 order.yields = agenda.settings.yields;

@@ -12,11 +12,12 @@ use lance::Dataset;
 use lance::dataset::cleanup::{CleanupCandidateFile, CleanupFileKind, CleanupPolicy};
 use lance_table::io::deletion::relative_deletion_file_path;
 use object_store::path::Path;
+use uuid::Uuid;
 
 use super::report::RemovedVersions;
 use crate::base::concurrent::{CONCURRENT_READS, read_each};
 use crate::base::error::{Error, Result};
-use crate::format::output::remove_files;
+use crate::format::output::{remove_files, remove_folder};
 use crate::table::{Table, history};
 
 /// Removes the versions that had a successor `age` ago, so that the table can still be read as it
@@ -126,17 +127,19 @@ async fn delete(
     let parse = |file: &CleanupCandidateFile| {
         Path::parse(&file.path).map_err(|error| Error::internal(error.to_string()))
     };
+    let paths =
+        |files: &[CleanupCandidateFile]| files.iter().map(parse).collect::<Result<Vec<_>>>();
     let (store, indices) = (latest.object_store(None).await?, latest.indices_dir());
-    let others: Vec<Path> = others.iter().map(parse).collect::<Result<_>>()?;
-    let parents =
-        (others.iter()).flat_map(|path| std::iter::successors(path.parent(), Path::parent));
-    let is_segment = |folder: &Path| folder.prefix_matches(&indices) && *folder != indices;
-    let emptied: HashSet<Path> = parents.filter(is_segment).collect();
+    let (mut segments, mut others) = (HashSet::new(), paths(&others)?);
+    others.retain(|path| {
+        let folder = path
+            .prefix_match(&indices)
+            .and_then(|mut parts| parts.next());
+        let segment = folder.and_then(|folder| Uuid::parse_str(folder.as_ref()).ok());
+        segments.extend(segment);
+        segment.is_none()
+    });
     remove_files(&store, others).await?;
-    let manifests: Vec<Path> = manifests.iter().map(parse).collect::<Result<_>>()?;
-    remove_files(&store, manifests).await?;
-    // Any other empty directory may be one that a task has just made.
-    let long_ago = Some(chrono::DateTime::UNIX_EPOCH);
-    let remove = store.remove_empty_dirs(indices, HashSet::new(), emptied, long_ago);
-    Ok(remove.await?)
+    read_each(segments, |segment| remove_folder(latest, segment)).await?;
+    remove_files(&store, paths(&manifests)?).await
 }

@@ -14,10 +14,8 @@ use super::report::{Compacted, Maintained};
 use super::request::Maintenance;
 use super::rewrite::{Rewritten, rewrite};
 use super::{cleanup, deletions, leftovers};
-use crate::base::concurrent::read_each;
 use crate::base::document;
 use crate::base::error::{Error, ErrorKind, Result};
-use crate::build::clean::close_journal;
 use crate::build::committing::conceding;
 use crate::build::planning::{Order, PlanRequest};
 use crate::build::request::{Request, Upkeep};
@@ -70,13 +68,9 @@ impl Job for Maintain {
         if request.dry_run {
             return Ok((at(Step::DryRun), Schedule::last(Stage::Commit)));
         }
-        // A run that died just after its commit has left its working files.
-        let close = async {
-            let latest = table.latest().await?;
-            let idle = agenda.idle_journals.clone();
-            read_each(idle, |journal| close_journal(table, &latest, journal)).await
-        };
-        table.reporting(close).await?;
+        let keeps_all = request.indexes.is_none();
+        let tidy = leftovers::remove_idle_builds(table, &agenda, keeps_all);
+        table.reporting(tidy).await?;
         if work.groups.is_empty() {
             return Box::pin(Self::indexing(context, agenda, work.done)).await;
         }

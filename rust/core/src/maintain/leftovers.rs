@@ -13,12 +13,14 @@ use futures::TryStreamExt;
 use lance::Dataset;
 use object_store::path::Path;
 
+use super::agenda::Agenda;
 use super::receipts::{self, DROPPED, FOLDER, RECEIPT, RESERVED, Reserved, entry};
 use super::rewrite::Rewritten;
 use crate::base::concurrent::read_each;
 use crate::base::error::Result;
 use crate::build::clean::{self, ALIVE_FOR, Cleaned};
 use crate::build::journal::{Journal, Listing, age};
+use crate::build::planning::is_of_order;
 use crate::format::output::remove_files;
 use crate::job::Context;
 use crate::table::{Table, history};
@@ -67,6 +69,26 @@ async fn is_abandoned(
         Journal::open(latest, id).await?.list().await
     });
     Ok(builds.await?.iter().all(is_quiet))
+}
+
+/// Removes what earlier runs built for indexes that now have no work, or have been dropped. Without
+/// `keeps_all`, an index that is not on the agenda may be another run's.
+pub(super) async fn remove_idle_builds(
+    table: &Table,
+    agenda: &Agenda,
+    keeps_all: bool,
+) -> Result<()> {
+    if agenda.settings.yields {
+        return Ok(());
+    }
+    let latest = table.latest().await?;
+    let mut journals = Journal::all(&latest).await?;
+    journals.retain(|Journal { id, .. }| match keeps_all {
+        true => is_of_order(*id) && !agenda.busy_journals.contains(id),
+        false => agenda.idle_journals.contains(id),
+    });
+    read_each(&journals, |it| clean::close_journal(table, &latest, it)).await?;
+    Ok(())
 }
 
 /// Empties the journal. `latest` may be out of date.

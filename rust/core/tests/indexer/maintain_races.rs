@@ -135,6 +135,7 @@ async fn an_index_that_is_created_or_dropped_meanwhile_is_respected() {
     assert_eq!(report["fragments_after"], 2);
     let names = Vec::from_iter(builder.list().await.unwrap().into_iter().map(|it| it.name));
     assert_eq!(names, ["t", "x"]);
+    assert_eq!(live.leftovers().await, [""; 0]);
     live.assert_healthy(with_target(100)).await;
 }
 

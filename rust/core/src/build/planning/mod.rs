@@ -34,6 +34,8 @@ use crate::job::{Context, Schedule, local};
 use crate::table::stamp::ColumnStamp;
 use crate::table::{Target, fragments};
 
+const ORDER_MARK: &[u8] = b"order";
+
 /// What a request would build, if no earlier run left any work.
 #[derive(Debug, Clone, Serialize)]
 #[non_exhaustive]
@@ -173,8 +175,17 @@ async fn draft_intent(
 
 /// Equal requests have the same one.
 fn journal_id(target: &Target, identity: &serde_json::Value) -> Result<Uuid> {
-    let identity = (&target.name, target.kind, target.column.id, identity);
-    Ok(Uuid::from_u128(xxh3_128(&serde_json::to_vec(&identity)?)))
+    let whole = (&target.name, target.kind, target.column.id, identity);
+    let mut id = xxh3_128(&serde_json::to_vec(&whole)?).to_be_bytes();
+    if *identity == serde_json::json!([upkeep::ORDERED]) {
+        id[..ORDER_MARK.len()].copy_from_slice(ORDER_MARK);
+    }
+    Ok(Uuid::from_bytes(id))
+}
+
+/// Whether the journal is an [`Order`]'s, even if its index has been dropped.
+pub(crate) fn is_of_order(journal: Uuid) -> bool {
+    journal.as_bytes().starts_with(ORDER_MARK)
 }
 
 async fn open_journal(context: &Context, intent: &Intent) -> Result<Journal> {

@@ -28,7 +28,7 @@ use crate::table::Target;
 use crate::table::fragments::{self, representative};
 
 /// Stands for the request in the name of an [`Order`]'s journal.
-const ORDERED: &str = "maintain";
+pub(super) const ORDERED: &str = "maintain";
 
 /// The state of an index, for a caller who chooses by itself what to build.
 pub(crate) struct Survey {
