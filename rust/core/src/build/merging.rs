@@ -167,6 +167,7 @@ impl Unfinished {
             return Ok(Segment::Unfinished(self));
         }
         self.output.files.extend(self.copying.files());
+        self.output.files.sort();
         finished(opened, Receipt::new(dataset, self.output).await?).await
     }
 
@@ -280,6 +281,7 @@ async fn write(
         file.write(target, &path(&file.name)).await?;
         output.files.push((file.name.clone(), file.size()));
     }
+    output.files.sort();
     Ok(output)
 }
 

@@ -255,8 +255,9 @@ async fn a_split_that_runs_again_with_another_budget_counts_once() {
     for data_type in [DataType::Int64, DataType::Utf8] {
         let values = random_values(&data_type, 300_000, &mut StdRng::seed_from_u64(7));
         let table = Table::new(batch([("x", values.clone())]), 150_000).await;
-        let builder = table.builder().workers(2);
+        let builder = table.builder().workers(1);
         let plan = builder.plan(config("x")).await.unwrap();
+        assert_eq!(plan.split_count(), 2);
         let blocks = async |split: usize, budget: usize| -> Vec<Block> {
             let worker = table.builder().task_memory_budget(budget);
             let blocks = worker.split(&plan, split).await.unwrap();
