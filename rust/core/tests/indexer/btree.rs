@@ -264,7 +264,8 @@ async fn a_split_that_runs_again_with_another_budget_counts_once() {
             blocks.try_collect().await.unwrap()
         };
         let exchange = Exchange::new(1 << 20, None);
-        for (split, [first, second]) in [(0, [1 << 20, 1 << 30]), (1, [1 << 30, 1 << 20])] {
+        let budgets = [[1 << 20, 1 << 30], [1 << 30, 1 << 20]].into_iter().cycle();
+        for (split, [first, second]) in (0..plan.split_count()).zip(budgets) {
             let (first, again) = (blocks(split, first).await, blocks(split, first).await);
             let second = blocks(split, second).await;
             let bytes = Block::as_bytes;
