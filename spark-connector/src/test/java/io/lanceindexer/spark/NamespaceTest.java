@@ -134,7 +134,9 @@ class NamespaceTest extends SparkTestBase {
       assertStockLanceUsesById(catalog);
 
       String relative = Path.of("").toAbsolutePath().relativize(Path.of(path)).toString();
-      for (String unknown : List.of("db.dogs", "bd.docs", "`" + relative + "`")) {
+      assertThatThrownBy(() -> rows("SELECT * FROM lake.`" + relative + "`"))
+          .hasMessageContaining("not by a path");
+      for (String unknown : List.of("db.dogs", "bd.docs")) {
         assertThatThrownBy(() -> rows("SELECT * FROM lake." + unknown))
             .hasMessageContaining("TABLE_OR_VIEW_NOT_FOUND");
       }

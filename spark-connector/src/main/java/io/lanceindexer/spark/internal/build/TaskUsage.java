@@ -3,6 +3,7 @@ package io.lanceindexer.spark.internal.build;
 import com.grack.nanojson.JsonObject;
 import io.lanceindexer.internal.engine.Worker;
 import io.lanceindexer.spark.internal.table.OpenTable;
+import org.apache.hadoop.fs.FileSystem;
 import org.apache.spark.TaskContext;
 import org.apache.spark.executor.TaskMetrics;
 
@@ -19,8 +20,19 @@ final class TaskUsage {
     JsonObject usage = table.call(builder -> Worker.of(builder).table().report("usage", null));
     TaskMetrics metrics = TaskContext.get().taskMetrics();
     metrics.inputMetrics().incRecordsRead(usage.getLong("rows_read") - resultRows);
-    metrics.inputMetrics().incBytesRead(usage.getLong("bytes_read"));
+    countBytesRead(metrics, usage.getLong("bytes_read"));
     metrics.outputMetrics().setRecordsWritten(usage.getLong("rows_written"));
     metrics.outputMetrics().setBytesWritten(usage.getLong("bytes_written"));
+  }
+
+  /**
+   * A scan reports the task's bytes when it began, plus what Hadoop counted for the thread since.
+   * Spark versions differ in whether it begins before or after its reader is made, and in either
+   * case just one of these two counts.
+   */
+  @SuppressWarnings("deprecation")
+  private static void countBytesRead(TaskMetrics metrics, long bytes) {
+    metrics.inputMetrics().incBytesRead(bytes);
+    FileSystem.getStatistics("lance", FileSystem.class).incrementBytesRead(bytes);
   }
 }
