@@ -20,6 +20,7 @@ from harness.s3 import KEY, NEXT_KEY, REGION
 from harness.spark import cluster
 
 SECOND_EXECUTOR = "1000"
+KEY_SECONDS = 3
 POND_KEY = "spark.sql.catalog.pond.secret.azure_storage_account_key"
 # Between them, the two lines meet each fault on each path.
 SORTS = (("engine", "native"), ("native", "engine"))
@@ -143,7 +144,7 @@ def refresh_while_keys_rotate(spark, proxy, table):
 def build_while_vended_keys_expire(spark, catalog):
     """The executors have no token for the catalog, and the keys that their tasks come with expire under them."""
     catalog.write("db.docs", tables.events(0, 2000), max_rows_per_file=500)
-    catalog.read_delay = 1
+    catalog.read_delay = KEY_SECONDS
     spark.sql("CREATE INDEX by_id ON named.db.docs USING btree (id)")
     catalog.read_delay = 0
     assert catalog.keys_used > 2
@@ -165,7 +166,7 @@ def set_secrets_in_the_running_session(spark, table):
 @pytest.mark.parametrize(("line", "sorts"), list(zip(SPARK_LINES, SORTS, strict=True)))
 def test_builds_survive_speculation_a_lost_executor_and_rotated_keys(line, sorts, s3, proxy, tmp_path):
     with (
-        rest_catalog(tmp_path, s3=s3, key_seconds=3) as catalog,
+        rest_catalog(tmp_path, s3=s3, key_seconds=KEY_SECONDS) as catalog,
         cluster(line, tmp_path, settings(proxy.s3, catalog)) as spark,
     ):
         uri = s3.write(tables.events(0, 2000), max_rows_per_file=500)

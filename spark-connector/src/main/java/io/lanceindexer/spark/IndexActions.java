@@ -65,11 +65,13 @@ public final class IndexActions {
 
   /** The table at a URI, or at a path that the driver and every executor share. */
   public static IndexActions on(SparkSession spark, String table) {
+    LanceIndexerExtensions.requireLine();
     return new IndexActions(SessionTable.at(spark, table));
   }
 
   /** A table of a {@code LanceIndexerCatalog}, written as in SQL: {@code lake.db.docs}. */
   public static IndexActions named(SparkSession spark, String table) {
+    LanceIndexerExtensions.requireLine();
     return new IndexActions(SessionTable.named(spark, TableName.parse(spark, table)));
   }
 

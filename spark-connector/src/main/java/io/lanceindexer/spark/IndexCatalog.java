@@ -34,6 +34,7 @@ abstract class IndexCatalog implements TableCatalog, SupportsNamespaces {
 
   @Override
   public void initialize(String name, CaseInsensitiveStringMap options) {
+    LanceIndexerExtensions.requireLine();
     this.name = name;
   }
 

@@ -99,13 +99,16 @@ class NamespaceTest extends SparkTestBase {
 
   @Test
   void aBuildOutlivesItsVendedKeys() {
-    try (TestCatalog catalog = TestCatalog.vending(folder, Duration.ofSeconds(3))) {
+    Duration keyLife = Duration.ofSeconds(3);
+    try (TestCatalog catalog = TestCatalog.vending(folder, keyLife)) {
       connect(catalog);
-      catalog.slowReads(Duration.ofSeconds(1));
+      catalog.slowReads(keyLife);
       rows("CREATE INDEX by_id ON lake.db.docs USING btree (id)");
       catalog.slowReads(Duration.ZERO);
       assertThat(catalog.keysUsed()).isGreaterThan(2);
-      assertThat(TaskProbe.stagesOf("split and build")).hasSize(2);
+      assertThat(TaskProbe.stagesOf("split and build"))
+          .hasSize(2)
+          .allMatch(stage -> stage.stream().allMatch(task -> task.attemptNumber() == 0));
       assertStockLanceUsesById(catalog);
       assertThat(rows("SELECT id FROM lake.db.docs WHERE id = 7")).containsExactly("7");
       for (String shown : List.of("DESCRIBE EXTENDED", "EXPLAIN EXTENDED SELECT * FROM")) {

@@ -11,7 +11,5 @@ package io.lanceindexer.spark;
  */
 public final class LanceIndexerCatalog extends IndexCatalog {
   /** Spark calls this. */
-  public LanceIndexerCatalog() {
-    LanceIndexerExtensions.requireLine();
-  }
+  public LanceIndexerCatalog() {}
 }

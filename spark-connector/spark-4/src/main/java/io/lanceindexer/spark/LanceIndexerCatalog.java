@@ -17,9 +17,7 @@ import org.apache.spark.sql.connector.catalog.procedures.UnboundProcedure;
  */
 public final class LanceIndexerCatalog extends IndexCatalog implements ProcedureCatalog {
   /** Spark calls this. */
-  public LanceIndexerCatalog() {
-    LanceIndexerExtensions.requireLine();
-  }
+  public LanceIndexerCatalog() {}
 
   @Override
   public UnboundProcedure loadProcedure(Identifier wanted) {
