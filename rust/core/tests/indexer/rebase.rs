@@ -69,13 +69,13 @@ async fn only_the_compacted_tail_is_indexed_again() {
         for (column, config) in indexes() {
             println!("{column} after {changes:?}, stable row ids {stable}");
             // Stable row ids of a full-text segment would be found twice, so it keeps a partition.
-            let expected = if stable && column == "t" {
-                rows - 240
-            } else {
-                tail
+            let (kept, expected) = match stable && column == "t" {
+                true => (240, rows - 240),
+                false => (480, tail),
             };
             assert_eq!(rows_to_build(&table, config.clone()).await, expected);
-            assert_eq!(table.builder().execute(config).await.unwrap().rows, rows);
+            let committed = table.builder().execute(config).await.unwrap();
+            assert_eq!(committed.rows, kept + expected);
             assert_covered(&table, column).await;
             assert_right(&table, column).await;
         }

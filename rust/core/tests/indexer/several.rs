@@ -109,10 +109,10 @@ async fn reads_of_data_files(configs: Vec<IndexConfig>) -> usize {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn indexes_of_one_column_read_it_once() {
-    let [words, tree, zones] = ["fts", "btree", "zonemap"].map(|kind| other(("t", kind)));
+    let [zones, tree, bloom] = ["zonemap", "btree", "bloomfilter"].map(|kind| other(("x", kind)));
 
-    let alone = reads_of_data_files(vec![words.clone()]).await;
-    let together = reads_of_data_files(vec![words, tree, zones]).await;
+    let alone = reads_of_data_files(vec![zones.clone()]).await;
+    let together = reads_of_data_files(vec![zones, tree, bloom]).await;
 
     assert!(alone >= 4, "each fragment is read");
     assert_eq!(together, alone);
