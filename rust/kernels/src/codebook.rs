@@ -1,4 +1,4 @@
-//! Trains the codewords of one sub-vector of a product quantizer.
+//! A product quantizer: trains the codewords of a sub-vector, and gives vectors their codes.
 //!
 //! Codewords in a few dimensions creep towards their places over dozens of Lloyd's iterations. So
 //! each step here overshoots, and the first ones see only a part of the sample.
@@ -133,5 +133,49 @@ impl Trainer<'_> {
         }
         let loss = loss / f64::from(sizes.iter().sum::<u32>());
         (sums, sizes, loss)
+    }
+}
+
+/// Gives the codes that Lance's product quantizer gives.
+pub struct Coder {
+    codebooks: Vec<Centroids>,
+    width: usize,
+    bits: usize,
+}
+
+impl Coder {
+    /// `codewords` has those of one sub-vector of `width` coordinates after another's.
+    pub fn new(codewords: &[f32], width: usize, bits: usize) -> Self {
+        let prepare = |own| Centroids::new(own, width, Metric::L2);
+        Self {
+            codebooks: codewords.chunks(width << bits).map(prepare).collect(),
+            width,
+            bits,
+        }
+    }
+
+    /// `vectors` are end to end, and so are their codes.
+    pub fn encode(&self, vectors: &[f32]) -> Vec<u8> {
+        /// So many vectors are laid out at a time, which keeps them in the cache.
+        const CHUNK: usize = 64;
+        let (width, bits) = (self.width, self.bits);
+        let (dimension, size) = (
+            self.codebooks.len() * width,
+            self.codebooks.len() * bits / 8,
+        );
+        let mut codes = vec![0_u8; vectors.len() / dimension * size];
+        for (rows, codes) in (vectors.chunks(CHUNK * dimension)).zip(codes.chunks_mut(CHUNK * size))
+        {
+            for (nth, codebook) in self.codebooks.iter().enumerate() {
+                // Of two codes of four bits, the first is the lower half of their byte.
+                let (mut at, shift) = (nth * bits / 8, nth * bits % 8);
+                let tiles = Tiles::new(rows, dimension, nth * width..(nth + 1) * width);
+                codebook.nearest(&tiles).for_each(|(codeword, _)| {
+                    codes[at] |= (codeword as u8) << shift;
+                    at += size;
+                });
+            }
+        }
+        codes
     }
 }

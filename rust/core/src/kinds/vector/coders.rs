@@ -12,20 +12,15 @@ use lance_index::vector::bq::storage::RabitQueryEstimator;
 use lance_index::vector::pq::ProductQuantizer;
 use lance_index::vector::quantizer::{Quantization, Quantizer};
 use lance_index::vector::{PQ_CODE_COLUMN, SQ_CODE_COLUMN};
-use lance_indexer_kernels::nearest::{Centroids, Metric, Tiles};
-use lance_indexer_kernels::{rabit, scaling};
+use lance_indexer_kernels::{codebook, rabit, scaling};
 use lance_linalg::distance::DistanceType;
 
 use super::kernels::{self, floats};
 use crate::base::error::Result;
 
-/// So many vectors are laid out at a time, which keeps them in the cache.
-const CHUNK_ROWS: usize = 128;
-
 pub(super) enum Coder {
     Scalar((f64, f64)),
-    /// Each sub-vector's codewords, and the bits of a code.
-    Product(Vec<Centroids>, usize),
+    Product(codebook::Coder),
     Rabit(rabit::Coder, Box<RabitQuantizer>),
 }
 
@@ -47,9 +42,8 @@ impl Coder {
 
     fn product(pq: &ProductQuantizer) -> Result<Self> {
         let (width, codewords) = (pq.dimension / pq.num_sub_vectors, floats(&pq.codebook)?);
-        let codebooks = codewords.chunks(width << pq.num_bits);
-        let codebooks = codebooks.map(|words| Centroids::new(words, width, Metric::L2));
-        Ok(Self::Product(codebooks.collect(), pq.num_bits as usize))
+        let coder = codebook::Coder::new(&codewords, width, pq.num_bits as usize);
+        Ok(Self::Product(coder))
     }
 
     fn rabit(
@@ -76,13 +70,10 @@ impl Coder {
         vectors: &FixedSizeListArray,
         partitions: &[u32],
     ) -> Result<Vec<(Field, ArrayRef)>> {
-        let (numbers, dimension) = (floats(vectors)?, vectors.value_length() as usize);
+        let numbers = floats(vectors)?;
         let (name, codes) = match self {
             Self::Scalar(bounds) => (SQ_CODE_COLUMN, scaling::scalar_codes(&numbers, *bounds)),
-            Self::Product(codebooks, bits) => (
-                PQ_CODE_COLUMN,
-                product_codes(codebooks, *bits, &numbers, dimension),
-            ),
+            Self::Product(coder) => (PQ_CODE_COLUMN, coder.encode(&numbers)),
             Self::Rabit(coder, rq) => return rabit_columns(coder.encode(&numbers, partitions), rq),
         };
         let codes = lists(codes, vectors.len())?;
@@ -97,29 +88,6 @@ fn lists(bytes: Vec<u8>, rows: usize) -> Result<ArrayRef> {
     let size = (bytes.len() / rows) as i32;
     let lists = FixedSizeListArray::try_new_from_values(UInt8Array::from(bytes), size)?;
     Ok(Arc::new(lists))
-}
-
-fn product_codes(
-    codebooks: &[Centroids],
-    bits: usize,
-    numbers: &[f32],
-    dimension: usize,
-) -> Vec<u8> {
-    let (size, width) = (codebooks.len() * bits / 8, dimension / codebooks.len());
-    let mut codes = vec![0_u8; numbers.len() / dimension * size];
-    let chunks = numbers.chunks(CHUNK_ROWS * dimension);
-    for (rows, codes) in chunks.zip(codes.chunks_mut(CHUNK_ROWS * size)) {
-        for (nth, codebook) in codebooks.iter().enumerate() {
-            // Of two codes of four bits, the first is the lower half of their byte.
-            let (mut at, shift) = (nth * bits / 8, nth * bits % 8);
-            let tiles = Tiles::new(rows, dimension, nth * width..(nth + 1) * width);
-            codebook.nearest(&tiles).for_each(|(codeword, _)| {
-                codes[at] |= (codeword as u8) << shift;
-                at += size;
-            });
-        }
-    }
-    codes
 }
 
 fn rabit_columns(codes: rabit::Codes, rq: &RabitQuantizer) -> Result<Vec<(Field, ArrayRef)>> {

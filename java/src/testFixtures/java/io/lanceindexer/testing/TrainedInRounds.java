@@ -18,8 +18,8 @@ public final class TrainedInRounds {
         String.join(
             "\n",
             "import numpy as np",
-            "values = np.random.default_rng(7).random(5000 * 16, dtype=np.float32)",
-            "vectors = pa.FixedSizeListArray.from_arrays(values, 16)",
+            "values = np.random.default_rng(7).random(5000 * 48, dtype=np.float32)",
+            "vectors = pa.FixedSizeListArray.from_arrays(values, 48)",
             "rows = pa.table({'id': range(5000), 'vector': vectors})",
             "lance.write_dataset(rows, sys.argv[1], max_rows_per_file=1250)"),
         uri);
