@@ -7,6 +7,8 @@ import static java.util.stream.Collectors.toList;
 import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.catchThrowable;
 
+import org.apache.flink.runtime.util.EnvironmentInformation;
+import org.junit.jupiter.api.condition.EnabledIf;
 import io.lanceindexer.testing.LanceExtension;
 import io.lanceindexer.testing.Manual;
 import io.lanceindexer.testing.TestCatalog;
@@ -37,6 +39,10 @@ class CatalogTest {
   @AfterEach
   void stop() {
     catalog.close();
+  }
+
+  static boolean isFlinkTwo() {
+    return EnvironmentInformation.getVersion().startsWith("2.");
   }
 
   private String options(String prefix) {
@@ -104,7 +110,7 @@ class CatalogTest {
     assertIndexFinds(2);
     assertThat(
             python(
-                "print(sorted(t.to_table(full_text_query='red', fast_search=True)[0].tolist()))"))
+                "print(sorted(t.to_table(full_text_query='red', fast_search=True)['id'].to_pylist()))"))
         .isEqualTo("[1, 3]");
     assertEveryVersionWentThroughTheCatalog();
     assertThat(firstColumn("CALL lake.sys.list_indexes('db.docs')"))
@@ -167,6 +173,7 @@ class CatalogTest {
   }
 
   @Test
+  @EnabledIf(value = "isFlinkTwo", disabledReason = "it waits, and the lines share all that it tests")
   void theSinkCreatesItsTableByNameAndItAndABatchBuildOutliveVendedKeys() throws Exception {
     catalog = TestCatalog.vending(folder, Duration.ofSeconds(3));
     StreamExecutionEnvironment environment =
