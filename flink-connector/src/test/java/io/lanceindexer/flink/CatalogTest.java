@@ -7,8 +7,6 @@ import static java.util.stream.Collectors.toList;
 import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.catchThrowable;
 
-import org.apache.flink.runtime.util.EnvironmentInformation;
-import org.junit.jupiter.api.condition.EnabledIf;
 import io.lanceindexer.testing.LanceExtension;
 import io.lanceindexer.testing.Manual;
 import io.lanceindexer.testing.TestCatalog;
@@ -16,6 +14,7 @@ import java.nio.file.Path;
 import java.time.Duration;
 import java.util.List;
 import org.apache.flink.core.execution.JobClient;
+import org.apache.flink.runtime.util.EnvironmentInformation;
 import org.apache.flink.streaming.api.environment.StreamExecutionEnvironment;
 import org.apache.flink.table.api.ExplainDetail;
 import org.apache.flink.table.api.TableEnvironment;
@@ -26,6 +25,7 @@ import org.apache.flink.util.CollectionUtil;
 import org.apache.flink.util.ExceptionUtils;
 import org.junit.jupiter.api.AfterEach;
 import org.junit.jupiter.api.Test;
+import org.junit.jupiter.api.condition.EnabledIf;
 import org.junit.jupiter.api.extension.ExtendWith;
 import org.junit.jupiter.api.io.TempDir;
 
@@ -110,7 +110,8 @@ class CatalogTest {
     assertIndexFinds(2);
     assertThat(
             python(
-                "print(sorted(t.to_table(full_text_query='red', fast_search=True)['id'].to_pylist()))"))
+                "print(sorted(t.to_table(full_text_query='red',"
+                    + " fast_search=True)['id'].to_pylist()))"))
         .isEqualTo("[1, 3]");
     assertEveryVersionWentThroughTheCatalog();
     assertThat(firstColumn("CALL lake.sys.list_indexes('db.docs')"))
@@ -173,7 +174,9 @@ class CatalogTest {
   }
 
   @Test
-  @EnabledIf(value = "isFlinkTwo", disabledReason = "it waits, and the lines share all that it tests")
+  @EnabledIf(
+      value = "isFlinkTwo",
+      disabledReason = "it waits, and the lines share all that it tests")
   void theSinkCreatesItsTableByNameAndItAndABatchBuildOutliveVendedKeys() throws Exception {
     catalog = TestCatalog.vending(folder, Duration.ofSeconds(3));
     StreamExecutionEnvironment environment =

@@ -20,6 +20,7 @@ import java.util.stream.LongStream;
 import java.util.stream.Stream;
 import org.apache.flink.core.execution.JobClient;
 import org.apache.flink.core.execution.SavepointFormatType;
+import org.apache.flink.runtime.jobgraph.JobGraph;
 import org.apache.flink.streaming.api.environment.StreamExecutionEnvironment;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.Timeout;
@@ -160,6 +161,20 @@ class MaintenanceTest {
 
     Events.assertIds(table, range(0, 810).filter(id -> id % 100 != 99));
     Events.assertIndexEqualsScan(table, "id >= 0", "id > 690");
+  }
+
+  /** One JVM runs the whole test cluster, so only the graph shows it. */
+  @Test
+  void resultsReturnInThePlannersSlot() {
+    StreamExecutionEnvironment environment = Cluster.environment(3, ExactlyOnceTest.BY_HAND);
+    Events.sink(table).attach(Events.rows(Feed.ids(environment, 0)));
+
+    JobGraph graph = environment.getStreamGraph().getJobGraph();
+
+    assertThat(graph.getCoLocationGroups()).hasSize(1);
+    assertThat(graph.getCoLocationGroups().iterator().next().getVertexIds())
+        .map(id -> graph.findVertexByID(id).getName().replace("Lance: ", ""))
+        .containsExactlyInAnyOrder("Index plan", "Upkeep return");
   }
 
   @Test
