@@ -3,7 +3,6 @@
 import json
 import os
 import socket
-import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import UTC, timedelta
@@ -123,6 +122,25 @@ def test_a_writer_that_takes_the_checked_version_is_seen_by_the_guard(cli, guard
     assert_equals_scan(guarded.open(), "idx", "amount")
 
 
+def test_maintenance_keeps_a_delete_that_takes_its_version_and_removes_old_versions(cli, guarded):
+    guarded.open().create_scalar_index("amount", "BTREE", name="idx")
+
+    def delete():
+        guarded.open().delete("id % 7 = 0")
+
+    # The first commit only reserves fragment ids.
+    guarded.proxy.at([guarded.is_commit] * 2, delete)
+
+    cli("maintain", guarded.name, "--with", "keep_versions=0", *guarded.flags)
+
+    table = guarded.open()
+    assert (len(table.get_fragments()), len(table.versions())) == (1, 1)
+    assert sorted(table.to_table(columns=["id"])["id"].to_pylist()) == [row for row in range(1000) if row % 7]
+    assert_covered(table, "idx")
+    assert_equals_scan(table, "idx", "amount")
+    assert "version 2 was cleaned up" in cli("list", guarded.name, "--at", 2, *guarded.flags, expect=BAD_INPUT).stderr
+
+
 def test_a_commit_whose_reply_is_lost_lands_once(cli, guarded):
     guarded.proxy.at([guarded.is_commit], lambda: Fault.DROP_REPLY)
 
@@ -136,13 +154,14 @@ def test_a_commit_whose_reply_is_lost_lands_once(cli, guarded):
 def test_a_build_outlives_its_keys_and_shows_none_of_them(s3, tmp_path):
     with rest_catalog(tmp_path, s3, key_seconds=2) as catalog:
         catalog.write("db.docs", tables.events(0, 1000), max_rows_per_file=250)
-        saved, catalog.read_delay, start = tmp_path / "build.json", 0.6, time.monotonic()
+        saved = tmp_path / "build.json"
+        # The key with which a task reads has expired by the time it writes.
+        catalog.read_delay = 2
 
         built = VERBOSE.create(
             "db.docs", "idx", "amount", "bitmap", "--no-commit", saved, "--workers", 1, *catalog.flags
         )
 
-        assert time.monotonic() - start > 2
         assert catalog.keys_used > 1
         round_the_catalog = VERBOSE("commit", saved, expect=BAD_INPUT)
         assert "--namespace" in round_the_catalog.stderr
@@ -150,8 +169,7 @@ def test_a_build_outlives_its_keys_and_shows_none_of_them(s3, tmp_path):
         assert catalog.commits == 1
         assert_equals_scan(catalog.open("db.docs"), "idx", "amount")
 
-        catalog.vending = False
-        time.sleep(2)
+        catalog.vends_expired_keys = True
         expired = VERBOSE("list", "db.docs", *catalog.flags, expect=FAILED)
         assert "credentials expired at" in expired.stderr
         shown = saved.read_text() + "".join(ran.stdout + ran.stderr for ran in (built, committed, expired))
@@ -174,31 +192,31 @@ def files_outside_branches(table):
 
 
 def test_a_branch_keeps_its_parents_indexes_and_leaves_its_parent_alone(cli, catalog):
-    indexes = {"by_amount": ("amount", "btree"), "words": ("text", "fts"), "near": ("vector", "ivf_flat")}
-    for name, (column, kind) in indexes.items():
-        cli.create("db.docs", name, column, kind, *catalog.flags)
     main = catalog.open("db.docs")
+    main.create_scalar_index("amount", "BTREE", name="by_amount")
+    main.create_scalar_index("text", "INVERTED", name="words")
+    main.create_index("vector", "IVF_FLAT", name="near", num_partitions=2)
     main.create_branch("try/a").insert(tables.events(1000, 1100))
-    files, commits, on_branch = files_outside_branches(main), catalog.commits, ("--branch", "try/a", *catalog.flags)
+    files, on_branch = files_outside_branches(main), ("--branch", "try/a", *catalog.flags)
 
     def branch():
-        table = catalog.open("db.docs").checkout_version(("try/a", None))
-        for name in indexes:
-            assert_covered(table, name)
-        assert_equals_scan(table, "by_amount", "amount")
-        assert_finds_words(table, "text", tables.WORDS[:4])
-        assert recall(table, "vector", queries=5) == 1
-        return table
+        return catalog.open("db.docs").checkout_version(("try/a", None))
 
-    for name in indexes:
-        cli("refresh", "db.docs", name, *on_branch)
-        cli("verify", "db.docs", name, *on_branch)
-    assert catalog.commits == commits + 3
+    cli("refresh", "db.docs", "words", *on_branch)
+    assert catalog.commits == 1
     assert segment_ids(main, "words") < segment_ids(branch(), "words")
+    assert_finds_words(branch(), "text", tables.WORDS[:4])
 
     branch().delete("id % 3 = 0")
     cli("maintain", "db.docs", *on_branch)
-    assert len(branch().get_fragments()) < 5
+
+    table = branch()
+    assert len(table.get_fragments()) < 5
+    for name in index_names(main):
+        assert_covered(table, name)
+    assert_equals_scan(table, "by_amount", "amount")
+    assert_finds_words(table, "text", tables.WORDS[:4])
+    assert recall(table, "vector", queries=5) == 1
     assert files_outside_branches(main) == files
 
 

@@ -38,8 +38,7 @@ class Catalog:
     commits: int = 0
     """The versions that the product created through a REST catalog."""
     refusing: bool = False
-    vending: bool = True
-    """Without it, the catalog goes on handing out the last key."""
+    vends_expired_keys: bool = False
     read_delay: float = 0
     """Seconds for which the store holds each read of a data file."""
     accepted_keys: set[str] = field(default_factory=set)
@@ -93,7 +92,6 @@ def rest_catalog(folder: Path, s3: S3 | None = None, key_seconds: float = 3600) 
 def _vendor(catalog: Catalog, gate: Proxy, seconds: float) -> Callable[[], dict[str, str]]:
     """Has `gate` refuse every key but those vended that still hold, and returns what vends one."""
     expiries: dict[str | None, float] = {}
-    period = 0
 
     def rule(request: Request) -> Fault | None:
         if time.time() > expiries.get(request.key_id, 0):
@@ -104,9 +102,8 @@ def _vendor(catalog: Catalog, gate: Proxy, seconds: float) -> Callable[[], dict[
         return None
 
     def vend() -> dict[str, str]:
-        nonlocal period
-        if catalog.vending:
-            period = int(time.time() / seconds * 8)
+        # A new key for each eighth of a lifetime.
+        period = int(time.time() / seconds * 8) - 16 * catalog.vends_expired_keys
         key = VENDED_KEYS[period % len(VENDED_KEYS)]
         expiries[key.id] = expiry = (period / 8 + 1) * seconds
         return gate.s3.storage_options(key) | {"expires_at_millis": str(int(expiry * 1000))}
