@@ -4,7 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use lance::Dataset;
-use lance_table::format::IndexMetadata;
+use lance_table::format::overlay::TOMBSTONE_FIELD_ID;
+use lance_table::format::{DataFile, IndexMetadata};
 use lance_table::system_index::frag_reuse::FRAG_REUSE_INDEX_NAME;
 use lance_table::system_index::frag_reuse::metadata::is_tagged;
 use lance_table::system_index::is_system_index;
@@ -144,7 +145,19 @@ pub(super) async fn survey_all(
         all.skipped.push(report);
         all.frozen |= footprint;
     }
+    if !all.skipped.is_empty() {
+        all.frozen.extend(rewritten_in_place(dataset));
+    }
     Ok(all)
+}
+
+/// Segments drop such a fragment from their bitmaps and keep its rows, which Lance masks only
+/// while the fragment is there.
+fn rewritten_in_place(dataset: &Dataset) -> impl Iterator<Item = u32> {
+    let has_tombstone = |file: &DataFile| file.fields.contains(&TOMBSTONE_FIELD_ID);
+    let fragments = dataset.fragments().iter();
+    let rewritten = fragments.filter(move |fragment| fragment.files.iter().any(has_tombstone));
+    rewritten.map(|fragment| fragment.id as u32)
 }
 
 fn state_by(dataset: &Dataset, covered: &RoaringBitmap) -> IndexState {

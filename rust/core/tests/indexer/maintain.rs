@@ -9,7 +9,7 @@ use lance_indexer::{ErrorKind, IndexConfig, IndexState, Maintained, Maintenance}
 use serde_json::json;
 
 use crate::events::Change::{self, *};
-use crate::events::{ROWS, assert_answers, indexes};
+use crate::events::{ROWS, SHIFT, assert_answers, indexes};
 use crate::jobs::Running;
 use crate::rows::Rows;
 use crate::table::{Store, Table, assert_refused};
@@ -373,6 +373,18 @@ async fn fragments_under_an_index_that_it_does_not_keep_are_left_alone() {
         (vec![Skip, Refresh], 5)
     );
     assert_eq!(live.table.segments("t").await, words);
+    live.assert_right().await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn so_are_fragments_whose_old_values_such_an_index_still_holds() {
+    let mut live = Live::new(Store::Memory, false, "xt").await;
+    live.apply(&[RewriteInPlace(0, 60, SHIFT), Delete(150, 151)])
+        .await;
+
+    let report = live.maintain(Maintenance::new().indexes(["x"])).await;
+
+    assert_eq!(report.fragments_after, 4);
     live.assert_right().await;
 }
 

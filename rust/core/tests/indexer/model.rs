@@ -54,6 +54,9 @@ struct Sequence {
     /// Built and not yet committed.
     waiting: Option<SavedBuild>,
     maintaining: Option<Running>,
+    /// Whether a column has been rewritten in place. Once such a fragment leaves the table, Lance
+    /// ranks the rows that a segment had of it, and nothing in the manifest shows that.
+    may_rank_dead_rows: bool,
     rows: Rows,
     /// The rows of each version that has been checked.
     history: BTreeMap<u64, Rows>,
@@ -102,6 +105,7 @@ impl Sequence {
             let change = self.change().await;
             println!("  {change:?}");
             change.apply(&self.table).await;
+            self.may_rank_dead_rows |= matches!(change, Change::RewriteInPlace(..));
             match change {
                 Change::Restore(version) => self.rows = self.history[&version].clone(),
                 _ => self.rows.apply(change),
@@ -200,8 +204,10 @@ impl Sequence {
         let mut sound = Vec::new();
         for index in self.table.builder().list().await.unwrap() {
             let is_built = vouched == Vouched::Built && index.name == self.column;
+            let is_vouched = is_built || vouched == Vouched::All;
             match index.state {
-                IndexState::Damaged => assert!(!is_built && vouched != Vouched::All, "{index:?}"),
+                IndexState::Damaged => assert!(!is_vouched, "{index:?}"),
+                _ if !is_vouched && self.may_rank_dead_rows && index.name != "x" => {}
                 _ => sound.push(index.name),
             }
         }
@@ -234,6 +240,7 @@ async fn every_version_has_its_rows_and_answers_as_they_do() {
             next_id: ROWS,
             waiting: None,
             maintaining: None,
+            may_rank_dead_rows: false,
             rows: Rows::at_first(),
             history: BTreeMap::new(),
         };
