@@ -44,25 +44,36 @@ final class LeaseEndpoint implements RpcEndpoint {
       serving = new LeaseEndpoint(driver);
       driver.setupEndpoint(serving.name, serving);
     }
-    String endpoint = serving.name;
-    String id = lease.id;
-    return () -> ask(endpoint, id);
+    return new FromDriver(serving.name, lease.id);
   }
 
-  private static TableLocation ask(String endpoint, String lease) {
-    Object answer;
-    try {
-      SparkEnv process = Objects.requireNonNull(SparkEnv.get(), "the application has ended");
-      answer =
-          RpcUtils.makeDriverRef(endpoint, process.conf(), process.rpcEnv())
-              .askSync(lease, ClassTag.Object());
-      if (answer instanceof byte[]) {
-        return read((byte[]) answer);
-      }
-    } catch (Exception e) {
-      answer = e;
+  private static final class FromDriver implements LocationSupplier {
+    private static final long serialVersionUID = 1L;
+
+    private final String endpoint;
+    private final String lease;
+
+    FromDriver(String endpoint, String lease) {
+      this.endpoint = endpoint;
+      this.lease = lease;
     }
-    throw new StorageException("the driver cannot renew the table's keys: " + answer);
+
+    @Override
+    public TableLocation get() {
+      Object answer;
+      try {
+        SparkEnv process = Objects.requireNonNull(SparkEnv.get(), "the application has ended");
+        answer =
+            RpcUtils.makeDriverRef(endpoint, process.conf(), process.rpcEnv())
+                .askSync(lease, ClassTag.Object());
+        if (answer instanceof byte[]) {
+          return read((byte[]) answer);
+        }
+      } catch (Exception e) {
+        answer = e;
+      }
+      throw new StorageException("the driver cannot renew the table's keys: " + answer);
+    }
   }
 
   private static TableLocation read(byte[] bytes) throws IOException, ClassNotFoundException {
@@ -94,12 +105,12 @@ final class LeaseEndpoint implements RpcEndpoint {
     };
   }
 
+  @SuppressWarnings("FutureReturnValueIgnored")
   private static void answer(Lease lease, RpcCallContext caller) {
-    var unused =
-        lease
-            .fresh()
-            .<Object>thenApply(SerializationUtils::serialize)
-            .exceptionally(failure -> String.valueOf(failure.getMessage()))
-            .thenAccept(caller::reply);
+    lease
+        .fresh()
+        .<Object>thenApply(SerializationUtils::serialize)
+        .exceptionally(failure -> String.valueOf(failure.getMessage()))
+        .thenAccept(caller::reply);
   }
 }
