@@ -7,6 +7,7 @@ import java.time.ZoneId;
 import java.time.temporal.ChronoUnit;
 import java.util.List;
 import java.util.Map;
+import java.util.Objects;
 import java.util.stream.Collectors;
 import org.apache.spark.sql.SparkSession;
 import org.apache.spark.sql.catalyst.util.DateTimeUtils;
@@ -31,7 +32,7 @@ public final class TimeTravel {
     }
     SessionTable chosen = table;
     for (String option : given) {
-      TableVersion version = version(table.spark(), option, options.remove(option));
+      TableVersion version = version(table.spark(), option, Objects.requireNonNull(options.remove(option)));
       chosen = chosen.with(settings -> settings.at(version));
     }
     String branch = options.remove(BRANCH);
