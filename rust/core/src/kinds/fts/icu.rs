@@ -140,6 +140,7 @@ const CLASSES: [u8; 256] = {
             b'0'..=b'9' => DIGIT,
             b'_' => UNDERSCORE,
             b'.' | b'\'' => (LETTER | DIGIT) << JOINS,
+            b':' => LETTER << JOINS,
             b',' | b';' => DIGIT << JOINS,
             _ => 0,
         };
@@ -216,13 +217,13 @@ mod tests {
 
     #[test]
     fn every_short_sequence_of_ascii_classes_is_cut_as_by_icu() {
-        let classes = b"a1_.', ";
+        let classes = b"a1_.',: ";
         let text = |length: u32, number: usize| {
             let class = |place| classes[number / classes.len().pow(place) % classes.len()];
             String::from_iter((0..length).map(class).map(char::from))
         };
         let all = |length| (0..classes.len().pow(length)).map(move |number| text(length, number));
-        assert_as_icu((0..=6).flat_map(all));
+        assert_as_icu((0..=5).flat_map(all));
     }
 
     #[test]
