@@ -23,6 +23,7 @@ const BOUND_BYTES: usize = 256;
 const TAKE_BATCH_BYTES: usize = 1 << 20;
 /// Fewer are not worth a task, or a shuffle.
 const TASK_POSTINGS: u64 = 1 << 19;
+const TASK_KEY_BYTES: u64 = 4 << 20;
 /// A list takes two bytes for each of its rows, but at most a bit for each row of the segment.
 const POSTING_BYTES: u64 = 2;
 const ROWS_PER_DENSE_BYTE: u64 = 8;
@@ -87,24 +88,29 @@ pub(in crate::kinds::scalar) async fn lay_out(
     let sample = Sample::read(target, layout, size.pick(ids, &sizes)).await?;
     let rows = fragments::live_rows(&target.dataset, ids)?;
     let scaled = |count: u64| (count as f64 * rows as f64 / sample.rows.max(1) as f64) as u64;
-    let list_bytes = |count: &u64| (POSTING_BYTES * scaled(*count)).min(rows / ROWS_PER_DENSE_BYTE);
-    let list_bytes = Vec::from_iter(sample.counts.values().map(|count| list_bytes(count).max(1)));
-    // A key that was sampled once may be in no other row.
-    let hot = sample
-        .counts
-        .values()
-        .zip(&list_bytes)
-        .filter(|it| *it.0 > 1);
-    check_fit(target, rows, hot.map(|it| *it.1).max().unwrap_or(0))?;
+    let (mut entry_bytes, mut postings, mut key_bytes) = (Vec::new(), 0, 0);
+    for key in sample.keys.values() {
+        let list = (POSTING_BYTES * scaled(key.rows)).min(rows / ROWS_PER_DENSE_BYTE);
+        // A key that was sampled once may be in no other row, and stand for as many other keys.
+        let own = if key.rows == 1 {
+            scaled(key.bytes)
+        } else {
+            check_fit(target, rows, list)?;
+            key.bytes
+        };
+        entry_bytes.push((list + own).max(1));
+        postings += scaled(key.rows);
+        key_bytes += own;
+    }
 
-    let postings = scaled(sample.counts.values().sum()).max(rows);
-    let tasks = ((postings / TASK_POSTINGS) as usize).clamp(1, parallelism.workers.max(1));
+    let tasks = (postings.max(rows) / TASK_POSTINGS).max(key_bytes / TASK_KEY_BYTES);
+    let tasks = (tasks as usize).clamp(1, parallelism.workers.max(1));
     let count = parallelism.partitions.unwrap_or(tasks);
     let splits = tasks.max(parallelism.workers.min(count));
     let splits = RowRange::balanced(&target.dataset, ids, splits)?;
     // A list is never divided, so a few keys make few partitions. The splits then do most of the work.
-    let keys = Vec::from_iter(sample.counts.into_keys());
-    let later = fragments::balance(&list_bytes, count).into_iter().skip(1);
+    let keys = Vec::from_iter(sample.keys.into_keys());
+    let later = fragments::balance(&entry_bytes, count).into_iter().skip(1);
     let starts = [Vec::new()].into_iter();
     let starts = Vec::from_iter(starts.chain(later.map(|run| keys[run.start].clone())));
     if splits.len() <= 1 && starts.len() == 1 {
@@ -138,8 +144,14 @@ fn check_fit(target: &Target, rows: u64, list_bytes: u64) -> Result<()> {
 struct Sample {
     /// Deleted rows drop out.
     rows: u64,
-    /// How many of them have each key.
-    counts: BTreeMap<Vec<u8>, u64>,
+    /// By their bounds.
+    keys: BTreeMap<Vec<u8>, SampledKey>,
+}
+
+#[derive(Default)]
+struct SampledKey {
+    rows: u64,
+    bytes: u64,
 }
 
 impl Sample {
@@ -155,8 +167,9 @@ impl Sample {
         while let Some(batch) = batches.try_next().await? {
             sample.rows += postings.add(&batch, usize::MAX)? as u64;
             for (key, list) in postings.take() {
-                let (_, rows) = containers::first(&list, usize::MAX);
-                *sample.counts.entry(as_bound(&key)).or_default() += rows;
+                let sampled = sample.keys.entry(as_bound(&key)).or_default();
+                sampled.rows += containers::first(&list, usize::MAX).1;
+                sampled.bytes = sampled.bytes.max(key.len() as u64);
             }
         }
         Ok(sample)
