@@ -32,7 +32,8 @@ public final class TimeTravel {
     }
     SessionTable chosen = table;
     for (String option : given) {
-      TableVersion version = version(table.spark(), option, Objects.requireNonNull(options.remove(option)));
+      TableVersion version =
+          version(table.spark(), option, Objects.requireNonNull(options.remove(option)));
       chosen = chosen.with(settings -> settings.at(version));
     }
     String branch = options.remove(BRANCH);
