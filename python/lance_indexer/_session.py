@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
+from pyspark.sql import SparkSession
 from pyspark.version import __version__ as spark_version
 
 from lance_indexer._errors import InvalidInputError, NotFoundError
@@ -50,3 +51,10 @@ def configure(
     for name, value in (as_options(settings or {}) or {}).items():
         session.config(f"spark.sql.catalog.{catalog}.{name}", value)
     return builder
+
+
+def missing(spark: SparkSession, catalog: str) -> str:
+    """The settings of `configure` that a session does not have."""
+    needed = {"spark.sql.extensions": EXTENSION, f"spark.sql.catalog.{catalog.strip('`')}": CATALOG}
+    lacking = (f"{name}={value}" for name, value in needed.items() if value not in (spark.conf.get(name, None) or ""))
+    return " and ".join(lacking)

@@ -14,7 +14,7 @@ from pyspark.sql import DataFrame, SparkSession
 
 from lance_indexer._errors import InvalidInputError, LanceIndexerError, short_errors
 from lance_indexer._results import Cleaned, Committed, IndexInfo, Maintained, Verdict
-from lance_indexer._session import EXTENSION
+from lance_indexer._session import missing
 from lance_indexer._sql import as_options, call, quoted
 
 _CATALOG = re.compile(r"(\w+|`(?:[^`]|``)+`)\.")
@@ -156,7 +156,7 @@ class Table:
             with short_errors():
                 return self.spark.sql(statement, parameters)
         except LanceIndexerError as error:
-            is_sparks = isinstance(error.spark_error, AnalysisException)
-            if is_sparks and EXTENSION not in (self.spark.conf.get("spark.sql.extensions", "") or ""):
-                error.args = (f"{error} The session must start with spark.sql.extensions={EXTENSION}; see configure.",)
+            # Without the connector, Spark blames the statement's syntax or a missing routine.
+            if isinstance(error.spark_error, AnalysisException) and (lacking := missing(self.spark, self._catalog())):
+                error.args = (f"the session lacks {lacking}, which configure sets: {error}",)
             raise
