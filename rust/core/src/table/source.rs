@@ -271,9 +271,7 @@ impl Table {
 }
 
 pub(crate) fn is_absent(error: &lance::Error) -> bool {
-    use lance::Error::{DatasetNotFound, NotFound, VersionNotFound};
-    matches!(
-        error,
-        DatasetNotFound { .. } | NotFound { .. } | VersionNotFound { .. }
-    )
+    use lance::Error::{DatasetNotFound, VersionNotFound};
+    // Lance's reader of small objects wraps the store's answer in an I/O error.
+    matches!(error, DatasetNotFound { .. } | VersionNotFound { .. }) || error.is_not_found()
 }
