@@ -8,8 +8,9 @@ public interface ProgressListener {
 
   /**
    * Reports that {@code done} of a stage's {@code total} tasks have finished, counting those that
-   * an earlier run finished. The merge's total grows if it finds a large segment to copy. The stages start again if the table changes under the build. An
-   * exception thrown here fails the build, unless it is already committed.
+   * an earlier run finished. The merge's total grows if it finds a large segment to copy. The
+   * stages start again if the table changes under the build. An exception thrown here fails the
+   * build, unless it is already committed.
    */
   void onProgress(Stage stage, int done, int total);
 
