@@ -24,8 +24,8 @@ def is_completion(request):
 
 
 def keys(rows):
-    """Keys of 2 KiB that do not compress."""
-    size = 2048
+    """Keys of 3 KiB that do not compress."""
+    size = 3072
     random = pa.py_buffer(np.random.default_rng(0).bytes(rows * size))
     return pa.FixedSizeBinaryArray.from_buffers(pa.binary(size), rows, [None, random]).cast(pa.binary())
 
@@ -45,12 +45,12 @@ def unfinished_uploads(proxy):
     return begun - ended
 
 
-def steps(proxy, uri, *indexes):
+def steps(proxy, uri, budget_mib, *indexes):
     """By index and by kind of step, the bytes of indexes and journals that each step read and wrote."""
     lib = required(DIST / "lib")
     (library,) = lib.glob("liblance_indexer_jni.*")
     java = ["java", "-XX:TieredStopAtLevel=1", "-cp", f"{lib}/*", f"-Dlanceindexer.library={library}"]
-    command = [*java, ROOT / "tests/harness/Steps.java", uri, *indexes]
+    command = [*java, ROOT / "tests/harness/Steps.java", uri, str(budget_mib), *indexes]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     moved = defaultdict(lambda: defaultdict(list))
     with subprocess.Popen(command, env=isolated_environment(proxy.s3.environment()), **pipes) as driver:
@@ -63,48 +63,46 @@ def steps(proxy, uri, *indexes):
     return moved
 
 
-def assert_spread(table, name, moved):
-    size = described(table, name).total_size_bytes
-    print(name, size, {step: (len(each), max(each)) for step, each in moved.items()})
-    assert sum(map(sum, moved.values())) > size, "the count misses some requests"
-    assert max(map(max, moved.values())) <= size / 8
+def test_with_16_workers_no_step_moves_more_than_an_eighth_of_a_segment(s3, proxy):
+    rows, random = 29_000, np.random.default_rng(0)
+    topics = random.random((500, 768), dtype="f4")
+    vectors = topics[random.integers(0, len(topics), rows)] + random.random((rows, 768), dtype="f4") / 2
+    words = random.zipf(1.1, (rows, 20)) % 50_000
+    columns = {
+        "key": keys(rows),
+        "v": pa.FixedSizeListArray.from_arrays(vectors.ravel(), 768),
+        "text": [" ".join(f"w{word}" for word in row) for row in words],
+    }
+    uri = s3.write(pa.table(columns), max_rows_per_file=-(-rows // 16))
+    vector_index = "vectors,v,ivf_flat,num_partitions=128,sample_rate=16,max_iters=4"
 
+    moved = steps(proxy, uri, 256, "tree,key,btree", "bits,key,bitmap", vector_index, "words,text,fts")
 
-def test_no_task_moves_more_than_an_eighth_of_a_large_btree(s3, proxy):
-    column = keys(44_000)
-    uri = s3.write(pa.table({"key": column}), max_rows_per_file=2750)
-    moved = steps(proxy, uri, "idx,key,btree,zone_size=1024")
-    assert_spread(s3.open(uri), "idx", moved["idx"])
-    assert_finds_keys(s3.open(uri), "idx", column)
+    table = s3.open(uri)
+    assert list(moved) == ["tree", "bits", "vectors", "words"]
+    for name, by_step in moved.items():
+        size = described(table, name).total_size_bytes
+        print(name, size, {step: (len(each), max(each)) for step, each in by_step.items()})
+        assert sum(map(sum, by_step.values())) > size, f"the count misses requests of {name}"
+        assert max(map(max, by_step.values())) <= size / 8, name
     assert not unfinished_uploads(proxy)
-
-
-def test_no_task_moves_more_than_an_eighth_of_a_large_vector_segment(s3, proxy):
-    numbers = np.random.default_rng(0).random(29_000 * 768, dtype="f4")
-    uri = s3.write(pa.table({"v": pa.FixedSizeListArray.from_arrays(numbers, 768)}), max_rows_per_file=1813)
-    moved = steps(proxy, uri, "idx,v,ivf_flat,num_partitions=64,sample_rate=8,max_iters=4")
-    assert_spread(s3.open(uri), "idx", moved["idx"])
-    assert recall(s3.open(uri), "v", queries=1) == 1
-
-
-def test_no_task_moves_more_than_an_eighth_of_a_full_text_segment(s3, proxy):
-    picks = np.random.default_rng(0).zipf(1.1, (16_000, 40)) % 50_000
-    texts = [" ".join(f"w{pick}" for pick in row) for row in picks]
-    uri = s3.write(pa.table({"text": texts}), max_rows_per_file=1000)
-    moved = steps(proxy, uri, "idx,text,fts")
-    assert_spread(s3.open(uri), "idx", moved["idx"])
-    assert len(scores(s3.open(uri), "w99")) == (picks == 99).any(axis=1).sum()
+    assert recall(table, "v", queries=1) == 1
+    assert len(scores(table, "w99")) == (words == 99).any(axis=1).sum()
+    for name in ("tree", "bits"):
+        # Stock Lance asks the first index of a column.
+        assert_finds_keys(s3.open(uri), name, columns["key"])
+        s3.open(uri).drop_index(name)
 
 
 @pytest.fixture(scope="module")
 def column():
     """Three parts."""
-    return keys(6000)
+    return keys(4000)
 
 
 @pytest.fixture
 def uri(s3, column):
-    return s3.write(pa.table({"key": column}), max_rows_per_file=1500)
+    return s3.write(pa.table({"key": column}), max_rows_per_file=1000)
 
 
 def create(uri):
@@ -132,11 +130,9 @@ def test_a_completion_whose_reply_is_lost_counts(s3, proxy, cli_through_proxy, u
     assert_finds_keys(s3.open(uri), "idx", column)
 
 
-def test_a_refused_completion_has_only_the_repeated_task_run_again(s3, proxy):
+def test_a_refused_completion_has_only_the_repeated_task_run_again(s3, proxy, uri, column):
     """That is what S3 does under a KMS key, where a part that is put again gets another tag."""
-    column = keys(34_000)
-    uri = s3.write(pa.table({"key": column}))
     proxy.at([UPLOAD_RECORD, is_completion], lambda: Fault.REFUSE)
-    moved = steps(proxy, uri, "idx,key,btree,build_partitions=4")
-    assert len(moved["idx"]["copy"]) == 4 + 1
+    moved = steps(proxy, uri, 32, "idx,key,btree,build_partitions=4")
+    assert len(moved["idx"]["copy"]) == 3 + 1
     assert_finds_keys(s3.open(uri), "idx", column)

@@ -15,13 +15,15 @@ import java.util.List;
  * Plans builds for 16 workers, and takes their steps one at a time. After each it prints the index
  * and the step, and waits for a byte. The first task of each copy runs twice, as under speculation.
  *
- * <p>Its arguments are a table, and for each index {@code NAME,COLUMN,KIND[,OPTION=VALUE]...}.
+ * <p>Its arguments are a table, a task's budget in MiB, and for each index {@code
+ * NAME,COLUMN,KIND[,OPTION=VALUE]...}.
  */
 public final class Steps {
   public static void main(String[] arguments) throws IOException {
-    TableSettings settings = TableSettings.of(arguments[0]).workers(16).taskMemoryBudget(256 << 20);
+    long budget = Long.parseLong(arguments[1]) << 20;
+    TableSettings settings = TableSettings.of(arguments[0]).workers(16).taskMemoryBudget(budget);
     try (DistributedIndexBuilder table = settings.open()) {
-      for (String index : List.of(arguments).subList(1, arguments.length)) {
+      for (String index : List.of(arguments).subList(2, arguments.length)) {
         List<String> words = List.of(index.split(","));
         IndexConfig config = IndexConfig.of(words.get(0), words.get(1), words.get(2));
         for (String option : words.subList(3, words.size())) {
@@ -47,7 +49,8 @@ public final class Steps {
           done(config, "split");
         }
         for (Task task : round.tasks()) {
-          results.add(round.shuffles() ? exchange.run(round, task.number()) : worker.run(round, task));
+          results.add(
+              round.shuffles() ? exchange.run(round, task.number()) : worker.run(round, task));
           done(config, round.name());
         }
       }

@@ -103,7 +103,10 @@ impl Intent {
             Ok(Parallelism {
                 workers: self.workers(context, ids, offered as usize)?,
                 partitions: match self.kind.family.merges(&self.target) {
-                    true => self.build.partitions.map(|all| all.div_ceil(self.groups.len())),
+                    true => self
+                        .build
+                        .partitions
+                        .map(|all| all.div_ceil(self.groups.len())),
                     false => Some(1),
                 },
                 engine_sorts: self.build.engine_sorts,
