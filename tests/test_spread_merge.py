@@ -74,9 +74,14 @@ def test_with_16_workers_no_step_moves_more_than_an_eighth_of_a_segment(s3, prox
         "text": [" ".join(f"w{word}" for word in row) for row in words],
     }
     uri = s3.write(pa.table(columns), max_rows_per_file=-(-rows // 16))
-    vector_index = "vectors,v,ivf_flat,num_partitions=128,sample_rate=16,max_iters=4"
+    indexes = [
+        "tree,key,btree",
+        "bits,key,bitmap,build_partitions=16",
+        "vectors,v,ivf_flat,num_partitions=128,sample_rate=16,max_iters=4",
+        "words,text,fts",
+    ]
 
-    moved = steps(proxy, uri, 256, "tree,key,btree", "bits,key,bitmap", vector_index, "words,text,fts")
+    moved = steps(proxy, uri, 256, *indexes)
 
     table = s3.open(uri)
     assert list(moved) == ["tree", "bits", "vectors", "words"]

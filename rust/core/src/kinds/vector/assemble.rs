@@ -28,7 +28,7 @@ use uuid::Uuid;
 
 use super::accounting::{Account, Checksum};
 use super::census::Census;
-use super::part::{CODES, GRAPHS};
+use super::part::{GRAPHS, STORED_CODES};
 use super::parts::Parts;
 use super::settings::Settings;
 use super::vectors::Shape;
@@ -65,7 +65,9 @@ pub(super) async fn segment(
     let written = if let Some(written) = census.stored {
         for (output, note) in &census.parts {
             let input = |name, rows: usize| Input::of(&target.dataset, output, name, rows as u64);
-            codes.inputs.push(input(CODES, note.sizes.iter().sum())?);
+            codes
+                .inputs
+                .push(input(STORED_CODES, note.sizes.iter().sum())?);
             if settings.graph.is_some() {
                 graphs.inputs.push(input(GRAPHS, note.graph_rows())?);
             }

@@ -25,6 +25,8 @@ use crate::table::Target;
 use crate::table::values::row_ids;
 
 pub(super) const CODES: &str = "codes.lance";
+/// For codes as Lance stores them, which no merge must arrange again.
+pub(super) const STORED_CODES: &str = "stored_codes.lance";
 pub(super) const GRAPHS: &str = "graphs.lance";
 
 /// Codes that are stored row by row go to their file in batches of about this size.
@@ -68,6 +70,10 @@ struct CodeFile<'a> {
 }
 
 impl CodeFile<'_> {
+    fn name(&self) -> &'static str {
+        self.stored.map_or(CODES, |_| STORED_CODES)
+    }
+
     async fn push(&mut self, codes: RecordBatch) -> Result<()> {
         if self.stored.is_none() {
             return self.write(&deep_copy_batch_sliced(&codes)?).await;
@@ -105,6 +111,7 @@ impl CodeFile<'_> {
     }
 
     async fn write(&mut self, codes: &RecordBatch) -> Result<()> {
+        let name = self.name();
         let file = match &mut self.file {
             Some(file) => file,
             none => {
@@ -113,7 +120,7 @@ impl CodeFile<'_> {
                     None => codes.schema_ref().as_ref(),
                 };
                 let file =
-                    PipelinedFile::create(self.target, self.attempt, CODES, schema.try_into()?);
+                    PipelinedFile::create(self.target, self.attempt, name, schema.try_into()?);
                 none.insert(file.await?)
             }
         };
@@ -186,9 +193,10 @@ pub(super) async fn write(
     let trailer = codes.finish()?;
     (note.loss, note.account) = (trailer.loss, Some(trailer.account));
     let mut files = Vec::new();
+    let name = code_file.name();
     if let Some(file) = code_file.file {
         files.push((
-            CODES.into(),
+            name.into(),
             file.end_rows().await?.finish().await?.size_bytes,
         ));
     }
@@ -198,4 +206,16 @@ pub(super) async fn write(
     let mut output = details::output(settings, attempt, files)?;
     output.note = Opaque::new(&note)?;
     Ok(output)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Note;
+
+    #[test]
+    fn a_frozen_note_of_stored_codes_opens() {
+        let frozen = r#"{"first":3,"sizes":[2,0,1],"graphs":[],"loss":0.5,"account":null,"stored":{"count":3,"sum":7}}"#;
+        let note: Note = serde_json::from_str(frozen).unwrap();
+        assert_eq!(serde_json::to_string(&note).unwrap(), frozen);
+    }
 }

@@ -102,3 +102,17 @@ mod path_text {
         Path::parse(String::deserialize(deserializer)?).map_err(serde::de::Error::custom)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::Upload;
+
+    /// A journal holds it, for a later release to abort.
+    #[test]
+    fn a_frozen_upload_opens() {
+        let frozen = r#"{"path":"a%23b.lance/_indices/1/page_data.lance","id":"2~x"}"#;
+        let upload: Upload = serde_json::from_str(frozen).unwrap();
+        assert_eq!(upload.path.filename(), Some("page_data.lance"));
+        assert_eq!(serde_json::to_string(&upload).unwrap(), frozen);
+    }
+}
