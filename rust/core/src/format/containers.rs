@@ -87,6 +87,12 @@ impl List {
         self.bytes.capacity() - before
     }
 
+    /// Where the next id goes, to prefetch it.
+    #[inline]
+    pub fn end(&self) -> *const u8 {
+        self.bytes.as_ptr_range().end
+    }
+
     fn close(&mut self) {
         let Some((head, array)) = self.bytes[self.open..].split_first_chunk_mut() else {
             return;

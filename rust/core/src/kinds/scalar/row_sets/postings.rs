@@ -9,6 +9,7 @@ use lance_arrow::iter_str_array;
 
 use super::super::input::ids;
 use super::super::sort::Keys;
+use crate::base::cores::{prefetch, prefetch_for_write};
 use crate::base::error::Result;
 use crate::format::containers::List;
 use crate::format::row_sets::{Layout, NULL_TRIGRAM, TRIGRAM_KEYS, trigrams};
@@ -19,6 +20,9 @@ pub(super) const NULL_LISTS: &[u8] = &[];
 const KEY_OVERHEAD_BYTES: usize = 224;
 /// A key of up to this many bytes is told from others by its [`Slot`] alone.
 const SHORT_KEY_BYTES: usize = 16;
+const KEYS_AT_ONCE: usize = 64;
+/// The slots of so many keys stay in the processor's cache.
+const CACHED_KEYS: usize = 4096;
 
 /// A key in Arrow's row format, and the containers of its rows.
 pub(super) type Posting = (Box<[u8]>, Vec<u8>);
@@ -72,13 +76,15 @@ impl Postings {
 
     fn add_values(&mut self, values: &ArrayRef, ids: &[u64], most_bytes: usize) -> Result<usize> {
         let keys = self.encoding.encode(std::slice::from_ref(values))?;
-        for (row, (key, id)) in keys.iter().zip(ids).enumerate() {
-            if self.bytes >= most_bytes {
-                return Ok(row);
-            }
-            self.push(key.data(), *id);
+        let (mut pairs, mut taken) = (keys.iter().zip(ids), 0);
+        let mut waiting = Vec::with_capacity(KEYS_AT_ONCE);
+        while taken < ids.len() && self.bytes < most_bytes {
+            let next = pairs.by_ref().take(KEYS_AT_ONCE);
+            waiting.extend(next.map(|(key, id)| (key.data(), *id)));
+            taken += waiting.len();
+            self.push(&mut waiting);
         }
-        Ok(ids.len())
+        Ok(taken)
     }
 
     fn add_labels<O: OffsetSizeTrait>(
@@ -90,19 +96,24 @@ impl Postings {
         let start = |row: usize| lists.value_offsets()[row].as_usize();
         let labels = lists.values().slice(start(0), start(ids.len()) - start(0));
         let (keys, first) = (self.encoding.encode(&[labels])?, start(0));
-        for (row, id) in ids.iter().enumerate() {
-            if self.bytes >= most_bytes {
-                return Ok(row);
+        let (mut waiting, mut row) = (Vec::with_capacity(KEYS_AT_ONCE), 0);
+        while row < ids.len() && self.bytes < most_bytes {
+            let mut add = |key| {
+                waiting.push((key, ids[row]));
+                if waiting.len() == KEYS_AT_ONCE {
+                    self.push(&mut waiting);
+                }
+            };
+            match lists.is_null(row) {
+                true => add(NULL_LISTS),
+                false => {
+                    (start(row)..start(row + 1)).for_each(|at| add(keys.row(at - first).data()))
+                }
             }
-            if lists.is_null(row) {
-                self.push(NULL_LISTS, *id);
-                continue;
-            }
-            for label in start(row)..start(row + 1) {
-                self.push(keys.row(label - first).data(), *id);
-            }
+            row += 1;
         }
-        Ok(ids.len())
+        self.push(&mut waiting);
+        Ok(row)
     }
 
     fn add_texts(&mut self, texts: &ArrayRef, ids: &[u64], most_bytes: usize) -> Result<usize> {
@@ -142,18 +153,40 @@ impl Postings {
         Ok(number)
     }
 
+    /// Empties up to [`KEYS_AT_ONCE`] pairs of a key and a row into the lists. A rare key misses
+    /// the cache at its slot, its list and the list's end, so each step is taken for all at once.
+    fn push(&mut self, waiting: &mut Vec<(&[u8], u64)>) {
+        let (mut hashes, mut numbers) = ([0; KEYS_AT_ONCE], [0; KEYS_AT_ONCE]);
+        let may_miss = self.lists.len() > CACHED_KEYS;
+        for ((key, _), hashed) in waiting.iter().zip(&mut hashes) {
+            *hashed = hash(&self.hasher, key);
+            if may_miss && let Some(likely) = self.slots.find(*hashed, |_| true) {
+                prefetch(likely);
+            }
+        }
+        for (nth, (key, _)) in waiting.iter().enumerate() {
+            numbers[nth] = self.number_of(key, hashes[nth]) as usize;
+            prefetch(&self.lists[numbers[nth]]);
+        }
+        for number in &numbers[..waiting.len()] {
+            prefetch_for_write(self.lists[*number].end());
+        }
+        for ((_, id), number) in waiting.drain(..).zip(numbers) {
+            self.bytes += self.lists[number].push(id);
+        }
+    }
+
     #[inline]
-    fn push(&mut self, key: &[u8], id: u64) {
+    fn number_of(&mut self, key: &[u8], hash: u64) -> u32 {
         let (ends, length) = (ends(key), key.len() as u32);
         let is_it = |slot: &Slot| {
             (slot.ends, slot.length) == (ends, length)
                 && (key.len() <= SHORT_KEY_BYTES || *self.keys[slot.number as usize] == *key)
         };
-        let number = match self.slots.find(hash(&self.hasher, key), is_it) {
+        match self.slots.find(hash, is_it) {
             Some(slot) => slot.number,
             None => self.insert_slot(key),
-        };
-        self.bytes += self.lists[number as usize].push(id);
+        }
     }
 
     #[cold]
