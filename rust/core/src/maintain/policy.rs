@@ -157,7 +157,7 @@ impl Index {
     fn settle(&mut self, pieces: &[Piece], target_rows: u64) {
         loop {
             self.cover(pieces, target_rows);
-            while self.join() {}
+            while self.join(target_rows) {}
             let has_new = self.segments.iter().any(|segment| segment.kept.is_none());
             if !has_new || !self.segments.iter().any(|segment| segment.is_outdated) {
                 return;
@@ -186,21 +186,38 @@ impl Index {
         (self.segments).extend((!lasting.fragments.is_empty()).then_some(lasting));
     }
 
-    /// Whether there were segments to join.
-    fn join(&mut self) -> bool {
-        self.segments.sort_by_key(|it| it.fragments.min());
-        let rows: Vec<u64> = self.segments.iter().map(|segment| segment.rows).collect();
-        let runs = tiers::joins(&rows, self.most_rows);
-        for run in &runs {
-            let mut joined = Segment::default();
-            for nth in run {
-                joined.absorb(std::mem::take(&mut self.segments[*nth]));
+    /// Whether there were segments to join. Small ones are never joined to large ones, under which
+    /// their fragments would stay small.
+    fn join(&mut self, target_rows: u64) -> bool {
+        let most_small = target_rows.min(self.most_rows);
+        let is_large = |segment: &Segment| tiers::is_full(segment.rows, most_small);
+        let (mut large, mut small): (Vec<_>, Vec<_>) = self.segments.drain(..).partition(is_large);
+        let has_joined_small = join_by_tier(&mut small, most_small);
+        let has_joined_large = !has_joined_small && join_by_tier(&mut large, self.most_rows);
+        // With little more, the whole index is built again, and so may get a new model.
+        if has_joined_large && large.iter().all(|segment| segment.kept.is_none()) {
+            for segment in &mut small {
+                (segment.kept, segment.is_outdated) = (None, false);
             }
-            self.segments.push(joined);
         }
-        self.segments.retain(|it| !it.fragments.is_empty());
-        !runs.is_empty()
+        self.segments.extend(large.into_iter().chain(small));
+        has_joined_small || has_joined_large
     }
+}
+
+fn join_by_tier(segments: &mut Vec<Segment>, most_rows: u64) -> bool {
+    segments.sort_by_key(|it| it.fragments.min());
+    let rows: Vec<u64> = segments.iter().map(|segment| segment.rows).collect();
+    let runs = tiers::joins(&rows, most_rows);
+    for run in &runs {
+        let mut joined = Segment::default();
+        for nth in run {
+            joined.absorb(std::mem::take(&mut segments[*nth]));
+        }
+        segments.push(joined);
+    }
+    segments.retain(|it| !it.fragments.is_empty());
+    !runs.is_empty()
 }
 
 impl Segment {

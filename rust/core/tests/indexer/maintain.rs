@@ -427,3 +427,20 @@ async fn bad_requests_are_refused_before_any_work() {
     assert_refused(refused, ErrorKind::NotFound, &["no index 'y'"]);
     assert_eq!(live.table.files("").await, files);
 }
+
+/// The sample has an `ngram` index, no history of its build, and a rewrite of two new fragments with its ids.
+#[tokio::test(flavor = "multi_thread")]
+async fn a_stored_journal_is_resumed_and_a_stored_record_of_segments_is_trusted() {
+    let table = Table::frozen("unfinished-compaction.lance");
+    let version = table.open().await.version_id();
+    let request = json!({"options": [["target_rows_per_fragment", "50"]]});
+
+    let run = Running::start(&table.builder(), "maintain", request).await;
+    let (rounds, report) = run.complete(&table).await;
+
+    assert_eq!(rounds, ["build", "merge"]);
+    assert_eq!(report["version"], version + 1);
+    assert_eq!(report["compaction"]["fragments_removed"], 2);
+    assert_eq!(report["indexes"][0]["rows"], 10);
+    table.assert_verified("t").await;
+}

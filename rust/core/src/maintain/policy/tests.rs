@@ -103,9 +103,12 @@ fn a_stream_keeps_few_fragments_and_writes_each_row_logarithmically_often() {
             if [3, 50, 333].contains(&checkpoint) {
                 model.create_index();
             }
-            let pieces = model.shape.pieces.iter();
-            let small = pieces.filter(|it| !tiers::is_full(it.rows, TARGET)).count();
-            assert!(small <= 15, "{small} small fragments");
+            let pieces = Vec::from_iter(&model.shape.pieces);
+            let locked = model.shape.locked(&pieces);
+            let small = pieces.iter().filter(|it| !tiers::is_full(it.rows, TARGET));
+            let free = small.clone().filter(|it| !locked.contains(it.first()));
+            // Thirteen tiers, and what was appended meanwhile.
+            assert!(free.count() <= 14 && small.count() <= 30);
             let segments = model.shape.indexes.iter().map(|it| it.segments.len());
             assert!(segments.max() <= Some(10));
         }
