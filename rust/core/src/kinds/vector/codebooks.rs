@@ -33,6 +33,7 @@ const MIN_SAMPLE_RATE: usize = 64;
 const MIN_WORK_FOR_TASKS: usize = 1 << 32;
 /// More tasks would spend most of their time on reading the same sample.
 const MAX_TASKS_FOR_SPEED: usize = 4;
+const MIN_TASK_SAMPLE_BYTES: usize = 16 << 20;
 
 /// How a codebook's training is divided.
 #[derive(Serialize, Deserialize)]
@@ -89,7 +90,10 @@ impl Shares {
         let numbers =
             shares.sample_size.min(sampler.rows()?) * Shape::of(sampler.target)?.dimension;
         let is_worth = numbers * shares.codewords * shares.redos >= MIN_WORK_FOR_TASKS;
-        shares.count = (shares.count.max(workers.min(MAX_TASKS_FOR_SPEED))).min(shares.sub_vectors);
+        let task_bytes = (sampler.target.memory_budget / 2).max(MIN_TASK_SAMPLE_BYTES);
+        let fitting = (numbers * size_of::<f32>()).div_ceil(task_bytes);
+        let count = (shares.count.max(fitting)).max(workers.min(MAX_TASKS_FOR_SPEED));
+        shares.count = count.min(shares.sub_vectors);
         Ok((is_worth && workers > 1).then_some(shares))
     }
 

@@ -13,7 +13,7 @@ use xxhash_rust::xxh3::xxh3_64;
 use super::vectors::{self, Shape};
 use crate::base::concurrent::read_each;
 use crate::base::error::Result;
-use crate::table::values::{self, Scan, VALUE};
+use crate::table::values::{Scan, VALUE};
 use crate::table::{Target, fragments};
 
 /// Reading one row by itself costs about as much as scanning this many bytes.
@@ -159,8 +159,12 @@ impl Sampler<'_> {
         Ok(takes)
     }
 
-    fn batch_bytes(&self) -> usize {
-        values::batch_bytes(self.target) / 2
+    /// The target with the memory of one of the scans, whose batches and read-ahead follow it.
+    fn for_one_scan(&self) -> Target {
+        Target {
+            memory_budget: self.target.memory_budget / SCANS_AT_ONCE,
+            ..self.target.clone()
+        }
     }
 
     async fn take(&self, takes: Vec<Take>) -> Result<BoxStream<'static, Result<ArrayRef>>> {
@@ -178,7 +182,8 @@ impl Sampler<'_> {
             offsets.retain(|offset| (*offset as usize) < fragment.physical_rows.unwrap_or(1));
             Ok((fragment.id as u32, offsets))
         });
-        let scan = Scan::of_rows(self.target, rows.await?).batch_bytes(self.batch_bytes());
+        let rows = rows.await?;
+        let scan = Scan::of_rows(&self.for_one_scan(), rows);
         Ok(scan.stream()?.map_ok(|batch| batch[VALUE].clone()).boxed())
     }
 
@@ -190,7 +195,7 @@ impl Sampler<'_> {
             rows.extend(offsets.iter().map(|offset| first + u64::from(*offset)));
             first += fragments::size(&fragment);
         }
-        let scan = Scan::new(self.target, &ids).batch_bytes(self.batch_bytes());
+        let scan = Scan::new(&self.for_one_scan(), &ids);
         let (mut rows, mut end) = (rows.into_iter().peekable(), 0);
         let picked = scan.stream()?.map(move |batch| {
             let (batch, first) = (batch?, end);
