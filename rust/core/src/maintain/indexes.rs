@@ -176,7 +176,7 @@ impl KeptIndex {
         };
         Ok(Self {
             rows: survey.segments.iter().map(rows).collect::<Result<_>>()?,
-            may_retrain: retrains && survey.may_retrain,
+            may_retrain: retrains,
             left_out: RoaringBitmap::new(),
             survey,
         })
@@ -280,7 +280,9 @@ impl KeptIndex {
         let oldest = segments
             .iter()
             .filter(|it| Some(it.dataset_version) == first);
-        self.may_retrain && 2 * rows >= 3 * oldest.map(|it| self.rows[&it.uuid]).sum::<u64>()
+        self.may_retrain
+            && self.survey.may_retrain
+            && 2 * rows >= 3 * oldest.map(|it| self.rows[&it.uuid]).sum::<u64>()
     }
 
     fn action(&self, retired: &[&IndexMetadata], moved: &RoaringBitmap) -> IndexAction {

@@ -5,12 +5,15 @@ use std::sync::Arc;
 
 use arrow::array::{FixedSizeListArray, RecordBatch};
 use arrow::datatypes::Float32Type;
-use lance_indexer::{Committed, Request, Upkeep};
+use lance_index::IndexType;
+use lance_index::vector::ivf::IvfBuildParams;
+use lance_indexer::{Committed, Maintenance, Request, Upkeep};
 use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
+use serde_json::json;
 
 use crate::corpus::{INDEX, ids};
-use crate::embeddings::opened;
+use crate::embeddings::{lance_params, opened};
 use crate::table::{Table, batch};
 
 const PARTITIONS: usize = 64;
@@ -79,4 +82,33 @@ async fn an_imbalance_that_no_model_can_mend_is_retrained_once() {
 
     assert!(largest_partition(&table).await >= 1400);
     assert!(!optimize(&table).await.changed);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn maintenance_replaces_a_drifted_model_of_stock_lance_but_not_a_given_one() {
+    for is_given in [false, true] {
+        let table = Table::new(cube(0..FIRST_ROWS, 0.0, 1.0), 10_000).await;
+        if is_given {
+            let on_diagonal = |nth| [nth as f32 / PARTITIONS as f32; 4];
+            let centroids = json!(Vec::from_iter((0..PARTITIONS).map(on_diagonal)));
+            let options = [("ivf_centroids", &*centroids.to_string())];
+            table.create("vector", "ivf_flat", &options).await;
+        } else {
+            let params = lance_params("ivf_flat", "l2", IvfBuildParams::new(PARTITIONS));
+            (table.create_by_lance("vector", IndexType::Vector, &params)).await;
+        }
+        table.append(cube(FIRST_ROWS..4400, 3.0, 1.0)).await;
+        let builder = table.builder();
+        let maintain = async || {
+            Box::pin(builder.maintain(Maintenance::new()))
+                .await
+                .unwrap()
+        };
+
+        maintain().await;
+
+        assert_eq!(largest_partition(&table).await >= 350, is_given);
+        assert!(!maintain().await.changed);
+        table.assert_verified(INDEX).await;
+    }
 }
