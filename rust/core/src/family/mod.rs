@@ -205,6 +205,15 @@ pub(crate) trait Family: Send + Sync {
         Ok(false)
     }
 
+    /// What a training that nobody asked for keeps of a segment, beyond its recorded options.
+    async fn unrecorded_options(
+        &self,
+        _: &Target,
+        _: &IndexMetadata,
+    ) -> Result<BTreeMap<String, String>> {
+        Ok(BTreeMap::new())
+    }
+
     /// Whether partitions of this kind can be merged. If not, each becomes a segment.
     fn merges(&self, _: &Target) -> bool {
         true

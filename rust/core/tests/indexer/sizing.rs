@@ -86,6 +86,14 @@ async fn a_merge_finds_the_notes_that_were_too_long_for_a_message() {
     let plan = table.builder().plan(config.clone()).await.unwrap();
     let results = stages::build(&table.builder(), &plan, 0..1).await;
     assert!(results[0].encode().unwrap().len() < 800);
+    // The stored form, which later releases must read.
+    let output = &serde_json::to_value(&results[0]).unwrap()["output"];
+    assert_eq!(output["note"], "in the journal");
+    let journal = table.list("_index_builds").remove(0);
+    let folder = output["uuid"].as_str().unwrap();
+    let note = table.path(&format!("_index_builds/{journal}/note-{folder}.json"));
+    let note = std::fs::read_to_string(note).unwrap();
+    assert!(note.starts_with(r#"{"format":"lance-indexer journal entry","version":1,"#));
 
     table.builder().execute(config).await.unwrap();
 

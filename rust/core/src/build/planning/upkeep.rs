@@ -169,8 +169,14 @@ pub(super) async fn ordered(
         ids.sort_unstable();
         groups.extend(index.sizing.segments(&index.target, &ids, None)?);
     }
+    let family = index.kind.family;
+    let retraining = match index.health.template() {
+        _ if !order.retrain => None,
+        Some(template) => Some(family.unrecorded_options(&index.target, template).await?),
+        None => Some(BTreeMap::new()),
+    };
     Ok(Intent {
-        settings: index.settings(order.retrain.then(BTreeMap::new)).await?,
+        settings: index.settings(retraining).await?,
         kind: index.kind,
         target: index.target,
         build: BuildOptions::default(),

@@ -163,6 +163,23 @@ impl Family for Vector {
             && is_marked(target, segment, SELF_TRAINED_KEY).await?)
     }
 
+    /// Other tools do not record whether the user chose the number of partitions.
+    async fn unrecorded_options(
+        &self,
+        target: &Target,
+        segment: &IndexMetadata,
+    ) -> Result<BTreeMap<String, String>> {
+        let mut options = BTreeMap::new();
+        if !details::options_of(segment)?.contains_key("target_partition_size")
+            && !self.may_retrain(target, segment).await?
+            && let Some(index) = open(target, segment).await?
+        {
+            let count = index.total_partitions().to_string();
+            options.insert("num_partitions".to_string(), count);
+        }
+        Ok(options)
+    }
+
     async fn has_drifted(&self, target: &Target, segments: &[IndexMetadata]) -> Result<bool> {
         drift::has_drifted(target, segments).await
     }
