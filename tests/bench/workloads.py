@@ -11,7 +11,7 @@ from bench import builders, commands, generated
 from bench.cases import Case, cases
 from bench.commands import Side
 from bench.frame import Figure, Settings
-from bench.recall import Truth
+from bench.recall import NPROBES, Truth
 from bench.turns import Job
 from harness.answers import scores
 
@@ -36,14 +36,16 @@ def _quality(name: str, case: Case, sides: dict[str, Side]) -> Figure:
     queries = job.generate(job.rows, job.rows + QUERIES)[job.column].flatten().to_numpy().reshape(QUERIES, -1)
     truth = Truth(sides[OURS].path, job.column, queries)
     found = {side: truth.of_lance(sides[side].path) for side in (OURS, STOCK)}
-    if found[OURS].recall < LEAST_SHARE_OF_RECALL * found[STOCK].recall:
-        raise RuntimeError(f"the recall of {name} is {found[OURS].recall:.3f}, and stock's {found[STOCK].recall:.3f}")
+    ours, stock = found[OURS], found[STOCK]
+    # Uneven partitions find more with as many probes, because they read more.
+    if ours.rows_probed:
+        ours = truth.of_lance(sides[OURS].path, max(1, int(NPROBES * stock.rows_probed / ours.rows_probed)))
+    if ours.recall < LEAST_SHARE_OF_RECALL * stock.recall:
+        raise RuntimeError(f"the recall of {name} is {ours}, and stock's {stock}")
     if case.peer:
         found[case.peer] = truth.of_faiss(sides[case.peer].path)
-    cells = {"Case": f"`{name}`"} | dict.fromkeys((OURS, STOCK, "FAISS"), "")
-    for side, quality in found.items():
-        cells[side] = f"{quality.recall:.3f}" + (f"; {quality.rows_read:,.0f} rows" if quality.rows_read else "")
-    return Figure("recall", cells)
+    cells = {"Case": f"`{name}`"} | {side: str(found.get(side, "")) for side in (OURS, STOCK, "FAISS")}
+    return Figure("recall", cells | {"Ours, in stock's rows": f"{ours.recall:.3f}"})
 
 
 def _times(name: str, case: Case, sides: dict[str, Side]) -> Figure:
