@@ -70,13 +70,10 @@ fn by_bytes(keys: &ByteKeys, scratch: &mut [(u64, u64)]) -> Vec<u64> {
     let mut prefixes = vec![0; keys.len()];
     let mut unsettled = vec![(0..keys.len(), 0)];
     while let Some((range, depth)) = unsettled.pop() {
-        let rest = |place: &u64| &keys.get(*place as usize)[depth..];
         let mut start = range.start;
         let (places, prefixes) = (&mut order[range.clone()], &mut prefixes[range]);
-        if places.len() <= FEW {
-            places.sort_by(|a, b| rest(a).cmp(rest(b)));
-            continue;
-        }
+        let depth = depth + shared_bytes(places.iter().map(|at| &keys.get(*at as usize)[depth..]));
+        let rest = |place: &u64| &keys.get(*place as usize)[depth..];
         for (slot, place) in prefixes.iter_mut().zip(places.iter()) {
             *slot = prefix(rest(place));
         }
@@ -89,6 +86,28 @@ fn by_bytes(keys: &ByteKeys, scratch: &mut [(u64, u64)]) -> Vec<u64> {
         }
     }
     order
+}
+
+/// How many first bytes all the keys have in common. Sorting by those would order nothing.
+#[inline]
+fn shared_bytes<'a>(mut keys: impl Iterator<Item = &'a [u8]>) -> usize {
+    let mut shared = keys.next().unwrap_or_default();
+    for key in keys {
+        let (words, mut count) = (shared.as_chunks::<8>().0, 0);
+        for (own, other) in words.iter().zip(key.as_chunks::<8>().0) {
+            let differing = u64::from_le_bytes(*own) ^ u64::from_le_bytes(*other);
+            count += differing.trailing_zeros() as usize / 8;
+            if differing != 0 {
+                break;
+            }
+        }
+        // Whole words are compared, so a shorter start is given up.
+        if count < 8 {
+            return 0;
+        }
+        shared = &shared[..count];
+    }
+    shared.len()
 }
 
 /// The least and the greatest of some keys, of which there is at least one.
