@@ -271,8 +271,8 @@ async fn write(
     if files.iter().map(Contents::size).sum::<u64>() > small_segment_bytes(target)
         && let Some(uploads) = uploads::of(dataset).await?
     {
-        // The plan has as many partitions as its workers can use.
-        let (journal, tasks) = (&opened.journal, parts.len());
+        // The plan has as many partitions as its workers can use. A copy moves each byte twice.
+        let (journal, tasks) = (&opened.journal, 2 * parts.len());
         let begun = Copying::begin(dataset, journal, uploads.as_ref(), folder, files, tasks);
         *copying = Some(begun.await?);
         return Ok(output);

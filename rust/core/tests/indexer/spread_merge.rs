@@ -69,7 +69,7 @@ async fn steps_that_run_twice_or_late_change_nothing() {
         let (table, keys) = keys(version, &mut random).await;
         let (worker, partitions) = (worker(&table), random.random_range(2..10));
         let copy = until_the_copy(&table, partitions).await;
-        assert!((2..=partitions).contains(&copy.schedule.tasks.len()));
+        assert!((2..=2 * partitions).contains(&copy.schedule.tasks.len()));
 
         let (results, again) = (copy.tasks(&worker).await, copy.tasks(&worker).await);
         let lacking = copy.advance(&worker, &results[1..]).await;
