@@ -28,7 +28,7 @@ use crate::base::error::{Error, Result};
 use crate::job::Context;
 use crate::kinds::{Kind, compatibility, target_of};
 use crate::table::fragments::{self, named, representative};
-use crate::table::{self, Table, Target};
+use crate::table::{self, Target};
 
 /// What is wrong with a segment.
 #[derive(Debug, Clone)]
@@ -113,12 +113,12 @@ impl Health {
     }
 
     /// Looks deeper than the check for damage, because a new segment can bring hidden rows to light.
-    pub async fn fitness(&self, table: &Table, segment: &IndexMetadata) -> Result<Fitness> {
+    pub async fn fitness(&self, segment: &IndexMetadata) -> Result<Fitness> {
         let Index { kind, target, .. } = &self.index;
         let examined = Segment::new(&self.index, segment);
         if self.damage.contains_key(&segment.uuid)
             || !fragments::overlaid(target, segment).is_empty()
-            || !obsolete_rows::stay_hidden(table, examined).await?
+            || !obsolete_rows::stay_hidden(examined).await?
         {
             return Ok(Fitness::MustBeRebuilt);
         }

@@ -3,6 +3,9 @@
 //! A *dead* row was deleted. With stable row ids a compaction drops it from the table and leaves it
 //! in the index, and Lance masks it only while a fragment has deletions, is gone or is not covered.
 //!
+//! A *stray* row is of a fragment that left the segment's coverage when its column was rewritten in
+//! place. Lance masks it by its address only while that fragment is in the table.
+//!
 //! A *superseded* row has been given a new value. Lance hides it only while no segment covers its
 //! fragment, so a refresh that covered that would bring the old value back.
 
@@ -20,7 +23,7 @@ use crate::base::concurrent::read_each;
 use crate::base::error::Result;
 use crate::kinds::compatibility::{is_masked_by_segment, ranks_rows};
 use crate::table::sound_segments::SoundSegments;
-use crate::table::{Table, fragments, stored_segments};
+use crate::table::{fragments, history, stored_segments};
 
 /// Such rows that queries see now.
 pub(super) async fn damage(segment: Segment<'_>) -> Result<Option<String>> {
@@ -35,13 +38,18 @@ pub(super) async fn damage(segment: Segment<'_>) -> Result<Option<String>> {
             "segment {uuid} holds rows that have left the table and that searches still rank: a \
              compaction dropped them"
         ))
+    } else if ranks_stray_rows(segment).await? {
+        Some(format!(
+            "segment {uuid} holds rows that have left the table and that searches still rank: \
+             their column was rewritten in place, and their fragment is gone"
+        ))
     } else {
         None
     })
 }
 
 /// Whether queries would see no such rows if the whole table were covered.
-pub(super) async fn stay_hidden(table: &Table, segment: Segment<'_>) -> Result<bool> {
+pub(super) async fn stay_hidden(segment: Segment<'_>) -> Result<bool> {
     let (dataset, own) = (&segment.target.dataset, segment.named());
     let uncovered = outside(dataset, &segment.index.named);
     let by_row_id = has_stable_row_ids(segment);
@@ -50,7 +58,7 @@ pub(super) async fn stay_hidden(table: &Table, segment: Segment<'_>) -> Result<b
     }
     let first_new_row = match recorded_as_unchanged(segment) {
         Some(next_row_id) => Some(next_row_id),
-        None => (as_first_committed(table, segment).await?).map(|it| it.manifest().next_row_id),
+        None => (as_first_committed(segment).await?).map(|it| it.manifest().next_row_id),
     };
     if let Some(first_new) = first_new_row
         && !(by_row_id && any_row_existed(dataset, first_new, &uncovered).await?)
@@ -148,12 +156,29 @@ async fn ranks_dead_rows(segment: Segment<'_>) -> Result<bool> {
     Ok(still_there < held.len())
 }
 
+/// Whether the segment has stray rows that would take the places of live ones in a top-k search.
+async fn ranks_stray_rows(segment: Segment<'_>) -> Result<bool> {
+    let dataset = &segment.target.dataset;
+    let known = segment.named() | dataset.fragment_bitmap().as_ref();
+    let ever = dataset.manifest().max_fragment_id().map_or(0, |id| id + 1);
+    if has_stable_row_ids(segment)
+        || !ranks_rows(segment.metadata)
+        || known.len() == ever
+        || recorded_as_unchanged(segment).is_some()
+        || as_first_committed(segment).await?.is_some()
+    {
+        return Ok(false);
+    }
+    let held = segment.held_fragments().await?;
+    Ok(held.is_some_and(|held| !held.is_subset(&known)))
+}
+
 /// The version that committed the segment, if the history shows that no fragment has left its
 /// coverage, before that commit or after.
-async fn as_first_committed(table: &Table, segment: Segment<'_>) -> Result<Option<Arc<Dataset>>> {
+async fn as_first_committed(segment: Segment<'_>) -> Result<Option<Arc<Dataset>>> {
     let (now, named) = (&segment.target.dataset, &segment.index.named);
     let segment: &IndexMetadata = segment.metadata;
-    let Some(built_on) = table.version(segment.dataset_version).await? else {
+    let Some(built_on) = history::version(now, segment.dataset_version).await? else {
         return Ok(None);
     };
     if !built_on.fragment_bitmap().is_subset(named) {
@@ -163,7 +188,7 @@ async fn as_first_committed(table: &Table, segment: Segment<'_>) -> Result<Optio
     let (mut first, mut first_bitmap) = (now.clone(), segment.fragment_bitmap.clone());
     while without + 1 < first.version_id() {
         let middle = without.midpoint(first.version_id());
-        let Some(dataset) = table.version(middle).await? else {
+        let Some(dataset) = history::version(now, middle).await? else {
             return Ok(None);
         };
         let stored = stored_segments(&dataset).await?;

@@ -9,7 +9,15 @@ use uuid::Uuid;
 
 use crate::base::concurrent::read_each;
 use crate::base::error::Result;
-use crate::table::{Table, stored_segments};
+use crate::table::{Table, is_absent, stored_segments};
+
+/// Another version of the same table, unless that has been cleaned up.
+pub(crate) async fn version(dataset: &Dataset, version: u64) -> Result<Option<Arc<Dataset>>> {
+    match Box::pin(dataset.checkout_version(version)).await {
+        Err(error) if is_absent(&error) => Ok(None),
+        found => Ok(Some(Arc::new(found?))),
+    }
+}
 
 pub(crate) async fn segments_in(dataset: &Dataset) -> Result<HashSet<Uuid>> {
     let segments = stored_segments(dataset).await?;

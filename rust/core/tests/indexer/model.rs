@@ -54,9 +54,6 @@ struct Sequence {
     /// Built and not yet committed.
     waiting: Option<SavedBuild>,
     maintaining: Option<Running>,
-    /// Whether a column has been rewritten in place. Once such a fragment leaves the table, Lance
-    /// ranks the rows that a segment had of it, and nothing in the manifest shows that.
-    may_rank_dead_rows: bool,
     rows: Rows,
     /// The rows of each version that has been checked.
     history: BTreeMap<u64, Rows>,
@@ -105,7 +102,6 @@ impl Sequence {
             let change = self.change().await;
             println!("  {change:?}");
             change.apply(&self.table).await;
-            self.may_rank_dead_rows |= matches!(change, Change::RewriteInPlace(..));
             match change {
                 Change::Restore(version) => self.rows = self.history[&version].clone(),
                 _ => self.rows.apply(change),
@@ -207,7 +203,6 @@ impl Sequence {
             let is_vouched = is_built || vouched == Vouched::All;
             match index.state {
                 IndexState::Damaged => assert!(!is_vouched, "{index:?}"),
-                _ if !is_vouched && self.may_rank_dead_rows && index.name != "x" => {}
                 _ => sound.push(index.name),
             }
         }
@@ -240,7 +235,6 @@ async fn every_version_has_its_rows_and_answers_as_they_do() {
             next_id: ROWS,
             waiting: None,
             maintaining: None,
-            may_rank_dead_rows: false,
             rows: Rows::at_first(),
             history: BTreeMap::new(),
         };

@@ -96,11 +96,11 @@ impl Index {
         })
     }
 
-    async fn staying(&self, context: &Context) -> Result<Vec<(&IndexMetadata, Fitness)>> {
+    async fn staying(&self) -> Result<Vec<(&IndexMetadata, Fitness)>> {
         let mut staying = Vec::new();
         for segment in &self.segments {
             if !fragments::coverage(&self.target.dataset, [segment]).is_empty() {
-                let fitness = self.health.fitness(context.table(), segment).await?;
+                let fitness = self.health.fitness(segment).await?;
                 staying.extend((fitness != Fitness::MustBeRebuilt).then_some((segment, fitness)));
             }
         }
@@ -138,7 +138,7 @@ impl Index {
 /// Reads only. Refuses, as bad input, an index whose settings new segments cannot have.
 pub(crate) async fn survey(context: &Context, dataset: Arc<Dataset>, name: &str) -> Result<Survey> {
     let index = Index::open(context, dataset, name).await?;
-    let staying = index.staying(context).await?.into_iter();
+    let staying = index.staying().await?.into_iter();
     let staying = Vec::from_iter(staying.map(|(segment, fitness)| (segment.uuid, fitness)));
     index.settings(None).await?;
     Ok(Survey {
@@ -233,7 +233,7 @@ async fn intent(
     let must_retrain = retrain == Some("true") || (may_retrain && index.has_drifted().await?);
     let mut staying = match must_retrain || (optimizing && build.segments.is_some()) {
         true => Vec::new(),
-        false => index.staying(context).await?,
+        false => index.staying().await?,
     };
     let joins_up_to = optimizing.then_some(sizing.segment_rows);
     let (mut kept, mut to_build) = arrange(target, staying.iter().map(|it| it.0), joins_up_to)?;
