@@ -160,10 +160,10 @@ async fn ranks_dead_rows(segment: Segment<'_>) -> Result<bool> {
 async fn ranks_stray_rows(segment: Segment<'_>) -> Result<bool> {
     let dataset = &segment.target.dataset;
     let known = segment.named() | dataset.fragment_bitmap().as_ref();
-    let ever = dataset.manifest().max_fragment_id().map_or(0, |id| id + 1);
+    let named_and_gone = known.len() - dataset.fragment_bitmap().len();
     if has_stable_row_ids(segment)
         || !ranks_rows(segment.metadata)
-        || known.len() == ever
+        || named_and_gone == segment.index.gone
         || recorded_as_unchanged(segment).is_some()
         || as_first_committed(segment).await?.is_some()
     {

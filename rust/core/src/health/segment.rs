@@ -44,8 +44,10 @@ pub(super) struct Index {
     /// The fragments that the segments name, live or not.
     pub named: RoaringBitmap,
     pub has_deletions: bool,
+    /// How many fragments have left the table.
+    pub gone: u64,
     pub reuse_index: Option<IndexMetadata>,
-    /// Stands for `named` and `has_deletions` in keys.
+    /// Stands for `named`, `has_deletions` and `gone` in keys.
     digest: u128,
 }
 
@@ -55,13 +57,16 @@ impl Index {
         let named = fragments::named_by(segments);
         let has_deletions = (dataset.fragments().iter()).any(|f| f.deletion_file.is_some());
         let names_all = &named == dataset.fragment_bitmap().as_ref();
+        let ever = dataset.manifest().max_fragment_id().map_or(0, |id| id + 1);
+        let gone = ever.saturating_sub(dataset.fragment_bitmap().len());
         Ok(Self {
             kind,
             target: target.clone(),
             segments: segments.to_vec(),
-            digest: digest((Vec::from_iter(&named), names_all, has_deletions)),
+            digest: digest((Vec::from_iter(&named), names_all, has_deletions, gone)),
             named,
             has_deletions,
+            gone,
             reuse_index: deferred_remaps::entry(dataset).await?,
         })
     }

@@ -114,16 +114,13 @@ async fn an_index_is_current_until_rows_are_added() {
 async fn rows_of_a_fragment_that_was_rewritten_in_place_and_is_gone_are_seen_and_mended() {
     let rewrite = Do(RewriteInPlace(50, 58, events::SHIFT));
     for stable_row_ids in [false, true] {
-        for after in [&[][..], &[Do(CleanUp)]] {
-            let steps = [&[rewrite, Do(Delete(50, 100))], after].concat();
-            let table = table_after(stable_row_ids, &["t", "v"], &steps).await;
+        for steps in [&[rewrite][..], &[rewrite, Do(CleanUp)]] {
+            let table = table_after(stable_row_ids, &["t", "v"], steps).await;
+            assert_eq!(info(&table, "t").await.state, IndexState::Behind);
+            Delete(50, 100).apply(&table).await;
             assert_mended(&table, &["t", "v"], "searches still rank").await;
         }
     }
-    // Its deleted rows make it worth compacting alone.
-    let steps = [rewrite, Do(Delete(60, 90)), CompactAll];
-    let table = table_after(false, &["t", "v"], &steps).await;
-    assert_mended(&table, &["t", "v"], "searches still rank").await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
