@@ -76,7 +76,7 @@ def test_with_16_workers_no_step_moves_more_than_an_eighth_of_a_segment(s3, prox
     uri = s3.write(pa.table(columns), max_rows_per_file=-(-rows // 16))
     indexes = [
         "tree,key,btree",
-        "bits,key,bitmap,build_partitions=16",
+        "bits,key,bitmap",
         "vectors,v,ivf_flat,num_partitions=128,sample_rate=16,max_iters=4",
         "words,text,fts",
     ]
