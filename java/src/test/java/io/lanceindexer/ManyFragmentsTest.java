@@ -45,8 +45,8 @@ class ManyFragmentsTest {
     try (DistributedIndexBuilder table = TableSettings.of(uri).workers(500).open()) {
       Plan plan = table.plan(BY_X.replace(true));
       assertThat(plan.partitionCount()).isEqualTo(PARTITIONS);
-      // An engine tracks one shuffle block for each pair.
-      assertThat(plan.splitCount() * plan.partitionCount()).isBetween(500_000, 1_000_000);
+      // An engine tracks one shuffle block for each pair, and 40,000 rows are worth few splits.
+      assertThat(plan.splitCount()).isEqualTo(16);
       assertThat(plan.toBytes().length).isLessThan(1 << 20);
     }
   }
