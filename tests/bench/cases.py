@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from bench import generated
+from bench.embedding import glosses
 from bench.frame import Settings
 from bench.turns import Job
 
@@ -44,8 +45,8 @@ def cases(settings: Settings) -> dict[str, Case]:
         "rq": Case(ivf("ivf_rq", 1024, num_bits=5), "FAISS", {"factory": "RR,IVF1024,RaBitQ5"}),
         "pq": Case(ivf("ivf_pq", 1024, num_sub_vectors=96), "FAISS", {"factory": "IVF1024,PQ96np"}),
         "hnsw": graph(generated.vectors, -(-settings.vectors // 6)),
-        "gloss_sq": Case(_vector(generated.glosses, GLOSS_ROWS, "ivf_sq", 512), "FAISS", {"factory": "IVF512,SQ8"}),
-        "gloss_hnsw": graph(generated.glosses, GLOSS_ROWS),
+        "gloss_sq": Case(_vector(glosses, GLOSS_ROWS, "ivf_sq", 512), "FAISS", {"factory": "IVF512,SQ8"}),
+        "gloss_hnsw": graph(glosses, GLOSS_ROWS),
         "text": Case(text("fts"), "tantivy", {"index_option": "freq"}),
         "phrases": Case(phrases, "tantivy", {"index_option": "position"}),
         "icu": Case(text("fts", base_tokenizer="icu")),

@@ -4,16 +4,20 @@ from pathlib import Path
 
 import numpy as np
 import onnxruntime
+import pyarrow as pa
 from huggingface_hub import hf_hub_download
 from tokenizers import Tokenizer
 
+from bench.frame import KEPT
+from bench.generated import vector_batch
+
 MODEL = "Xenova/all-MiniLM-L6-v2"
 WEIGHTS = "onnx/model_quantized.onnx"
-"""The 8-bit weights embed all glosses in a few minutes of one core."""
+"""The 8-bit weights embed all glosses in about ten minutes of one core."""
 BATCH = 64
 
 
-def _glosses() -> list[str]:
+def _texts() -> list[str]:
     files = (Path("/usr/share/wordnet", f"data.{part}") for part in ("noun", "verb", "adj", "adv"))
     lines = (line for file in files for line in file.read_text().splitlines())
     return [line.partition("|")[2].strip() for line in lines if not line.startswith(" ")]
@@ -36,9 +40,9 @@ def _embed(texts: list[str]) -> np.ndarray:
     return vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
 
 
-def gloss_vectors(cache: Path) -> np.ndarray:
-    """In a seeded random order, so that any range of rows is a fair sample."""
-    kept = cache / "gloss-vectors.npy"
+def glosses(start: int, stop: int) -> pa.RecordBatch:
+    """There are 117,659, in a seeded random order, so that any range of rows is a fair sample."""
+    kept = KEPT / "gloss-vectors.npy"
     if not kept.exists():
-        np.save(kept, np.random.default_rng(0).permutation(_embed(_glosses())))
-    return np.load(kept, mmap_mode="r")
+        np.save(kept, np.random.default_rng(0).permutation(_embed(_texts())))
+    return vector_batch(np.load(kept, mmap_mode="r")[start:stop])

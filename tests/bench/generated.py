@@ -17,7 +17,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from bench.embedding import gloss_vectors
 from bench.frame import KEPT, Settings
 
 Generator = Callable[[int, int], pa.RecordBatch]
@@ -89,7 +88,7 @@ def pages(start: int, stop: int) -> pa.RecordBatch:
     return pa.record_batch(columns)
 
 
-def _vector_batch(rows: np.ndarray) -> pa.RecordBatch:
+def vector_batch(rows: np.ndarray) -> pa.RecordBatch:
     return pa.record_batch({"vector": pa.FixedSizeListArray.from_arrays(rows.ravel(), rows.shape[1])})
 
 
@@ -109,12 +108,7 @@ def vectors(start: int, stop: int) -> pa.RecordBatch:
     rows = rng.standard_normal((stop - start, DIMENSION), "float32") @ spread
     rows += centres[rng.integers(TOPICS, size=len(rows))]
     rows /= np.linalg.norm(rows, axis=1, keepdims=True)
-    return _vector_batch(rows)
-
-
-def glosses(start: int, stop: int) -> pa.RecordBatch:
-    """Real embeddings, of which there are 117,659."""
-    return _vector_batch(gloss_vectors(KEPT)[start:stop])
+    return vector_batch(rows)
 
 
 @contextmanager
