@@ -6,7 +6,6 @@ A stage's seconds are those of all its tasks together, and `driver` is the time 
 import json
 import sys
 import time
-from collections import defaultdict
 
 from pyspark.sql import SparkSession
 
@@ -14,14 +13,14 @@ from pyspark.sql import SparkSession
 def stage_seconds(spark: SparkSession, group: str, seconds: float) -> dict[str, float]:
     context, tracker = spark.sparkContext._jsc.sc(), spark.sparkContext.statusTracker()
     context.listenerBus().waitUntilEmpty()
-    stages = defaultdict(float, driver=seconds)
+    stages = dict.fromkeys(("train", "split", "build", "merge", "copy"), 0.0) | {"driver": seconds}
     for number in {n for job in tracker.getJobIdsForGroup(group) for n in tracker.getJobInfo(job).stageIds}:
         stage = context.statusStore().lastStageAttempt(number)
         if stage.numCompleteTasks():
             # One job, and so one description, has the stages on both sides of a shuffle.
             described = stage.description().get().rpartition(": ")[2]
             name = "split" if stage.shuffleWriteBytes() else "build" if stage.shuffleReadBytes() else described
-            stages[name] += stage.executorRunTime() / 1000
+            stages[name] = stages.get(name, 0.0) + stage.executorRunTime() / 1000
             stages["driver"] -= (stage.completionTime().get().getTime() - stage.submissionTime().get().getTime()) / 1000
     return stages
 

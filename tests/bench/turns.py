@@ -41,7 +41,7 @@ class Runs:
         return self.median(lambda build: build.peak_mib)
 
     def stage_seconds(self, stage: str) -> float:
-        return self.median(lambda build: build.stage_seconds.get(stage, 0.0))
+        return self.median(lambda build: build.stage_seconds[stage])
 
 
 def warm_up(settings: Settings, builder: Builder, job: Job, rows: int = WARM_UP_ROWS) -> None:
