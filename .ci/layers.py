@@ -16,7 +16,7 @@ PACKAGES = tuple(
         *(".internal.jni", ".internal.engine", "", ".internal.query", ".internal.append", ".cli", ".testing"),
         *(f".spark.internal.{name}" for name in ("task", "hadoop", "table", "arrow", "build", "read", "search", "sql")),
         ".spark",
-        *(f".flink.internal.{name}" for name in ("storage", "rows", "batch", "upkeep", "sink")),
+        *(f".flink.internal.{name}" for name in ("storage", "rows", "batch", "upkeep", "sink", "source")),
         *(".flink", ".flink.internal.sql", ".flink.internal.catalog"),
     )
 )

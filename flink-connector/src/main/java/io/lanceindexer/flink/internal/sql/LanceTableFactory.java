@@ -3,6 +3,8 @@ package io.lanceindexer.flink.internal.sql;
 import io.lanceindexer.TableSettings;
 import java.util.Set;
 import java.util.function.Function;
+import java.util.stream.Collectors;
+import java.util.stream.Stream;
 import org.apache.flink.configuration.ConfigOption;
 import org.apache.flink.table.catalog.ObjectPath;
 import org.apache.flink.table.catalog.ResolvedCatalogTable;
@@ -16,6 +18,11 @@ import org.jspecify.annotations.Nullable;
 public final class LanceTableFactory implements DynamicTableSinkFactory, DynamicTableSourceFactory {
   /** Of the connector, and of the catalog. */
   public static final String IDENTIFIER = "lance-indexer";
+
+  static final Set<ConfigOption<?>> OPTIONS =
+      Stream.of(TableOptions.FIXED, SinkOptions.FIXED, SourceOptions.FIXED)
+          .flatMap(Set::stream)
+          .collect(Collectors.toUnmodifiableSet());
 
   private final @Nullable Function<ObjectPath, TableSettings> catalog;
 
@@ -41,7 +48,7 @@ public final class LanceTableFactory implements DynamicTableSinkFactory, Dynamic
 
   @Override
   public Set<ConfigOption<?>> optionalOptions() {
-    return SinkOptions.FIXED;
+    return OPTIONS;
   }
 
   /**

@@ -26,9 +26,6 @@ import org.apache.flink.table.types.logical.RowType;
 /** Reads the {@code WITH} clause of a table. An index's own options pass through unread. */
 public final class SinkOptions {
   static final ConfigOption<String> UID = key("sink.uid").stringType().noDefaultValue();
-  private static final ConfigOption<String> PATH = key("path").stringType().noDefaultValue();
-  private static final ConfigOption<String> TABLE = key("table").stringType().noDefaultValue();
-  private static final ConfigOption<String> BRANCH = key("branch").stringType().noDefaultValue();
   private static final ConfigOption<Boolean> ALLOW_MISMATCH =
       key("sink.restore.allow-mismatch").booleanType().noDefaultValue();
   private static final ConfigOption<Long> ROWS = key("upkeep.rows").longType().noDefaultValue();
@@ -45,9 +42,6 @@ public final class SinkOptions {
 
   static final Set<ConfigOption<?>> FIXED =
       Set.of(
-          PATH,
-          TABLE,
-          BRANCH,
           UID,
           ALLOW_MISMATCH,
           SINK_PARALLELISM,
@@ -58,8 +52,6 @@ public final class SinkOptions {
           COMPACT,
           KEEP_VERSIONS);
 
-  private static final String STORAGE = "storage.";
-  private static final String NAMESPACE = "namespace.";
   private static final Pattern VECTOR = Pattern.compile("vector\\.(.+)\\.dimension");
   private static final Pattern INDEX = Pattern.compile("index\\.(.+)\\.([^.]+)");
 
@@ -69,11 +61,18 @@ public final class SinkOptions {
   private final Map<String, Integer> dimensions = new HashMap<>();
   private final List<IndexConfig> indexes = new ArrayList<>();
 
-  private SinkOptions(LanceSink sink, Map<String, String> options) {
-    this.sink = sink;
+  private SinkOptions(TableSettings table, Map<String, String> options, RowType rowType) {
+    requireKnown(options);
+    // The operators' UIDs derive from the path as it was given.
+    String path = options.get(TableOptions.PATH.key());
+    sink =
+        path != null
+            ? LanceSink.to(path, rowType)
+            : LanceSink.to(table.namespace().orElseThrow(), table.toString(), rowType);
+    table.branch().ifPresent(sink::branch);
+    sink.storageOptions(table.storageOptions());
     this.options = options;
     fixed = Configuration.fromMap(options);
-    fixed.getOptional(BRANCH).ifPresent(sink::branch);
     fixed.getOptional(UID).ifPresent(sink::uid);
     fixed.getOptional(ALLOW_MISMATCH).ifPresent(sink::allowRestoreMismatch);
     fixed.getOptional(SINK_PARALLELISM).ifPresent(sink::parallelism);
@@ -83,7 +82,6 @@ public final class SinkOptions {
     fixed.getOptional(MEMORY).map(MemorySize::getBytes).ifPresent(sink::upkeepMemory);
     fixed.getOptional(COMPACT).ifPresent(sink::upkeepCompact);
     fixed.getOptional(KEEP_VERSIONS).ifPresent(sink::upkeepKeepVersions);
-    sink.storageOptions(SecretOptions.under(options, STORAGE));
 
     Map<String, Map<String, String>> ofIndexes = new TreeMap<>();
     options.forEach(
@@ -96,8 +94,6 @@ public final class SinkOptions {
             ofIndexes
                 .computeIfAbsent(index.group(1), unused -> new TreeMap<>())
                 .put(index.group(2), value);
-          } else if (!name.startsWith(STORAGE) && !name.startsWith(NAMESPACE)) {
-            requireKnown(name);
           }
         });
     dimensions.forEach(sink::vector);
@@ -106,39 +102,13 @@ public final class SinkOptions {
 
   /** Options that say themselves where the table is. */
   static SinkOptions of(Map<String, String> options, RowType rowType) {
-    String path = options.get(PATH.key());
-    String table = options.get(TABLE.key());
-    if (path != null && options.keySet().stream().anyMatch(SinkOptions::namesTable)) {
-      throw new InvalidInputException(
-          "give either option 'path', or 'table' with 'namespace.impl', and not both");
-    }
-    if (path != null) {
-      return new SinkOptions(LanceSink.to(path, rowType), options);
-    }
-    if (table == null) {
-      throw missing(
-          options.keySet().stream().anyMatch(SinkOptions::namesTable) ? TABLE.key() : PATH.key());
-    }
-    return new SinkOptions(
-        LanceSink.to(SecretOptions.namespace(options, NAMESPACE), table, rowType), options);
+    return new SinkOptions(TableOptions.of(options), options, rowType);
   }
 
   /** The options of a table that a catalog has named. */
   public static SinkOptions ofCatalogTable(
       TableSettings table, Map<String, String> options, RowType rowType) {
-    String connector = options.getOrDefault(CONNECTOR.key(), LanceTableFactory.IDENTIFIER);
-    if (!connector.equals(LanceTableFactory.IDENTIFIER)) {
-      throw new InvalidInputException(
-          "the catalog holds only Lance tables; create " + table + " as a TEMPORARY table");
-    }
-    for (String name : options.keySet()) {
-      if (name.equals(PATH.key()) || namesTable(name)) {
-        throw new InvalidInputException(
-            "the catalog says where table " + table + " is, so leave out option '" + name + "'");
-      }
-    }
-    return new SinkOptions(
-        LanceSink.to(table.namespace().orElseThrow(), table.toString(), rowType), options);
+    return new SinkOptions(TableOptions.ofCatalogTable(table, options), options, rowType);
   }
 
   /** The name of the option that declares a vector. */
@@ -161,8 +131,11 @@ public final class SinkOptions {
     Map<String, String> lasting = new HashMap<>(options);
     lasting.keySet().removeIf(name -> name.equals(CONNECTOR.key()) || name.startsWith("vector."));
     for (String name : lasting.keySet()) {
-      if (name.startsWith(STORAGE) || name.equals(BRANCH.key())) {
-        String place = name.startsWith(STORAGE) ? "to the catalog" : "in an OPTIONS hint";
+      boolean ofStore = name.startsWith(TableOptions.STORAGE);
+      if (ofStore
+          || name.equals(TableOptions.BRANCH.key())
+          || name.equals(SourceOptions.VERSION.key())) {
+        String place = ofStore ? "to the catalog" : "in an OPTIONS hint";
         throw new InvalidInputException(
             "option '" + name + "' cannot be stored with a table; give it " + place);
       }
@@ -170,16 +143,12 @@ public final class SinkOptions {
     return lasting;
   }
 
-  private static boolean namesTable(String option) {
-    return option.equals(TABLE.key()) || option.startsWith(NAMESPACE);
-  }
-
   private void addIndex(String name, Map<String, String> own) {
     String prefix = "index." + name + ".";
     String column = own.remove("column");
     String type = own.remove("type");
     if (column == null || type == null) {
-      throw missing(prefix + (column == null ? "column" : "type"));
+      throw TableOptions.missing(prefix + (column == null ? "column" : "type"));
     }
     own.remove("min-rows");
     IndexConfig config = IndexConfig.of(name, column, type).options(own);
@@ -187,21 +156,27 @@ public final class SinkOptions {
     indexes.add(config);
   }
 
-  private static void requireKnown(String name) {
-    boolean known =
-        name.equals(CONNECTOR.key())
-            || FIXED.stream().anyMatch(option -> option.key().equals(name));
-    if (!known) {
-      throw new InvalidInputException(
-          "unknown option '"
-              + name
-              + "'; the options are index.<name>.<option>, vector.<column>.dimension,"
-              + " namespace.<option>, storage.<option>, storage.secret.<option>, "
-              + FIXED.stream().map(ConfigOption::key).sorted().collect(Collectors.joining(", ")));
+  /** Refuses an option that neither the sink nor the source reads, since one table is both. */
+  static void requireKnown(Map<String, String> options) {
+    for (String name : options.keySet()) {
+      boolean known =
+          TableOptions.has(name)
+              || SourceOptions.has(name)
+              || VECTOR.matcher(name).matches()
+              || INDEX.matcher(name).matches()
+              || FIXED.stream().anyMatch(option -> option.key().equals(name));
+      if (!known) {
+        throw new InvalidInputException(
+            "unknown option '"
+                + name
+                + "'; the options are index.<name>.<option>, vector.<column>.dimension,"
+                + " namespace.<option>, storage.<option>, storage.secret.<option>,"
+                + " search.<option>, "
+                + LanceTableFactory.OPTIONS.stream()
+                    .map(ConfigOption::key)
+                    .sorted()
+                    .collect(Collectors.joining(", ")));
+      }
     }
-  }
-
-  private static InvalidInputException missing(String name) {
-    return new InvalidInputException("option '" + name + "' is missing");
   }
 }
