@@ -32,6 +32,59 @@ pub(crate) enum Query {
     Neighbours,
 }
 
+impl Query {
+    /// As a batch of one. A structured query is in the search's settings, and a join's come later.
+    pub fn queries(&self) -> Queries<'_> {
+        match self {
+            Self::Text(text) => Queries::Texts(std::slice::from_ref(text)),
+            Self::Vector(vector) => Queries::Vectors(std::slice::from_ref(vector)),
+            _ => Queries::Texts(&[]),
+        }
+    }
+}
+
+/// Queries that are answered together.
+#[derive(Debug, Clone, Copy)]
+pub enum Queries<'a> {
+    /// For a vector index.
+    Vectors(&'a [Vec<f64>]),
+    /// For a `minhash` index.
+    Texts(&'a [String]),
+}
+
+impl<'a> Queries<'a> {
+    pub(crate) fn len(self) -> usize {
+        match self {
+            Self::Vectors(vectors) => vectors.len(),
+            Self::Texts(texts) => texts.len(),
+        }
+    }
+
+    pub(crate) fn is_empty(self) -> bool {
+        self.len() == 0
+    }
+
+    pub(crate) fn vectors(self, on: &Searching) -> Result<&'a [Vec<f64>]> {
+        match self {
+            Self::Vectors(vectors) => Ok(vectors),
+            Self::Texts(_) => Err(Error::invalid(format!(
+                "index '{}' is a vector index, so it takes a vector, not words",
+                on.target.name
+            ))),
+        }
+    }
+
+    pub(crate) fn texts(self, on: &Searching) -> Result<&'a [String]> {
+        match self {
+            Self::Texts(texts) => Ok(texts),
+            Self::Vectors(_) => Err(Error::invalid(format!(
+                "index '{}' is a {} index, so it takes a text, not a vector",
+                on.target.name, on.target.kind
+            ))),
+        }
+    }
+}
+
 /// The rows that one task searches.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -43,7 +96,7 @@ pub(crate) enum Scope {
 
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
 pub(crate) struct Hit {
-    /// Which of a join's vectors it answers.
+    /// Which of a join's queries it answers.
     pub query: u32,
     pub row_id: u64,
     /// As bits, since JSON has no infinity.
@@ -121,7 +174,6 @@ pub(crate) struct Prepared {
     pub sums_statistics: bool,
 }
 
-/// `vectors` are the query vectors of a vector search or a join, and empty otherwise.
 #[async_trait]
 pub(crate) trait Searcher: Send + Sync {
     /// The name of the result's last column.
@@ -129,6 +181,11 @@ pub(crate) trait Searcher: Send + Sync {
 
     /// Checks the query, and takes the search's options.
     async fn prepare(&self, on: &Searching, query: &Query, _: &mut Options) -> Result<Prepared>;
+
+    /// Refuses queries of the wrong sort, even if there are none, and any that has no answer.
+    fn check(&self, _: &Searching, _: Queries<'_>) -> Result<()> {
+        Ok(())
+    }
 
     /// What the other tasks need to know about a scope's rows.
     async fn statistics(&self, _: &Searching, _: &Scope) -> Result<Opaque> {
@@ -141,11 +198,11 @@ pub(crate) trait Searcher: Send + Sync {
         on: &Searching,
         scope: &Scope,
         statistics: &[Opaque],
-        vectors: &[Vec<f64>],
+        queries: Queries<'_>,
     ) -> Result<Vec<Hit>>;
 
     /// The best of all tasks' candidates for each query, in order.
-    async fn best(&self, on: &Searching, hits: Vec<Hit>, vectors: &[Vec<f64>]) -> Result<Vec<Hit>>;
+    async fn best(&self, on: &Searching, hits: Vec<Hit>, queries: Queries<'_>) -> Result<Vec<Hit>>;
 }
 
 /// The hits in one of Lance's results. `query_column` is there only in that of a batch.

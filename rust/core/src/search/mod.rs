@@ -22,7 +22,7 @@ use crate::base::limits;
 use crate::base::opaque::Opaque;
 use crate::base::options::Options;
 use crate::family::fetch;
-use crate::family::search::{Hit, Query, Scope, Searcher, Searching};
+use crate::family::search::{Hit, Queries, Query, Scope, Searcher, Searching};
 use crate::health::filters::damaged_indexes;
 use crate::job::Context;
 use crate::job::results::{self, Tagged};
@@ -75,12 +75,10 @@ impl SearchPlan {
         })
     }
 
-    /// The query vector, for a plan that has one.
-    fn vectors(&self) -> Result<Vec<Vec<f64>>> {
+    fn queries(&self) -> Result<Queries<'_>> {
         match &self.0.search.query {
-            Query::Vector(vector) => Ok(vec![vector.clone()]),
             Query::Neighbours => Err(Error::invalid("this plan is for a join")),
-            _ => Ok(Vec::new()),
+            query => Ok(query.queries()),
         }
     }
 
@@ -209,8 +207,8 @@ pub(crate) async fn search_task(
             true => plan.in_order(statistics.iter().map(|s| s.0.clone()))?,
             false => Vec::new(),
         };
-        let (scope, vectors) = (plan.scope(task)?, plan.vectors()?);
-        let hits = search_scope(searcher, &searching, scope, &statistics, &vectors).await?;
+        let (scope, queries) = (plan.scope(task)?, plan.queries()?);
+        let hits = search_scope(searcher, &searching, scope, &statistics, queries).await?;
         Ok(Hits(Tagged::new(plan.0.id, task, hits)))
     };
     on_snapshot(context, plan.0.snapshot, search).await
@@ -227,7 +225,7 @@ pub(crate) async fn fetch_hits(
         let hits = plan
             .in_order(hits.iter().map(|hits| hits.0.clone()))?
             .concat();
-        let best = searcher.best(&searching, hits, &plan.vectors()?).await?;
+        let best = searcher.best(&searching, hits, plan.queries()?).await?;
         rows(plan, searcher, &searching, &best, false).await
     };
     on_snapshot(context, plan.0.snapshot, fetch).await
@@ -254,11 +252,12 @@ pub(crate) async fn join_neighbours(
             return Err(Error::invalid("this plan is not for a join"));
         }
         let (searcher, searching) = filtered_search(context, plan).await?;
-        let mut hits = Vec::new();
-        for scope in plan.0.tasks.iter().filter(|_| !vectors.is_empty()) {
-            hits.extend(search_scope(searcher, &searching, scope, &[], vectors).await?);
+        let (queries, mut hits) = (Queries::Vectors(vectors), Vec::new());
+        searcher.check(&searching, queries)?;
+        for scope in plan.0.tasks.iter().filter(|_| !queries.is_empty()) {
+            hits.extend(search_scope(searcher, &searching, scope, &[], queries).await?);
         }
-        let best = searcher.best(&searching, hits, vectors).await?;
+        let best = searcher.best(&searching, hits, queries).await?;
         rows(plan, searcher, &searching, &best, true).await
     };
     on_snapshot(context, plan.0.snapshot, join).await
@@ -291,7 +290,7 @@ async fn search_scope(
     searching: &Searching,
     scope: &Scope,
     statistics: &[Opaque],
-    vectors: &[Vec<f64>],
+    queries: Queries<'_>,
 ) -> Result<Vec<Hit>> {
     let _permit = match scope {
         Scope::Unindexed(ids) => {
@@ -300,7 +299,7 @@ async fn search_scope(
         }
         Scope::Segments(_) => None,
     };
-    searcher.search(searching, scope, statistics, vectors).await
+    searcher.search(searching, scope, statistics, queries).await
 }
 
 /// For the stages that do not apply the filter.

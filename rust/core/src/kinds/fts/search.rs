@@ -23,7 +23,7 @@ use crate::base::limits;
 use crate::base::opaque::Opaque;
 use crate::base::options::Options;
 use crate::family::search::{
-    Hit, Prepared, Query, Scope, Searcher, Searching, execute, hits_of, top,
+    Hit, Prepared, Queries, Query, Scope, Searcher, Searching, execute, hits_of, top,
 };
 use crate::kinds::fts::documents::Documents;
 use crate::kinds::fts::query::TextQuery;
@@ -130,7 +130,7 @@ impl Searcher for Text {
         on: &Searching,
         scope: &Scope,
         statistics: &[Opaque],
-        _: &[Vec<f64>],
+        _: Queries<'_>,
     ) -> Result<Vec<Hit>> {
         let Settings { query, local } = on.settings.read()?;
         let segments = match scope {
@@ -149,7 +149,7 @@ impl Searcher for Text {
         Ok(hits)
     }
 
-    async fn best(&self, on: &Searching, hits: Vec<Hit>, _: &[Vec<f64>]) -> Result<Vec<Hit>> {
+    async fn best(&self, on: &Searching, hits: Vec<Hit>, _: Queries<'_>) -> Result<Vec<Hit>> {
         Ok(top(hits, on.limit, |score| -score))
     }
 }

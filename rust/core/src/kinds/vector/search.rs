@@ -23,7 +23,7 @@ use crate::base::opaque::Opaque;
 use crate::base::options::Options;
 use crate::family::fetch;
 use crate::family::search::{
-    Hit, Prepared, Query, Scope, Searcher, Searching, execute, hits_of, top,
+    Hit, Prepared, Queries, Query, Scope, Searcher, Searching, execute, hits_of, top,
 };
 
 /// How many vectors go into one of Lance's plans.
@@ -62,14 +62,8 @@ impl Searcher for Nearest {
         options: &mut Options,
     ) -> Result<Prepared> {
         match query {
-            Query::Vector(vector) => queries(on, std::slice::from_ref(vector))?,
-            Query::Neighbours => queries(on, &[])?,
-            _ => {
-                return Err(Error::invalid(format!(
-                    "index '{}' is a vector index, so it takes a vector, not words",
-                    on.target.name
-                )));
-            }
+            Query::Neighbours => self.check(on, Queries::Vectors(&[]))?,
+            query => self.check(on, query.queries())?,
         };
         let metric = on
             .family
@@ -98,15 +92,19 @@ impl Searcher for Nearest {
         })
     }
 
+    fn check(&self, on: &Searching, given: Queries<'_>) -> Result<()> {
+        queries(on, given.vectors(on)?).map(drop)
+    }
+
     async fn search(
         &self,
         on: &Searching,
         scope: &Scope,
         _: &[Opaque],
-        vectors: &[Vec<f64>],
+        given: Queries<'_>,
     ) -> Result<Vec<Hit>> {
         let settings: Settings = on.settings.read()?;
-        let queries = queries(on, vectors)?;
+        let queries = queries(on, given.vectors(on)?)?;
         // Lance refuses a batch where the table has a column named like the one that it adds.
         let clashes = on.target.dataset.schema().field(QUERY_INDEX_COL).is_some();
         // One plan keeps a core busy only about half of the time.
@@ -127,7 +125,8 @@ impl Searcher for Nearest {
         searches.buffered(plans).try_concat().await
     }
 
-    async fn best(&self, on: &Searching, hits: Vec<Hit>, vectors: &[Vec<f64>]) -> Result<Vec<Hit>> {
+    async fn best(&self, on: &Searching, hits: Vec<Hit>, given: Queries<'_>) -> Result<Vec<Hit>> {
+        let vectors = given.vectors(on)?;
         let settings: Settings = on.settings.read()?;
         // Exact distances must not displace estimated ones before those are refined.
         let (exact, estimated): (Vec<Hit>, Vec<Hit>) = hits.into_iter().partition(|h| h.scanned);
