@@ -17,9 +17,13 @@ import org.jspecify.annotations.Nullable;
 
 /**
  * A table as a streaming sink sees it. {@link FragmentWriter}s write rows that no version names
- * yet, and one committer appends them exactly once. A schema is an Arrow IPC message.
+ * yet, and one committer appends them exactly once. A schema is an Arrow IPC message. If it has a
+ * key, each row replaces those with the same key.
  */
 public final class AppendTable implements AutoCloseable {
+  /** The field metadata that gives a column its place in the key, from 1. */
+  public static final String KEY_POSITION = "lance-schema:unenforced-primary-key:position";
+
   /** How closely the table must match the job's state. Rust's {@code write::Match} defines each. */
   public enum Match {
     UNCHECKED,
@@ -62,6 +66,18 @@ public final class AppendTable implements AutoCloseable {
     call("\"create_if_missing\"", List.of(schema));
   }
 
+  /** The indexes to keep besides {@code declared}, so that keys are found without a scan. */
+  public List<IndexConfig> keyIndexes(byte[] schema, List<IndexConfig> declared) {
+    String requests = declared.stream().map(IndexConfig::toString).collect(Collectors.joining(","));
+    JsonObject answer = Json.parse(call("{\"key_indexes\": [" + requests + "]}", List.of(schema)));
+    return answer.getArray("indexes").stream()
+        .map(JsonObject.class::cast)
+        .map(
+            it ->
+                IndexConfig.of(it.getString("name"), it.getString("column"), it.getString("type")))
+        .collect(Collectors.toList());
+  }
+
   /** Describes the latest version of a table that is open. */
   public static Summary summaryOf(DistributedIndexBuilder builder) {
     long table = Worker.of(builder).table().id();
@@ -89,7 +105,8 @@ public final class AppendTable implements AutoCloseable {
   }
 
   /**
-   * Appends what writers finished in one version, unless the table has it already.
+   * Appends what writers finished in one version, unless the table has it already. Where several
+   * parts change one key, the last one wins.
    *
    * @return whether this call is known to have made the version
    */
