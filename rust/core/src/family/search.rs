@@ -111,6 +111,33 @@ impl Hit {
     }
 }
 
+/// The distances that a search returns, with both of its ends.
+#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
+pub(crate) struct DistanceRange {
+    pub min: Option<f32>,
+    pub max: Option<f32>,
+}
+
+impl DistanceRange {
+    pub fn of(options: &mut Options) -> Result<Self> {
+        let mut end = |name| {
+            options.parsed(name, "a finite number", |text| {
+                text.parse().ok().filter(|end: &f32| end.is_finite())
+            })
+        };
+        match (end("min_distance")?, end("max_distance")?) {
+            (Some(min), Some(max)) if min > max => Err(Error::invalid(format!(
+                "option min_distance, {min}, is greater than max_distance, {max}"
+            ))),
+            (min, max) => Ok(Self { min, max }),
+        }
+    }
+
+    pub fn contains(self, distance: f32) -> bool {
+        self.min.is_none_or(|min| distance >= min) && self.max.is_none_or(|max| distance <= max)
+    }
+}
+
 /// One search of one table version.
 pub(crate) struct Searching {
     pub family: &'static dyn Family,

@@ -5,10 +5,9 @@ use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Hits, Search, SearchPlan, Statistics, fetch_hits, gather_statistics, plan_search, search_task,
+    Hits, Search, SearchPlan, Statistics, fetch_hits, gather_statistics, planning, search_task,
 };
 use crate::base::error::Result;
-use crate::family::search::Query;
 use crate::job::results::decode_all;
 use crate::job::{Context, Job, Schedule, Stage, Task, out_of_turn};
 use crate::shuffle::exchange::Exchange;
@@ -39,13 +38,7 @@ impl Job for SearchJob {
     type Outcome = RecordBatch;
 
     async fn start(context: &Context, request: SearchRequest) -> Result<(Self, Schedule)> {
-        let mut planner = context.clone();
-        // One task already searches its segments side by side. For only some of them, Lance
-        // tests each code against a mask, which takes several times as long.
-        if request.on_one_node && matches!(request.search.query, Query::Vector(_)) {
-            planner.workers = 1;
-        }
-        let plan = plan_search(&planner, request.search).await?;
+        let plan = planning::plan(context, request.search, request.on_one_node).await?;
         if !plan.needs_statistics() {
             return Ok(searching(plan, Vec::new()));
         }

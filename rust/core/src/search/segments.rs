@@ -16,7 +16,7 @@ use crate::table::fragments::coverage;
 
 /// The segments that Lance offers to queries. If there are none, those that it hides, which cover
 /// nothing but still have the index's options.
-pub(super) async fn of(dataset: &Dataset, index: &str) -> Result<Vec<IndexMetadata>> {
+pub(crate) async fn of(dataset: &Dataset, index: &str) -> Result<Vec<IndexMetadata>> {
     let offered = dataset.load_indices_by_name(index).await?;
     if offered.is_empty() {
         return health::readable_index(dataset, index).await;
@@ -25,7 +25,7 @@ pub(super) async fn of(dataset: &Dataset, index: &str) -> Result<Vec<IndexMetada
 }
 
 /// The segments that must not be searched.
-pub(super) async fn damaged(
+pub(crate) async fn damaged(
     context: &Context,
     dataset: &Arc<Dataset>,
     segments: &[IndexMetadata],

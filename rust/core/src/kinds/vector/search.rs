@@ -23,7 +23,7 @@ use crate::base::opaque::Opaque;
 use crate::base::options::Options;
 use crate::family::fetch;
 use crate::family::search::{
-    Hit, Prepared, Queries, Query, Scope, Searcher, Searching, execute, hits_of, top,
+    DistanceRange, Hit, Prepared, Queries, Query, Scope, Searcher, Searching, execute, hits_of, top,
 };
 
 /// How many vectors go into one of Lance's plans.
@@ -37,6 +37,10 @@ struct Settings {
     nprobes: Option<usize>,
     refine_factor: Option<usize>,
     ef: Option<usize>,
+    /// Lance is given only its lower end. With the upper one it would drop candidates by their
+    /// estimates, and probe every partition for rows that are not there.
+    #[serde(default)]
+    range: DistanceRange,
 }
 
 impl Settings {
@@ -76,6 +80,7 @@ impl Searcher for Nearest {
             nprobes: options.number("nprobes", 1..=u32::MAX as usize)?,
             refine_factor: options.number("refine_factor", 1..=most)?,
             ef: options.number("ef", 1..=most)?,
+            range: DistanceRange::of(options)?,
         };
         let candidates = settings.candidates(on);
         limits::SEARCH_ROWS.check(candidates, "the limit times refine_factor")?;
@@ -134,12 +139,15 @@ impl Searcher for Nearest {
         let (mut unreached, mut estimated): (Vec<Hit>, Vec<Hit>) =
             (estimated.into_iter()).partition(|hit| hit.score() == f32::INFINITY);
         unreached.sort_by_key(|hit| hit.query);
-        estimated.extend(refined(on, settings.metric()?, unreached, vectors).await?);
+        let reached = refined(on, settings.metric()?, unreached, vectors).await?;
+        let is_in_range = |hit: &Hit| settings.range.contains(hit.score());
+        estimated.extend(reached.into_iter().filter(is_in_range));
         let mut hits = top(estimated, settings.candidates(on), |distance| distance);
         if settings.refine_factor.is_some() || on.scans_rows {
             hits = refined(on, settings.metric()?, hits, vectors).await?;
         }
         hits.extend(exact);
+        hits.retain(is_in_range);
         Ok(top(hits, on.limit, |distance| distance))
     }
 }
@@ -217,6 +225,7 @@ async fn search(
             scanner.distance_metric(settings.metric()?);
         }
     }
+    scanner.distance_range(settings.range.min, None);
     scanner.project(&[DIST_COL])?;
     let found = Box::pin(scanner.try_into_batch()).await?;
     hits_of(&found, DIST_COL, QUERY_INDEX_COL)
@@ -237,9 +246,9 @@ async fn probe(
         maximum_nprobes: settings.nprobes,
         ef: settings.ef,
         metric_type: Some(settings.metric()?),
+        lower_bound: settings.range.min,
         // The rest are the scanner's defaults.
         search_effort: 0.5,
-        lower_bound: None,
         upper_bound: None,
         refine_factor: None,
         use_index: true,
