@@ -2,14 +2,20 @@ package io.lanceindexer.flink;
 
 import io.lanceindexer.IndexConfig;
 import io.lanceindexer.InvalidInputException;
+import io.lanceindexer.Maintenance;
 import io.lanceindexer.Namespace;
 import io.lanceindexer.TableSettings;
+import io.lanceindexer.flink.internal.rows.ArrowSchemas;
 import io.lanceindexer.flink.internal.sink.AppendSink;
+import io.lanceindexer.flink.internal.sink.Changelog;
+import io.lanceindexer.flink.internal.sink.PrimaryKey;
 import io.lanceindexer.flink.internal.sink.Submission;
 import io.lanceindexer.flink.internal.storage.FileSystemSettings;
 import io.lanceindexer.flink.internal.upkeep.KeptIndex;
 import io.lanceindexer.flink.internal.upkeep.TableUpkeep;
+import io.lanceindexer.flink.internal.upkeep.UpkeepOptions;
 import io.lanceindexer.flink.internal.upkeep.UpkeepRules;
+import io.lanceindexer.internal.append.AppendTable;
 import java.time.Duration;
 import java.util.ArrayList;
 import java.util.HashMap;
@@ -24,8 +30,8 @@ import org.apache.flink.table.types.logical.RowType;
 import org.jspecify.annotations.Nullable;
 
 /**
- * Appends a stream to a Lance table exactly once, and keeps the table compact and its indexes
- * current.
+ * Appends a stream to a Lance table exactly once, or applies a changelog to it by a {@linkplain
+ * #primaryKey key}, and keeps the table compact and its indexes current.
  *
  * <pre>{@code
  * LanceSink.to("s3://bucket/events.lance", rowType)
@@ -41,6 +47,8 @@ public final class LanceSink {
   private final RowType rowType;
   private final Map<String, Integer> dimensions = new HashMap<>();
   private final List<KeptIndex> indexes = new ArrayList<>();
+  private final Map<String, String> upkeepOptions = new HashMap<>();
+  private PrimaryKey key;
   private TableSettings table;
   private final String tableAsGiven;
   private @Nullable String uid;
@@ -54,6 +62,7 @@ public final class LanceSink {
 
   private LanceSink(TableSettings table, String tableAsGiven, RowType rowType) {
     this.rowType = Objects.requireNonNull(rowType, "rowType");
+    this.key = new PrimaryKey(rowType, List.of());
     this.table = table.taskMemoryBudget(128L << 20);
     this.tableAsGiven = tableAsGiven;
   }
@@ -87,6 +96,21 @@ public final class LanceSink {
    */
   public LanceSink storageOptions(Map<String, String> options) {
     table = table.storageOptions(options);
+    return this;
+  }
+
+  /**
+   * Makes the stream a changelog. A row of kind {@code INSERT} or {@code UPDATE_AFTER} replaces any
+   * with the same values in these columns. One of the other two kinds deletes it, and needs only
+   * its key. The changes to one key must all come from one subtask, and the last of them wins.
+   *
+   * <p>The table records the key, and the sink keeps an index on it.
+   */
+  public LanceSink primaryKey(String... columns) {
+    if (columns.length == 0) {
+      throw new InvalidInputException("the primary key has no column");
+    }
+    key = new PrimaryKey(rowType, List.of(columns));
     return this;
   }
 
@@ -149,6 +173,12 @@ public final class LanceSink {
     return this;
   }
 
+  /** Gives upkeep an option of {@link Maintenance}, such as {@code retrain}. */
+  public LanceSink upkeepOption(String name, Object value) {
+    upkeepOptions.put(name, value.toString());
+    return this;
+  }
+
   /**
    * The number of subtasks that share the tasks of upkeep. The default is the number of writers.
    */
@@ -200,19 +230,33 @@ public final class LanceSink {
     int workers = upkeepParallelism != null ? upkeepParallelism : Math.max(1, writers);
     ReadableConfig flink = rows.getExecutionEnvironment().getConfiguration();
     TableSettings settings = FileSystemSettings.apply(table, flink);
-    UpkeepRules rules =
-        new UpkeepRules(indexes, upkeepRows, upkeepInterval, upkeepCompact, upkeepKeepVersions);
-    TableUpkeep upkeep = new TableUpkeep(settings.workers(workers), rules);
+    TableUpkeep upkeep = new TableUpkeep(settings.workers(workers), upkeepRules(settings));
     Submission submission = new Submission(flink, allowRestoreMismatch);
-    AppendSink sink = new AppendSink(settings, rowType, dimensions, upkeep, submission);
+    AppendSink sink = new AppendSink(settings, rowType, dimensions, key, upkeep, submission);
     sink.check();
     String ownUid = "lance-indexer:" + tableAsGiven + table.branch().map("#"::concat).orElse("");
-    DataStreamSink<RowData> attached =
-        rows.sinkTo(sink).uid(uid != null ? uid : ownUid).name("Lance");
+    String root = uid != null ? uid : ownUid;
+    DataStream<RowData> input = key.isEmpty() ? rows : Changelog.paired(rows, key, root);
+    DataStreamSink<RowData> attached = input.sinkTo(sink).uid(root).name("Lance");
     // An inherited parallelism stays open to the batch scheduler, as the input's own does.
     boolean chosen = parallelism != null || rows.getTransformation().isParallelismConfigured();
     attached.getTransformation().setParallelism(writers, chosen);
     return attached;
+  }
+
+  private UpkeepRules upkeepRules(TableSettings settings) {
+    byte[] schema = ArrowSchemas.toBytes(key.recordIn(ArrowSchemas.of(rowType, dimensions)));
+    List<KeptIndex> kept = new ArrayList<>(indexes);
+    if (!key.isEmpty()) {
+      try (AppendTable target = new AppendTable(settings)) {
+        target
+            .keyIndexes(schema, KeptIndex.configs(indexes))
+            .forEach(config -> kept.add(new KeptIndex(config, 1)));
+      }
+    }
+    Maintenance request = UpkeepOptions.checked(upkeepOptions, schema);
+    return new UpkeepRules(
+        kept, upkeepRows, upkeepInterval, upkeepCompact, upkeepKeepVersions, request);
   }
 
   private static void requirePositive(long value, String what) {

@@ -93,13 +93,15 @@ final class Cluster implements BeforeAllCallback, AfterEachCallback {
         .setParallelism(parallelism);
   }
 
-  /** Completes a checkpoint, once all tasks run. */
-  static void checkpoint(JobClient job) throws Exception {
+  /** Completes a checkpoint, once all tasks run, and gives its path. */
+  static String checkpoint(JobClient job) throws Exception {
+    String[] path = {null};
     await(
         "a checkpoint",
         () -> {
           try {
-            return cluster.triggerCheckpoint(job.getJobID()).get() != null;
+            path[0] = cluster.triggerCheckpoint(job.getJobID()).get();
+            return true;
           } catch (ExecutionException e) {
             if (job.getJobStatus().get().isTerminalState()) {
               job.getJobExecutionResult().get();
@@ -107,6 +109,7 @@ final class Cluster implements BeforeAllCallback, AfterEachCallback {
             return false;
           }
         });
+    return path[0];
   }
 
   /** Starts a checkpoint, which may fail with the job. */

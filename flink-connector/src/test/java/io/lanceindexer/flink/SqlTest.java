@@ -78,7 +78,9 @@ class SqlTest {
       delimiter = '|',
       quoteCharacter = '"',
       value = {
-        "id BIGINT PRIMARY KEY NOT ENFORCED | | cannot keep a PRIMARY KEY",
+        "id DOUBLE PRIMARY KEY NOT ENFORCED | | key column id",
+        "id BIGINT | 'upkeep.option.retrian' = 'false' | retrain",
+        "id BIGINT | 'upkeep.option.keep_versions' = '1d' | upkeep.keep-versions",
         "id BIGINT | 'upkeep.row' = '1' | unknown option 'upkeep.row'",
         "id BIGINT | 'upkeep.rows' = '0' | upkeep rows must be at least 1",
         "id BIGINT | 'upkeep.interval' = 'soon' | upkeep.interval",
@@ -113,7 +115,7 @@ class SqlTest {
     Pylance.run("lance.write_dataset(pa.table({'id': ['a']}), sys.argv[1])", table);
 
     assertThatThrownBy(() -> sql.executeSql("INSERT INTO events SELECT COUNT(*) FROM numbers"))
-        .hasMessageContaining("doesn't support consuming update changes");
+        .hasStackTraceContaining("PRIMARY KEY (...) NOT ENFORCED");
     assertThatThrownBy(() -> sql.executeSql("INSERT OVERWRITE events SELECT id FROM numbers"))
         .hasMessageContaining("OVERWRITE");
     assertThatThrownBy(() -> sql.executeSql("INSERT INTO events SELECT id FROM numbers"))

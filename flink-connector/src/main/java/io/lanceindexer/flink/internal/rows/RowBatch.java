@@ -1,10 +1,10 @@
 package io.lanceindexer.flink.internal.rows;
 
-import io.lanceindexer.internal.append.FragmentWriter;
 import java.io.IOException;
 import java.nio.ByteBuffer;
 import java.nio.channels.WritableByteChannel;
 import java.util.Arrays;
+import java.util.function.ObjIntConsumer;
 import org.apache.arrow.memory.BufferAllocator;
 import org.apache.arrow.memory.RootAllocator;
 import org.apache.arrow.vector.FieldVector;
@@ -47,14 +47,14 @@ public final class RowBatch implements AutoCloseable {
     return rows >= FULL_ROWS || bytes >= FULL_BYTES;
   }
 
-  /** Hands the rows to {@code writer}, and is empty again. */
-  public void moveTo(FragmentWriter writer) throws IOException {
+  /** Hands the rows over as an Arrow IPC stream and its length, and is empty again. */
+  public void moveTo(ObjIntConsumer<byte[]> writer) throws IOException {
     vectors.setRowCount(rows);
     stream.length = 0;
     try (ArrowStreamWriter encoder = new ArrowStreamWriter(vectors, null, stream)) {
       encoder.writeBatch();
     }
-    writer.write(stream.bytes, stream.length);
+    writer.accept(stream.bytes, stream.length);
     vectors.getFieldVectors().forEach(FieldVector::reset);
     rows = 0;
     bytes = 0;

@@ -10,6 +10,7 @@ import io.lanceindexer.flink.internal.upkeep.TableUpkeep;
 import io.lanceindexer.internal.append.AppendTable;
 import java.util.List;
 import java.util.Map;
+import org.apache.arrow.vector.types.pojo.Schema;
 import org.apache.flink.api.connector.sink2.Committer;
 import org.apache.flink.api.connector.sink2.CommitterInitContext;
 import org.apache.flink.api.connector.sink2.SinkWriter;
@@ -21,18 +22,21 @@ import org.apache.flink.streaming.api.connector.sink2.CommittableMessageTypeInfo
 import org.apache.flink.streaming.api.connector.sink2.CommittableWithLineage;
 import org.apache.flink.streaming.api.connector.sink2.SupportsPostCommitTopology;
 import org.apache.flink.streaming.api.connector.sink2.SupportsPreCommitTopology;
+import org.apache.flink.streaming.api.connector.sink2.SupportsPreWriteTopology;
 import org.apache.flink.streaming.api.datastream.DataStream;
 import org.apache.flink.table.data.RowData;
 import org.apache.flink.table.types.logical.RowType;
 
 /**
- * The Sink V2: parallel writers, one aggregator, one active committer, and then upkeep.
+ * The Sink V2: a shuffle if there is a key, parallel writers, one aggregator, one active committer,
+ * and then upkeep.
  *
  * <p>The committer's state is the appends that the table may not have yet. The aggregator's is the
  * job's last append.
  */
 public final class AppendSink extends SinkOfLine
-    implements SupportsPreCommitTopology<byte[], Append>,
+    implements SupportsPreWriteTopology<RowData>,
+        SupportsPreCommitTopology<byte[], Append>,
         SupportsCommitter<Append>,
         SupportsPostCommitTopology<Append> {
   private static final long serialVersionUID = 1L;
@@ -43,6 +47,7 @@ public final class AppendSink extends SinkOfLine
   @SuppressWarnings("serial") // Map.copyOf gives a serializable map.
   private final Map<String, Integer> dimensions;
 
+  private final PrimaryKey key;
   private final TableUpkeep upkeep;
   private final Submission submission;
 
@@ -51,18 +56,24 @@ public final class AppendSink extends SinkOfLine
       TableSettings table,
       RowType rowType,
       Map<String, Integer> dimensions,
+      PrimaryKey key,
       TableUpkeep upkeep,
       Submission submission) {
     this.table = table;
     this.rowType = rowType;
     this.dimensions = Map.copyOf(dimensions);
+    this.key = key;
     this.upkeep = upkeep;
     this.submission = submission;
   }
 
+  private Schema schema() {
+    return key.recordIn(ArrowSchemas.of(rowType, dimensions));
+  }
+
   /** Refuses rows or indexes that do not fit the table. Changes nothing. */
   public void check() {
-    byte[] schema = ArrowSchemas.toBytes(ArrowSchemas.of(rowType, dimensions));
+    byte[] schema = ArrowSchemas.toBytes(schema());
     try (AppendTable target = new AppendTable(table)) {
       if (table.branch().isPresent()) {
         // The writers create a missing table, but no branch.
@@ -87,7 +98,12 @@ public final class AppendSink extends SinkOfLine
 
   @Override
   SinkWriter<RowData> newWriter(SinkWriterMetricGroup metrics) {
-    return new RowWriter(table, rowType, ArrowSchemas.of(rowType, dimensions), metrics);
+    return new RowWriter(table, rowType, schema(), key, metrics);
+  }
+
+  @Override
+  public DataStream<RowData> addPreWriteTopology(DataStream<RowData> rows) {
+    return key.isEmpty() ? rows : Changelog.shuffled(rows, key);
   }
 
   @Override

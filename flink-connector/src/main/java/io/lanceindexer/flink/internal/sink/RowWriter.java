@@ -12,6 +12,7 @@ import java.util.List;
 import org.apache.arrow.vector.types.pojo.Schema;
 import org.apache.flink.api.connector.sink2.CommittingSinkWriter;
 import org.apache.flink.metrics.Counter;
+import org.apache.flink.metrics.SimpleCounter;
 import org.apache.flink.metrics.groups.SinkWriterMetricGroup;
 import org.apache.flink.table.data.RowData;
 import org.apache.flink.table.types.logical.RowType;
@@ -27,11 +28,28 @@ final class RowWriter implements CommittingSinkWriter<RowData, byte[]> {
   private final AppendTable table;
   private @Nullable FragmentWriter fragments;
 
-  RowWriter(TableSettings settings, RowType type, Schema schema, SinkWriterMetricGroup metrics) {
+  /** Null unless the rows have a key. */
+  private final @Nullable DeleteBatch deletes;
+
+  private final Counter upsertCount = new SimpleCounter();
+  private final Counter deleteCount = new SimpleCounter();
+  private long rowsInPart;
+
+  RowWriter(
+      TableSettings settings,
+      RowType type,
+      Schema schema,
+      PrimaryKey key,
+      SinkWriterMetricGroup metrics) {
     this.schema = ArrowSchemas.toBytes(schema);
     rowsWritten = metrics.getNumRecordsSendCounter();
     bytesWritten = metrics.getNumBytesSendCounter();
     batch = new RowBatch(type, schema);
+    deletes = key.isEmpty() ? null : new DeleteBatch(key, schema);
+    if (deletes != null) {
+      metrics.counter("upserts", upsertCount);
+      metrics.counter("deletes", deleteCount);
+    }
     table = new AppendTable(settings);
     try {
       table.createIfMissing(this.schema);
@@ -43,26 +61,42 @@ final class RowWriter implements CommittingSinkWriter<RowData, byte[]> {
 
   @Override
   public void write(RowData row, Context context) throws IOException {
-    if (row.getRowKind() != RowKind.INSERT) {
+    RowKind kind = row.getRowKind();
+    if (deletes == null && kind != RowKind.INSERT) {
       throw new InvalidInputException(
-          "the Lance sink only appends, but a row is of kind " + row.getRowKind());
+          "a row is of kind "
+              + kind
+              + ", but the Lance sink has no key to find rows by; call LanceSink.primaryKey");
     }
-    batch.add(row);
-    rowsWritten.inc();
-    if (batch.isFull()) {
+    if (deletes != null && (kind == RowKind.DELETE || kind == RowKind.UPDATE_BEFORE)) {
+      deletes.add(row, rowsInPart);
+      deleteCount.inc();
+    } else {
+      batch.add(row);
+      rowsInPart++;
+      rowsWritten.inc();
+      upsertCount.inc();
+    }
+    if (batch.isFull() || (deletes != null && deletes.isFull())) {
       flush(false);
     }
   }
 
   @Override
   public void flush(boolean endOfInput) throws IOException {
-    if (batch.isEmpty()) {
-      return;
+    if (!batch.isEmpty()) {
+      batch.moveTo(fragments()::write);
     }
+    if (deletes != null && !deletes.isEmpty()) {
+      deletes.moveTo(fragments());
+    }
+  }
+
+  private FragmentWriter fragments() {
     if (fragments == null) {
       fragments = table.newWriter(schema);
     }
-    batch.moveTo(fragments);
+    return fragments;
   }
 
   @Override
@@ -72,6 +106,7 @@ final class RowWriter implements CommittingSinkWriter<RowData, byte[]> {
     }
     try (FragmentWriter finished = fragments) {
       fragments = null;
+      rowsInPart = 0;
       byte[] part = finished.finish();
       bytesWritten.inc(table.sizeBytes(part));
       return List.of(part);
@@ -85,5 +120,8 @@ final class RowWriter implements CommittingSinkWriter<RowData, byte[]> {
     }
     table.close();
     batch.close();
+    if (deletes != null) {
+      deletes.close();
+    }
   }
 }

@@ -16,6 +16,7 @@ import org.apache.flink.table.connector.sink.DynamicTableSink;
 import org.apache.flink.table.data.RowData;
 import org.apache.flink.table.factories.FactoryUtil;
 import org.apache.flink.table.types.logical.RowType;
+import org.apache.flink.types.RowKind;
 import org.jspecify.annotations.Nullable;
 
 /** A {@link LanceSink} as the target of an {@code INSERT INTO}. */
@@ -33,24 +34,30 @@ final class LanceTableSink implements DynamicTableSink {
     this.options = Map.copyOf(options);
   }
 
-  /** The planner refuses a query with updates or deletes, and names the node that makes them. */
   @Override
   public ChangelogMode getChangelogMode(ChangelogMode requested) {
+    if (schema.getPrimaryKey().isPresent()) {
+      return ChangelogMode.upsert();
+    }
+    if (!requested.containsOnly(RowKind.INSERT)) {
+      throw new InvalidInputException(
+          "the query updates or deletes rows, but the Lance table has no key to find them by;"
+              + " declare it with PRIMARY KEY (...) NOT ENFORCED");
+    }
     return ChangelogMode.insertOnly();
   }
 
   @Override
   public SinkRuntimeProvider getSinkRuntimeProvider(Context context) {
-    if (schema.getPrimaryKey().isPresent()) {
-      throw new InvalidInputException(
-          "the Lance sink only appends, so it cannot keep a PRIMARY KEY; leave it out");
-    }
     RowType rowType = (RowType) schema.toPhysicalRowDataType().getLogicalType();
     LanceSink sink =
         (named == null
                 ? SinkOptions.of(options, rowType)
                 : SinkOptions.ofCatalogTable(named, options, rowType))
             .sink;
+    schema
+        .getPrimaryKey()
+        .ifPresent(key -> sink.primaryKey(key.getColumns().toArray(String[]::new)));
     return new DataStreamSinkProvider() {
       @Override
       public DataStreamSink<?> consumeDataStream(

@@ -52,6 +52,7 @@ public final class SinkOptions {
           COMPACT,
           KEEP_VERSIONS);
 
+  private static final String UPKEEP_OPTION = "upkeep.option.";
   private static final Pattern VECTOR = Pattern.compile("vector\\.(.+)\\.dimension");
   private static final Pattern INDEX = Pattern.compile("index\\.(.+)\\.([^.]+)");
 
@@ -94,6 +95,8 @@ public final class SinkOptions {
             ofIndexes
                 .computeIfAbsent(index.group(1), unused -> new TreeMap<>())
                 .put(index.group(2), value);
+          } else if (name.startsWith(UPKEEP_OPTION)) {
+            sink.upkeepOption(name.substring(UPKEEP_OPTION.length()), value);
           }
         });
     dimensions.forEach(sink::vector);
@@ -162,6 +165,7 @@ public final class SinkOptions {
       boolean known =
           TableOptions.has(name)
               || SourceOptions.has(name)
+              || name.startsWith(UPKEEP_OPTION)
               || VECTOR.matcher(name).matches()
               || INDEX.matcher(name).matches()
               || FIXED.stream().anyMatch(option -> option.key().equals(name));
@@ -171,7 +175,7 @@ public final class SinkOptions {
                 + name
                 + "'; the options are index.<name>.<option>, vector.<column>.dimension,"
                 + " namespace.<option>, storage.<option>, storage.secret.<option>,"
-                + " search.<option>, "
+                + " search.<option>, upkeep.option.<option>, "
                 + LanceTableFactory.OPTIONS.stream()
                     .map(ConfigOption::key)
                     .sorted()

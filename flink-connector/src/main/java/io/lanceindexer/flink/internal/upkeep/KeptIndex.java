@@ -5,6 +5,7 @@ import io.lanceindexer.IndexInfo;
 import java.io.Serializable;
 import java.util.List;
 import java.util.Optional;
+import java.util.stream.Collectors;
 
 /** An index that a sink creates if it is missing, and keeps current. */
 public final class KeptIndex implements Serializable {
@@ -24,6 +25,11 @@ public final class KeptIndex implements Serializable {
   /** The index's name. */
   public String name() {
     return config.name();
+  }
+
+  /** What each of the indexes is created from. */
+  public static List<IndexConfig> configs(List<KeptIndex> indexes) {
+    return indexes.stream().map(index -> index.config).collect(Collectors.toList());
   }
 
   Optional<IndexInfo> findIn(List<IndexInfo> indexes) {

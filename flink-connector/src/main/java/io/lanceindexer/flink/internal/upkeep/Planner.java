@@ -141,7 +141,7 @@ final class Planner<T> extends JobOperator<T> {
     nextLook = now + IDLE_LOOK_MILLIS;
     try {
       Summary latest = AppendTable.summaryOf(table);
-      watch.observe(latest.version, latest.rows, latest.fragments, now);
+      watch.observe(latest.version, latest.rows, latest.deletedRows, latest.fragments, now);
       List<IndexInfo> present = watch.indexes.isEmpty() ? List.of() : table.list();
       for (IndexWatch index : watch.indexes) {
         Optional<IndexInfo> info = index.index.findIn(present);

@@ -17,7 +17,6 @@ import io.lanceindexer.internal.engine.Worker;
 import java.io.Serializable;
 import java.util.List;
 import java.util.UUID;
-import java.util.stream.Collectors;
 import org.apache.flink.api.common.typeinfo.TypeInformation;
 import org.apache.flink.api.common.typeinfo.Types;
 import org.apache.flink.api.java.tuple.Tuple2;
@@ -61,7 +60,7 @@ public final class TableUpkeep implements Serializable {
 
   /** What each index is created from. */
   public List<IndexConfig> configs() {
-    return rules.indexes.stream().map(index -> index.config).collect(Collectors.toList());
+    return KeptIndex.configs(rules.indexes);
   }
 
   /** Whether there is nothing to keep up, and so no operator to add. */

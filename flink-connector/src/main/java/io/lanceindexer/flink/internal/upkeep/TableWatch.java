@@ -16,7 +16,7 @@ final class TableWatch {
   private final UpkeepRules rules;
   private final Backoff backoff = new Backoff();
 
-  /** The rows by which the table differs from the one that was last maintained. */
+  /** The rows that were added or deleted since the table was last maintained. */
   private final Backlog changed;
 
   /** How long versions are kept. */
@@ -25,16 +25,20 @@ final class TableWatch {
   private long version;
   private long versionSince;
   private long rows;
+  private long deletedRows;
   private volatile int fragments;
+
+  /** The rows that were seen to be added or deleted, in all. */
+  private long changes;
 
   // When the job under way began, and the table as it was then.
   private long jobStart;
   private long versionAtStart;
-  private long rowsAtStart;
+  private long changesAtStart;
 
   // Likewise for the last maintenance that succeeded, and the last that cleaned.
   private long maintainedVersion;
-  private long maintainedRows;
+  private long maintainedChanges;
   private long cleanedAt;
 
   TableWatch(UpkeepRules rules) {
@@ -55,12 +59,16 @@ final class TableWatch {
   }
 
   /** Takes in a look at the table. */
-  void observe(long latestVersion, long liveRows, int fragmentCount, long now) {
+  void observe(long latestVersion, long liveRows, long deleted, int fragmentCount, long now) {
     versionSince = latestVersion == version ? versionSince : now;
     version = latestVersion;
+    // A fragment that is rewritten, or has lost its last row, takes its deleted rows with it.
+    long added = Math.max(0, liveRows + deleted - rows - deletedRows);
+    changes += Math.max(Math.abs(liveRows - rows), added + Math.max(0, deleted - deletedRows));
     rows = liveRows;
+    deletedRows = deleted;
     fragments = fragmentCount;
-    changed.observe(Math.abs(rows - maintainedRows), now);
+    changed.observe(changes - maintainedChanges, now);
     if (version == maintainedVersion && !hasAgedVersions(now)) {
       backoff.reset();
     }
@@ -96,13 +104,13 @@ final class TableWatch {
   void started(long now) {
     jobStart = now;
     versionAtStart = version;
-    rowsAtStart = rows;
+    changesAtStart = changes;
   }
 
   void succeeded(UpkeepJob job) {
     if (job.isMaintenance()) {
       maintainedVersion = versionAtStart;
-      maintainedRows = rowsAtStart;
+      maintainedChanges = changesAtStart;
       cleanedAt = job.cleans() ? jobStart : cleanedAt;
       backoff.reset();
       changed.workedOff(jobStart);

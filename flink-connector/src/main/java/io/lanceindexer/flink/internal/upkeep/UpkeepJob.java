@@ -27,21 +27,21 @@ final class UpkeepJob implements Serializable {
   @SuppressWarnings("serial") // List.copyOf gives a serializable list.
   private final List<KeptIndex> created;
 
-  private final boolean compacts;
+  private final Maintenance request;
   private final @Nullable Duration keepVersions;
 
-  private UpkeepJob(List<KeptIndex> created, boolean compacts, @Nullable Duration keepVersions) {
+  private UpkeepJob(List<KeptIndex> created, Maintenance request, @Nullable Duration keepVersions) {
     this.created = List.copyOf(created);
-    this.compacts = compacts;
+    this.request = request;
     this.keepVersions = keepVersions;
   }
 
-  static UpkeepJob maintenance(boolean compacts, @Nullable Duration keepVersions) {
-    return new UpkeepJob(List.of(), compacts, keepVersions);
+  static UpkeepJob maintenance(Maintenance request, @Nullable Duration keepVersions) {
+    return new UpkeepJob(List.of(), request, keepVersions);
   }
 
   static UpkeepJob creation(List<KeptIndex> indexes) {
-    return new UpkeepJob(indexes, /* compacts= */ false, null);
+    return new UpkeepJob(indexes, Maintenance.defaults(), null);
   }
 
   /** Whether another writer got in the way. The next job plans from what that one left. */
@@ -68,11 +68,11 @@ final class UpkeepJob implements Serializable {
       return FirstRound.ofBuilds(
           created.stream().<Request>map(index -> index.config).collect(Collectors.toList()));
     }
-    Maintenance request = Maintenance.defaults().option("compact", compacts);
-    if (keepVersions != null) {
-      request = request.option("keep_versions", keepVersions.toMillis() + "ms");
-    }
-    return FirstRound.ofMaintain(request.toString());
+    Maintenance whole =
+        keepVersions == null
+            ? request
+            : request.option("keep_versions", keepVersions.toMillis() + "ms");
+    return FirstRound.ofMaintain(whole.toString());
   }
 
   /** Commits, and gives the report of a maintenance. */

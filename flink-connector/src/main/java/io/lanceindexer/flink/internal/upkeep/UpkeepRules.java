@@ -1,5 +1,6 @@
 package io.lanceindexer.flink.internal.upkeep;
 
+import io.lanceindexer.Maintenance;
 import java.io.Serializable;
 import java.time.Duration;
 import java.util.List;
@@ -17,18 +18,23 @@ public final class UpkeepRules implements Serializable {
   final @Nullable Duration keepVersions;
   private final boolean compacts;
 
+  /** Has the options that the sink passes on unread. */
+  private final Maintenance request;
+
   /** Upkeep that starts once {@code rows} rows wait for it, or one has for {@code interval}. */
   public UpkeepRules(
       List<KeptIndex> indexes,
       long rows,
       Duration interval,
       boolean compacts,
-      @Nullable Duration keepVersions) {
+      @Nullable Duration keepVersions,
+      Maintenance request) {
     this.indexes = List.copyOf(indexes);
     this.rows = rows;
     this.interval = interval;
     this.compacts = compacts;
     this.keepVersions = keepVersions;
+    this.request = request;
   }
 
   boolean askForNothing() {
@@ -37,6 +43,6 @@ public final class UpkeepRules implements Serializable {
 
   /** With {@code cleans}, it removes the versions that are not to be kept. */
   UpkeepJob maintenance(boolean cleans) {
-    return UpkeepJob.maintenance(compacts, cleans ? keepVersions : null);
+    return UpkeepJob.maintenance(request.option("compact", compacts), cleans ? keepVersions : null);
   }
 }

@@ -23,6 +23,7 @@ final class Parts {
         TableSettings.of(table.toString()),
         type,
         ArrowSchemas.of(type, vectors),
+        new PrimaryKey(type, List.of()),
         UnregisteredMetricsGroup.createSinkWriterMetricGroup());
   }
 

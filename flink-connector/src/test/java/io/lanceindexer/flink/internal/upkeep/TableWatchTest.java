@@ -5,6 +5,7 @@ import static org.assertj.core.api.Assertions.assertThat;
 import io.lanceindexer.AlreadyExistsException;
 import io.lanceindexer.ConflictException;
 import io.lanceindexer.IndexConfig;
+import io.lanceindexer.Maintenance;
 import io.lanceindexer.StalePlanException;
 import io.lanceindexer.StorageException;
 import io.lanceindexer.TooFewRowsException;
@@ -16,18 +17,20 @@ import org.junit.jupiter.api.Test;
 /** Upkeep is due at 100 rows or after a second, and the index wants 50 rows. */
 class TableWatchTest {
   private static final KeptIndex INDEX = new KeptIndex(IndexConfig.of("i", "id", "btree"), 50);
-  private static final UpkeepJob MAINTENANCE = UpkeepJob.maintenance(true, null);
+  private static final UpkeepJob MAINTENANCE = UpkeepJob.maintenance(Maintenance.defaults(), null);
   private static final UpkeepJob CREATION = UpkeepJob.creation(List.of(INDEX));
 
   private TableWatch watch = watchThatKeeps(null);
   private long version;
 
   private static TableWatch watchThatKeeps(Duration age) {
-    return new TableWatch(new UpkeepRules(List.of(INDEX), 100, Duration.ofSeconds(1), true, age));
+    return new TableWatch(
+        new UpkeepRules(
+            List.of(INDEX), 100, Duration.ofSeconds(1), true, age, Maintenance.defaults()));
   }
 
   private void see(long rows, long unindexed, int segments, long now) {
-    watch.observe(++version, rows, 1, now);
+    watch.observe(++version, rows, 0, 1, now);
     watch.indexes.get(0).observe(unindexed, segments, false, now);
   }
 
@@ -53,6 +56,19 @@ class TableWatchTest {
     assertThat(due(1010)).isEqualTo("maintain");
     see(100, 100, 1, 600);
     assertThat(due(600)).isEqualTo("maintain");
+  }
+
+  @Test
+  void deletionsCountBesideTheRowsThatTakeTheirPlaceAndACompactionDoesNot() {
+    see(1000, 0, 1, 0);
+    maintain(0);
+    watch.observe(++version, 1000, 49, 2, 10);
+    assertThat(due(10)).isEmpty();
+    watch.observe(++version, 1000, 50, 3, 20);
+    assertThat(due(20)).isEqualTo("maintain");
+    maintain(20);
+    watch.observe(++version, 1000, 0, 1, 30);
+    assertThat(due(1_000_000)).isEmpty();
   }
 
   @Test
