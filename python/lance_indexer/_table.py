@@ -20,6 +20,10 @@ from lance_indexer._sql import as_options, call, quoted
 _CATALOG = re.compile(r"(\w+|`(?:[^`]|``)+`)\.")
 
 
+def _names(given: Sequence[str] | None) -> list[str] | None:
+    return [given] if isinstance(given, str) else None if given is None else list(given)
+
+
 @dataclass(frozen=True)
 class Table:
     """A table by the name that follows `FROM`, with its catalog first, such as `lake.db.docs`.
@@ -92,14 +96,21 @@ class Table:
         text: str | None = None,
         query: Mapping[str, object] | str | None = None,
         vector: Iterable[float] | None = None,
+        also_in: Sequence[str] | None = None,
+        vector_index: str | None = None,
         k: int | None = None,
+        offset: int | None = None,
         columns: Sequence[str] | None = None,
         filter: str | None = None,
         **options: object,
     ) -> DataFrame:
-        """The best `k` rows for one of plain words, a structured query and a vector, with `_score` or `_distance`."""
+        """The best `k` rows for one of plain words, a structured query and a vector, with `_score` or `_distance`.
+
+        `also_in` names more full-text indexes. Words with a vector and its `vector_index` make a hybrid search.
+        """
         wanted = as_options({"text": text, "query": query, "vector": vector}) or {}
-        return self._find("lance_search", index, k, columns, options, filter=filter, **wanted)
+        more = {"also_in": _names(also_in), "vector_index": vector_index, "offset": offset, "filter": filter}
+        return self._find("lance_search", index, k, columns, options, **wanted, **more)
 
     def join_neighbours(
         self,
@@ -135,8 +146,7 @@ class Table:
         options: Mapping[str, object],
         **more: object,
     ) -> DataFrame:
-        selected = [columns] if isinstance(columns, str) else None if columns is None else list(columns)
-        arguments = {"index": index, "k": k, "columns": selected, "options": as_options(options), **more}
+        arguments = {"index": index, "k": k, "columns": _names(columns), "options": as_options(options), **more}
         return self._sql(f"SELECT * FROM {function}", arguments)
 
     def _change(self, procedure: str, **arguments: object) -> list[Any]:

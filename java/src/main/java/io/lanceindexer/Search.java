@@ -11,7 +11,10 @@ import java.util.Objects;
 import java.util.stream.IntStream;
 import org.jspecify.annotations.Nullable;
 
-/** A search of one full-text or vector index. Immutable: each setter returns a copy. */
+/**
+ * A search of one index, of several full-text indexes, or of those and a vector index. Immutable:
+ * each setter returns a copy.
+ */
 public final class Search implements Serializable {
   private static final long serialVersionUID = 1L;
   private static final int DEFAULT_LIMIT = 10;
@@ -22,6 +25,9 @@ public final class Search implements Serializable {
   private @Nullable List<String> select;
   private @Nullable String filter;
   private List<List<String>> options = List.of();
+  private int offset;
+  private List<String> alsoIn = List.of();
+  private @Nullable Map<String, Object> andVector;
 
   private Search(String index, Object query) {
     this.index = Objects.requireNonNull(index, "index");
@@ -40,20 +46,17 @@ public final class Search implements Serializable {
 
   /** The rows nearest to a vector. */
   public static Search vector(String index, double[] vector) {
-    if (!Arrays.stream(vector).allMatch(Double::isFinite)) {
-      throw new InvalidInputException("a query vector must hold only finite numbers");
-    }
-    return new Search(index, Map.of("vector", vector.clone()));
+    return new Search(index, Map.of("vector", finite(vector)));
   }
 
   /** The rows nearest to a vector. */
   public static Search vector(String index, float[] vector) {
-    return vector(index, IntStream.range(0, vector.length).mapToDouble(at -> vector[at]).toArray());
+    return vector(index, doubles(vector));
   }
 
   /** The rows nearest to a vector. */
   public static Search vector(String index, List<? extends Number> vector) {
-    return vector(index, vector.stream().mapToDouble(Number::doubleValue).toArray());
+    return vector(index, doubles(vector));
   }
 
   /** The rows nearest to each vector given to {@link DistributedIndexBuilder#joinNeighbours}. */
@@ -61,7 +64,43 @@ public final class Search implements Serializable {
     return new Search(index, "neighbours");
   }
 
-  /** The index's name. */
+  /**
+   * Puts a text or structured query to more full-text indexes. A row gets the best of its scores,
+   * each times its index's number in the option {@code boosts}.
+   */
+  public Search alsoIn(List<String> indexes) {
+    Search copy = copy();
+    copy.alsoIn = new ArrayList<>(alsoIn);
+    copy.alsoIn.addAll(List.copyOf(indexes));
+    return copy;
+  }
+
+  /** As {@link #alsoIn(List)}. */
+  public Search alsoIn(String... indexes) {
+    return alsoIn(List.of(indexes));
+  }
+
+  /**
+   * Makes a text or structured search hybrid: its best rows are fused with those nearest to a
+   * vector, as the option {@code fusion} says.
+   */
+  public Search andVector(String vectorIndex, double[] vector) {
+    Search copy = copy();
+    copy.andVector = Map.of("index", vectorIndex, "vector", finite(vector));
+    return copy;
+  }
+
+  /** As {@link #andVector(String, double[])}. */
+  public Search andVector(String vectorIndex, float[] vector) {
+    return andVector(vectorIndex, doubles(vector));
+  }
+
+  /** As {@link #andVector(String, double[])}. */
+  public Search andVector(String vectorIndex, List<? extends Number> vector) {
+    return andVector(vectorIndex, doubles(vector));
+  }
+
+  /** The name of the first index. */
   public String index() {
     return index;
   }
@@ -79,6 +118,16 @@ public final class Search implements Serializable {
   /** How many rows to return. */
   public int limit() {
     return limit;
+  }
+
+  /** Sets how many of the best rows to pass over. The default is none. */
+  public Search offset(int rows) {
+    if (rows < 0) {
+      throw new InvalidInputException("a search's offset must be at least 0, not " + rows);
+    }
+    Search copy = copy();
+    copy.offset = rows;
+    return copy;
   }
 
   /** Sets the columns to return, among which {@code _rowid} may be. The default is all. */
@@ -116,6 +165,15 @@ public final class Search implements Serializable {
     fields.put("select", select);
     fields.put("filter", filter);
     fields.put("options", options);
+    if (offset > 0) {
+      fields.put("offset", offset);
+    }
+    if (!alsoIn.isEmpty()) {
+      fields.put("also_in", alsoIn);
+    }
+    if (andVector != null) {
+      fields.put("and_vector", andVector);
+    }
     return JsonWriter.string(fields);
   }
 
@@ -130,6 +188,24 @@ public final class Search implements Serializable {
     copy.select = select;
     copy.filter = filter;
     copy.options = options;
+    copy.offset = offset;
+    copy.alsoIn = alsoIn;
+    copy.andVector = andVector;
     return copy;
+  }
+
+  private static double[] finite(double[] vector) {
+    if (!Arrays.stream(vector).allMatch(Double::isFinite)) {
+      throw new InvalidInputException("a query vector must hold only finite numbers");
+    }
+    return vector.clone();
+  }
+
+  private static double[] doubles(float[] vector) {
+    return IntStream.range(0, vector.length).mapToDouble(at -> vector[at]).toArray();
+  }
+
+  private static double[] doubles(List<? extends Number> vector) {
+    return vector.stream().mapToDouble(Number::doubleValue).toArray();
   }
 }

@@ -5,6 +5,7 @@ import io.lanceindexer.DistributedIndexBuilder;
 import io.lanceindexer.Maintained;
 import io.lanceindexer.Maintenance;
 import io.lanceindexer.Request;
+import io.lanceindexer.Search;
 import io.lanceindexer.TableSettings;
 import io.lanceindexer.Verdict;
 import io.lanceindexer.flink.internal.batch.FlinkEngine;
@@ -15,14 +16,18 @@ import io.lanceindexer.internal.engine.Progress;
 import io.lanceindexer.internal.engine.Round;
 import io.lanceindexer.internal.engine.Worker;
 import java.util.List;
+import java.util.function.BiFunction;
 import java.util.function.Supplier;
 import java.util.stream.Collectors;
+import org.apache.arrow.memory.BufferAllocator;
+import org.apache.arrow.vector.ipc.ArrowReader;
 import org.apache.flink.configuration.Configuration;
 import org.apache.flink.configuration.ReadableConfig;
 import org.apache.flink.streaming.api.environment.StreamExecutionEnvironment;
 
 /**
- * Maintains an existing table, and builds and verifies its indexes, with Flink batch jobs.
+ * Maintains an existing table, and builds, verifies and searches its indexes, with Flink batch
+ * jobs.
  *
  * <pre>{@code
  * FlinkIndexBuilder.of(TableSettings.of(uri).workers(32).taskMemoryBudget(256 << 20))
@@ -80,14 +85,31 @@ public final class FlinkIndexBuilder {
     return Verdict.fromJson(drive("index " + name, () -> FirstRound.ofVerify(name)));
   }
 
+  /**
+   * Searches in batch jobs. This program fetches the best rows, in the Arrow types that every
+   * engine has. The caller closes the reader.
+   */
+  public ArrowReader search(Search search, BufferAllocator allocator) {
+    return drive(
+        "index " + search.index(),
+        () -> FirstRound.ofSearch(search.toString()),
+        (worker, last) -> worker.finishQuery(last, allocator));
+  }
+
   private String drive(String subject, Supplier<Round> first) {
+    return drive(subject, first, Worker::finish);
+  }
+
+  private <T> T drive(String subject, Supplier<Round> first, BiFunction<Worker, Round, T> finish) {
     ReadableConfig flink =
         StreamExecutionEnvironment.getExecutionEnvironment(new Configuration(configuration))
             .getConfiguration();
     TableSettings completed = FileSystemSettings.apply(settings, flink);
     try (DistributedIndexBuilder table = completed.open()) {
       FlinkEngine engine = new FlinkEngine(completed, configuration, subject);
-      return new Driver(Worker.of(table), engine, Progress.NONE).run(first.get());
+      Worker worker = Worker.of(table);
+      return new Driver(worker, engine, Progress.NONE)
+          .run(first.get(), last -> finish.apply(worker, last));
     }
   }
 }

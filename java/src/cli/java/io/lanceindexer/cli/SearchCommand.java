@@ -6,11 +6,10 @@ import io.lanceindexer.DistributedIndexBuilder;
 import io.lanceindexer.InvalidInputException;
 import io.lanceindexer.Search;
 import io.lanceindexer.TableSettings;
+import io.lanceindexer.internal.query.QueryChoice;
 import java.util.ArrayList;
 import java.util.List;
 import java.util.Map;
-import java.util.Objects;
-import java.util.stream.Stream;
 import org.jspecify.annotations.Nullable;
 import picocli.CommandLine.Command;
 import picocli.CommandLine.Mixin;
@@ -42,8 +41,29 @@ final class SearchCommand extends IndexCommand {
       description = "A structured query, such as {\"phrase\": {\"terms\": \"red fox\"}}.")
   @Nullable String query;
 
-  @Option(names = "--limit", paramLabel = "K", order = 10, description = "Rows. Default: 10.")
+  @Option(
+      names = "--also-in",
+      paramLabel = "NAME",
+      order = 4,
+      description = "Another full-text index to put the query to.")
+  List<String> alsoIn = new ArrayList<>();
+
+  @Option(
+      names = "--vector-index",
+      paramLabel = "NAME",
+      order = 5,
+      description = "The index for --vector, in a hybrid search with --text or --query.")
+  @Nullable String vectorIndex;
+
+  @Option(names = "--limit", paramLabel = "K", order = 9, description = "Rows. Default: 10.")
   @Nullable Integer limit;
+
+  @Option(
+      names = "--offset",
+      paramLabel = "N",
+      order = 10,
+      description = "Best rows to pass over. Default: 0.")
+  int offset;
 
   @Option(
       names = "--select",
@@ -73,7 +93,7 @@ final class SearchCommand extends IndexCommand {
 
   @Override
   public Integer call() {
-    Search search = chosenQuery();
+    Search search = chosenQuery().alsoIn(alsoIn).offset(offset);
     search = limit == null ? search : search.limit(limit);
     search = columns.isEmpty() ? search : search.select(columns);
     search = filter == null ? search : search.filter(filter);
@@ -91,15 +111,9 @@ final class SearchCommand extends IndexCommand {
   }
 
   private Search chosenQuery() {
-    if (Stream.of(text, vector, query).filter(Objects::nonNull).count() != 1) {
-      throw new InvalidInputException("search takes exactly one of --text, --vector and --query");
-    }
-    if (text != null) {
-      return Search.text(name, text);
-    }
-    return vector != null
-        ? Search.vector(name, numbers(vector))
-        : Search.structured(name, Objects.requireNonNull(query));
+    List<Number> numbers = vector == null ? null : numbers(vector);
+    return QueryChoice.of(
+        name, text, query, numbers, vectorIndex, flag -> "--" + flag.replace('_', '-'));
   }
 
   private static List<Number> numbers(String json) {

@@ -183,7 +183,8 @@ public final class IndexActions {
 
   /**
    * Searches now, in tasks. The result is held by the driver, best first, with the selected columns
-   * and then {@code _score} or {@code _distance}.
+   * and then {@code _score} or {@code _distance}. A hybrid search has both, and {@code
+   * _relevance_score}.
    */
   public Dataset<Row> search(Search search) {
     return new SearchRounds(table.spark(), table.locate().get(), search).run();

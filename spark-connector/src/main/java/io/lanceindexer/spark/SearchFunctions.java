@@ -8,6 +8,7 @@ import static io.lanceindexer.spark.internal.sql.Parameter.optional;
 import static io.lanceindexer.spark.internal.sql.Parameter.required;
 
 import io.lanceindexer.Search;
+import io.lanceindexer.internal.query.QueryChoice;
 import io.lanceindexer.spark.internal.search.SearchScan;
 import io.lanceindexer.spark.internal.sql.Arguments;
 import io.lanceindexer.spark.internal.sql.Parameter;
@@ -35,6 +36,10 @@ final class SearchFunctions {
             optional("text", "STRING", "Plain words"),
             optional("query", "STRING", "A structured query as JSON"),
             optional("vector", "ARRAY<DOUBLE>", "The vector whose nearest rows are wanted")),
+        List.of(
+            optional("also_in", "ARRAY<STRING>", "More full-text indexes for the text or query"),
+            optional("vector_index", "STRING", "The index for the vector of a hybrid search"),
+            optional("offset", "INT", "How many of the best rows to pass over")),
         SearchFunctions::search);
     inject(
         extensions,
@@ -42,13 +47,16 @@ final class SearchFunctions {
         List.of(
             required("queries", "STRING", "The name of a table or a view"),
             required("vector_column", "STRING", "Its column of query vectors")),
+        List.of(),
         SearchFunctions::neighbours);
   }
 
+  /** By position, {@code own} parameters come before the shared ones, and {@code last} after. */
   private static void inject(
       SparkSessionExtensions extensions,
       String name,
       List<Parameter> own,
+      List<Parameter> last,
       Function<Arguments, LogicalPlan> plan) {
     List<Parameter> all =
         new ArrayList<>(List.of(TABLE, required("index", "STRING", "The index's name")));
@@ -62,6 +70,7 @@ final class SearchFunctions {
             VERSION,
             TIMESTAMP,
             BRANCH));
+    all.addAll(last);
     String usage =
         all.stream()
             .map(parameter -> "\n  " + parameter.name() + ": " + parameter.comment())
@@ -71,19 +80,17 @@ final class SearchFunctions {
   }
 
   private static LogicalPlan search(Arguments arguments) {
-    String index = arguments.text("index");
-    List<Search> queries = new ArrayList<>();
-    arguments.find("text", String.class).ifPresent(text -> queries.add(Search.text(index, text)));
-    arguments
-        .find("query", String.class)
-        .ifPresent(json -> queries.add(Search.structured(index, json)));
-    arguments
-        .<Double>items("vector")
-        .ifPresent(vector -> queries.add(Search.vector(index, vector)));
-    if (queries.size() != 1) {
-      throw arguments.refusal("give exactly one of text, query and vector");
-    }
-    return SearchScan.of(table(arguments), narrowed(queries.get(0), arguments));
+    Search search =
+        QueryChoice.of(
+                arguments.text("index"),
+                arguments.find("text", String.class).orElse(null),
+                arguments.find("query", String.class).orElse(null),
+                arguments.<Double>items("vector").orElse(null),
+                arguments.find("vector_index", String.class).orElse(null),
+                name -> name)
+            .alsoIn(arguments.<String>items("also_in").orElse(List.of()))
+            .offset(arguments.find("offset", Integer.class).orElse(0));
+    return SearchScan.of(table(arguments), narrowed(search, arguments));
   }
 
   private static LogicalPlan neighbours(Arguments arguments) {

@@ -4,6 +4,7 @@ import com.grack.nanojson.JsonParser;
 import com.grack.nanojson.JsonParserException;
 import io.lanceindexer.InvalidInputException;
 import io.lanceindexer.Search;
+import io.lanceindexer.internal.query.QueryChoice;
 import io.lanceindexer.spark.internal.table.CatalogOptions;
 import io.lanceindexer.spark.internal.table.SessionTable;
 import io.lanceindexer.spark.internal.table.TimeTravel;
@@ -34,7 +35,6 @@ import scala.collection.Iterator;
  */
 public final class SearchSource implements RelationProvider, DataSourceRegister {
   private static final String FORMAT = "lance_search";
-  private static final List<String> QUERIES = List.of("text", "query", "vector");
   private static final Pattern COLUMN = Pattern.compile("(?:`[^`]*`|[^,])++");
 
   /** Spark calls this. */
@@ -88,20 +88,18 @@ public final class SearchSource implements RelationProvider, DataSourceRegister 
   }
 
   private static Search query(String index, Map<String, String> options) {
-    if (QUERIES.stream().filter(options::containsKey).count() != 1) {
-      throw new InvalidInputException(FORMAT + " needs exactly one of the options " + QUERIES);
-    }
-    if (options.containsKey("text")) {
-      return Search.text(index, take(options, "text"));
-    }
-    if (options.containsKey("query")) {
-      return Search.structured(index, take(options, "query"));
-    }
-    return Search.vector(index, parseVector(take(options, "vector")));
+    String vector = options.remove("vector");
+    return QueryChoice.of(
+        index,
+        options.remove("text"),
+        options.remove("query"),
+        vector == null ? null : parseVector(vector),
+        options.remove("vector_index"),
+        name -> name);
   }
 
   /** Reads a vector that is written as JSON. */
-  public static double[] parseVector(String json) {
+  public static List<Double> parseVector(String json) {
     String rule = "option vector must be a list of numbers, such as [0.5, 1, -2]";
     List<Object> values;
     try {
@@ -112,17 +110,19 @@ public final class SearchSource implements RelationProvider, DataSourceRegister 
     if (!values.stream().allMatch(Number.class::isInstance)) {
       throw new InvalidInputException(rule);
     }
-    return values.stream().mapToDouble(value -> ((Number) value).doubleValue()).toArray();
+    return values.stream()
+        .map(value -> ((Number) value).doubleValue())
+        .collect(Collectors.toList());
   }
 
   private static Search with(Search search, String option, String value) {
     switch (option) {
       case "limit":
-        try {
-          return search.limit(Integer.parseInt(value.trim()));
-        } catch (NumberFormatException e) {
-          throw new InvalidInputException("option limit cannot be '" + value + "'");
-        }
+        return search.limit(count(option, value));
+      case "offset":
+        return search.offset(count(option, value));
+      case "also_in":
+        return search.alsoIn(value.trim().split("\\s*,\\s*", -1));
       case "select":
         Stream<String> columns = COLUMN.matcher(value).results().map(name -> name.group().trim());
         return search.select(columns.collect(Collectors.toList()));
@@ -130,6 +130,14 @@ public final class SearchSource implements RelationProvider, DataSourceRegister 
         return search.filter(value);
       default:
         return search.option(option, value);
+    }
+  }
+
+  private static int count(String option, String value) {
+    try {
+      return Integer.parseInt(value.trim());
+    } catch (NumberFormatException e) {
+      throw new InvalidInputException("option " + option + " cannot be '" + value + "'");
     }
   }
 

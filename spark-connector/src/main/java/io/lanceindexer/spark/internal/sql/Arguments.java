@@ -4,7 +4,6 @@ import io.lanceindexer.InvalidInputException;
 import io.lanceindexer.spark.internal.search.SearchSource;
 import io.lanceindexer.spark.internal.table.TimeTravel;
 import java.util.ArrayList;
-import java.util.Arrays;
 import java.util.HashMap;
 import java.util.HashSet;
 import java.util.LinkedHashMap;
@@ -120,9 +119,7 @@ public final class Arguments {
     if (wanted instanceof ArrayType
         && ((ArrayType) wanted).elementType() instanceof DoubleType
         && isText) {
-      return Arrays.stream(SearchSource.parseVector(value.toString()))
-          .boxed()
-          .collect(Collectors.toList());
+      return SearchSource.parseVector(value.toString());
     }
     if (wanted instanceof TimestampType && (isText || given instanceof TimestampType)) {
       return isText ? value.toString() : TimeTravel.instant((Long) value).toString();
