@@ -9,10 +9,12 @@ use arrow::ipc::reader::{StreamDecoder, StreamReader};
 use jni::objects::{JByteArray, JClass, JString};
 use jni::sys::{jint, jlong};
 use jni::{Env, EnvUnowned, jni_mangle};
-use lance_indexer::write::{self, Append, Checkpoint, FragmentWriter, Match, Ticket, Written};
+use lance_indexer::write::{
+    self, Append, Checkpoint, FragmentWriter, Match, Setup, Ticket, Written,
+};
 use lance_indexer::{DistributedIndexBuilder, Error, Request};
 use serde::Deserialize;
-use serde_json::Value;
+use serde_json::{Value, json};
 use tokio::sync::Mutex;
 
 use crate::entry::{
@@ -34,7 +36,12 @@ fn read_schema(message: &[u8]) -> lance_indexer::Result<SchemaRef> {
 #[derive(Deserialize)]
 #[serde(rename_all = "snake_case")]
 enum Call {
-    Check(Vec<Request>),
+    Check {
+        indexes: Vec<Request>,
+        setup: Setup,
+    },
+    Prepare(Setup),
+    JsonFault,
     CreateIfMissing,
     Summary,
     UpdateMetadata(BTreeMap<String, Option<String>>),
@@ -60,14 +67,20 @@ impl Call {
             inputs.iter().map(|part| Written::decode(part)).collect()
         };
         Ok(match self {
-            Self::Check(requests) => {
-                let indexes = requests.into_iter().map(|request| match request {
+            Self::Check { indexes, setup } => {
+                let indexes = indexes.into_iter().map(|request| match request {
                     Request::Create(config) => Ok(config),
                     _ => Err(invalid("a sink takes the configurations of its indexes")),
                 });
                 let indexes = indexes.collect::<lance_indexer::Result<Vec<_>>>()?;
-                write::check(context, schema()?, &indexes).await?.into()
+                write::check(context, schema()?, &indexes, &setup)
+                    .await?
+                    .into()
             }
+            Self::Prepare(setup) => {
+                json!({ "columns": write::prepare(context, schema()?, &setup).await? })
+            }
+            Self::JsonFault => json_fault(&inputs),
             Self::CreateIfMissing => write::create_if_missing(context, schema()?).await?.into(),
             Self::Summary => serde_json::to_value(write::summary(context).await?)?,
             Self::UpdateMetadata(updates) => {
@@ -92,6 +105,10 @@ impl Call {
             Self::CheckRecentFiles => write::check_recent_files(context).await?.into(),
         })
     }
+}
+
+fn json_fault(inputs: &[Vec<u8>]) -> Value {
+    json!({ "fault": write::json_fault(&String::from_utf8_lossy(&inputs.concat())) })
 }
 
 /// Runs a call that an interrupt or a close of the writer cancels.
@@ -119,6 +136,10 @@ pub fn invoke<'local>(
     entry(env, |env| {
         let call: Call = from_json(env, &request)?;
         let inputs = from_byte_arrays(env, &inputs)?;
+        if matches!(call, Call::JsonFault) {
+            // It is asked for each value, so it stays on this thread.
+            return to_json(env, &json_fault(&inputs));
+        }
         let commits = matches!(call, Call::Commit { .. } | Call::UpdateMetadata(_));
         let table = handles::get::<Table>(table)?;
         let answer = table.run_or_commit(env, commits, async move |table| {

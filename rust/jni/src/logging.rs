@@ -3,7 +3,9 @@
 //! Records wait in a queue until a Java thread that is inside a call writes them, because a thread
 //! that is attached to the JVM for good would keep it from exiting.
 
+use std::collections::BTreeMap;
 use std::sync::Mutex;
+use std::time::{Duration, Instant};
 
 use jni::sys::jint;
 use jni::{Env, JValue, jni_sig, jni_str};
@@ -15,6 +17,12 @@ use crate::table::Table;
 
 /// Records past this many are dropped.
 const QUEUE_LENGTH: usize = 10_000;
+
+/// How long a warning of Lance's is not repeated. It gives some for every scan or commit.
+const QUIET: Duration = Duration::from_secs(3600);
+
+/// When each such warning was passed on.
+static WARNED: Mutex<BTreeMap<String, Instant>> = Mutex::new(BTreeMap::new());
 
 static QUEUE: Queue = Queue(Mutex::new(Vec::new()));
 
@@ -36,6 +44,16 @@ fn level_for(metadata: &Metadata) -> Option<Level> {
         _ => return None,
     };
     (level <= log::max_level()).then_some(level)
+}
+
+fn is_repeated(warning: &str) -> bool {
+    let mut warned = lock(&WARNED);
+    warned.retain(|_, at| at.elapsed() < QUIET);
+    let known = warned.contains_key(warning);
+    if !known && warned.len() < QUEUE_LENGTH {
+        warned.insert(warning.to_owned(), Instant::now());
+    }
+    known
 }
 
 /// Lance logs the errors of stores, and those can echo keys and tokens.
@@ -64,6 +82,10 @@ impl Log for Queue {
             module: record.target().to_owned(),
             message: without_credentials(record.args().to_string()),
         };
+        let ours = line.module.starts_with("lance_indexer");
+        if level == Level::Warn && !ours && is_repeated(&line.message) {
+            return;
+        }
         let mut lines = lock(&self.0);
         if lines.len() < QUEUE_LENGTH {
             lines.push(line);

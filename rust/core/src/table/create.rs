@@ -6,6 +6,7 @@ use arrow::array::{RecordBatchIterator, RecordBatchReader};
 use arrow::datatypes::SchemaRef;
 use lance::Dataset;
 use lance::dataset::{CommitBuilder, InsertBuilder, WriteMode, WriteParams};
+use lance_file::version::LanceFileVersion;
 
 use crate::base::error::{ErrorKind, Result};
 use crate::table::Table;
@@ -13,7 +14,12 @@ use crate::table::source::INDEX_CACHE_BYTES;
 
 impl Table {
     /// Creates the table without rows, and declares its name. Fails if there is one.
-    pub async fn create(&self, schema: SchemaRef) -> Result<Dataset> {
+    pub async fn create(
+        &self,
+        schema: SchemaRef,
+        version: LanceFileVersion,
+        stable_row_ids: bool,
+    ) -> Result<Dataset> {
         if self.source.branch.is_some() {
             return Err(self.source.missing());
         }
@@ -34,6 +40,8 @@ impl Table {
             store_params: Some(self.storage.params()),
             commit_handler: managed.clone(),
             session: Some(self.session(INDEX_CACHE_BYTES)),
+            data_storage_version: Some(version),
+            enable_stable_row_ids: stable_row_ids,
             ..WriteParams::default()
         };
         let no_rows: Box<dyn RecordBatchReader + Send> =
@@ -45,6 +53,8 @@ impl Table {
         let mut commit = CommitBuilder::new(&uri)
             .with_store_params(self.storage.params())
             .with_session(self.session(INDEX_CACHE_BYTES))
+            .with_storage_format(version)
+            .use_stable_row_ids(stable_row_ids)
             .with_max_retries(0);
         if let Some(managed) = managed {
             commit = commit.with_commit_handler(managed);

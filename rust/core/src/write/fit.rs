@@ -48,7 +48,7 @@ pub(super) fn conform(batch: &RecordBatch, target: &SchemaRef) -> Result<RecordB
         .map_err(|error| Error::invalid(error.to_string()))
 }
 
-fn member<'a>(fields: &'a Fields, name: &str, path: &str) -> Result<&'a Field> {
+pub(super) fn member<'a>(fields: &'a Fields, name: &str, path: &str) -> Result<&'a Field> {
     let found = fields.find(name).map(|(_, field)| field.as_ref());
     found.ok_or_else(|| {
         let names = fields.iter().map(|field| field.name().as_str());
@@ -63,7 +63,7 @@ fn missing(path: &str) -> Error {
     ))
 }
 
-fn is_json(field: &Field) -> bool {
+pub(super) fn is_json(field: &Field) -> bool {
     is_json_field(field) || is_arrow_json_field(field)
 }
 
@@ -89,8 +89,8 @@ fn check_field(ours: &Field, theirs: &Field, path: &str) -> Result<()> {
         (FixedSizeList(ours, size), FixedSizeList(theirs, wanted)) if size == wanted => {
             check_field(ours, theirs, &format!("{path}[]"))
         }
-        (Map(ours, _), Map(theirs, false)) => members(ours)
-            .zip(members(theirs))
+        (Map(ours, _), Map(theirs, false)) => (children(ours).iter())
+            .zip(children(theirs))
             .try_for_each(|(a, b)| check_field(a, b, &format!("{path}.{}", a.name()))),
         (Struct(ours), Struct(theirs)) => check_members(ours, theirs, path),
         (ours, theirs) if holds(theirs, ours) => Ok(()),
@@ -100,10 +100,14 @@ fn check_field(ours: &Field, theirs: &Field, path: &str) -> Result<()> {
     }
 }
 
-fn members(field: &Field) -> impl Iterator<Item = &Arc<Field>> {
+/// The fields right below `field`. Those of a map are its key and its value.
+pub(super) fn children(field: &Field) -> &[Arc<Field>] {
+    use DataType::{FixedSizeList, LargeList, List, Map, Struct};
     match field.data_type() {
-        DataType::Struct(fields) => fields.iter(),
-        _ => [].iter(),
+        Struct(members) => members,
+        List(item) | LargeList(item) | FixedSizeList(item, _) => std::slice::from_ref(item),
+        Map(entries, _) => children(entries),
+        _ => &[],
     }
 }
 

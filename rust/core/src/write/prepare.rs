@@ -6,6 +6,8 @@ use arrow::datatypes::{Schema, SchemaRef};
 use lance::Dataset;
 
 use super::fit;
+use super::limits::{self, Limits};
+use super::setup::{self, Setup};
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::build::planning::plan;
 use crate::build::request::IndexConfig;
@@ -16,18 +18,28 @@ use crate::table::Table;
 use crate::table::column::Column;
 
 /// Refuses a job that would write `rows` and keep `indexes`, if it cannot work. Changes nothing.
-pub async fn check(context: &Context, rows: SchemaRef, indexes: &[IndexConfig]) -> Result<()> {
+pub async fn check(
+    context: &Context,
+    rows: SchemaRef,
+    indexes: &[IndexConfig],
+    setup: &Setup,
+) -> Result<()> {
     let table = context.table();
+    setup.version()?;
     let Some(dataset) = table.reporting(existing(table)).await? else {
-        return dry_run(table, rows, indexes).await;
+        return dry_run(table, rows, indexes, setup).await;
     };
-    let schema = Arc::new(Schema::from(dataset.schema()));
-    let fits = async { fit::target(&rows, &schema) };
-    table.reporting(fits).await?;
+    let fits = async {
+        let widened = setup.widened(&rows, &dataset)?;
+        let schema = Schema::from(widened.as_ref().unwrap_or(dataset.schema()));
+        fit::target(&rows, &schema)?;
+        Ok(Arc::new(schema))
+    };
+    let schema = table.reporting(fits).await?;
     if indexes.is_empty() {
         return Ok(());
     }
-    dry_run(table, schema, indexes).await?;
+    dry_run(table, schema, indexes, &Setup::default()).await?;
 
     let present = list(context).await?;
     let same_as_present = async {
@@ -48,22 +60,30 @@ pub async fn check(context: &Context, rows: SchemaRef, indexes: &[IndexConfig]) 
     table.reporting(same_as_present).await
 }
 
-/// Creates an empty table for `rows` unless there is a table, which they must then fit.
-///
-/// Any number of callers may race: one creates the table, and none replaces it.
+/// As [`prepare`], with Lance's defaults and without adding a column.
 pub async fn create_if_missing(context: &Context, rows: SchemaRef) -> Result<()> {
+    prepare(context, rows, &Setup::default()).await.map(drop)
+}
+
+/// Creates an empty table for `rows` unless there is a table, which they must then fit. Gives the
+/// limits on the values of each column.
+///
+/// Any number of callers may race: one creates the table or adds a column, and none replaces it.
+pub async fn prepare(context: &Context, rows: SchemaRef, setup: &Setup) -> Result<Vec<Limits>> {
     let table = context.table();
     let work = async {
-        let dataset = match existing(table).await? {
-            Some(dataset) => dataset,
-            None => match table.create(rows.clone()).await {
-                Ok(dataset) => Arc::new(dataset),
-                Err(error) => existing(table).await?.ok_or(error)?,
-            },
-        };
-        fit::target(&rows, &Schema::from(dataset.schema())).map(drop)
+        if existing(table).await?.is_none() {
+            let version = setup.version()?;
+            setup::check_storable(&rows, version.resolve())?;
+            let created = table.create(rows.clone(), version, setup.stable_row_ids);
+            if let Err(error) = created.await {
+                existing(table).await?.ok_or(error)?;
+            }
+        }
+        let dataset = setup.widen(table, &rows).await?;
+        limits::of_columns(&rows, &dataset)
     };
-    table.reporting(work).await
+    table.reporting(Box::pin(work)).await
 }
 
 /// The table's latest version, which this release must be able to write, if there is a table.
@@ -75,11 +95,16 @@ pub(super) async fn existing(table: &Table) -> Result<Option<Arc<Dataset>>> {
 }
 
 /// Plans each index on an empty scratch table, so that the planner's own checks judge it.
-async fn dry_run(table: &Table, schema: SchemaRef, indexes: &[IndexConfig]) -> Result<()> {
+async fn dry_run(
+    table: &Table,
+    schema: SchemaRef,
+    indexes: &[IndexConfig],
+    setup: &Setup,
+) -> Result<()> {
     let folder = tempfile::tempdir()?;
     let scratch = Context::new(folder.path().to_string_lossy().into());
     let work = async {
-        create_if_missing(&scratch, schema).await?;
+        prepare(&scratch, schema, setup).await?;
         for config in indexes {
             let place = format!("index '{}'", config.name);
             match Box::pin(plan(&scratch, config.clone().train(false))).await {

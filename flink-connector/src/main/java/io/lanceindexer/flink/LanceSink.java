@@ -16,6 +16,15 @@ import io.lanceindexer.flink.internal.upkeep.TableUpkeep;
 import io.lanceindexer.flink.internal.upkeep.UpkeepOptions;
 import io.lanceindexer.flink.internal.upkeep.UpkeepRules;
 import io.lanceindexer.internal.append.AppendTable;
+import io.lanceindexer.flink.internal.sink.NotNullEnforcer;
+import io.lanceindexer.flink.internal.sink.RowGate;
+import io.lanceindexer.internal.append.Setup;
+import java.util.HashSet;
+import java.util.Optional;
+import java.util.Set;
+import org.apache.flink.streaming.api.datastream.SingleOutputStreamOperator;
+import org.apache.flink.streaming.api.environment.StreamExecutionEnvironment;
+import org.apache.flink.util.OutputTag;
 import java.time.Duration;
 import java.util.ArrayList;
 import java.util.HashMap;
@@ -59,6 +68,11 @@ public final class LanceSink {
   private boolean upkeepCompact = true;
   private @Nullable Duration upkeepKeepVersions;
   private boolean allowRestoreMismatch;
+  private boolean stableRowIds;
+  private @Nullable String fileVersion;
+  private boolean addColumns;
+  private OnBadRow onBadRow = OnBadRow.FAIL;
+  private @Nullable DataStream<BadRow> badRows;
 
   private LanceSink(TableSettings table, String tableAsGiven, RowType rowType) {
     this.rowType = Objects.requireNonNull(rowType, "rowType");
@@ -203,7 +217,7 @@ public final class LanceSink {
 
   /**
    * The UID from which all operators of the sink take theirs. The default derives from the table
-   * and its branch, so two sinks of one job for one table need this.
+   * and its branch. If an earlier sink of the job has the same, this one's gets a number.
    */
   public LanceSink uid(String uid) {
     this.uid = Objects.requireNonNull(uid, "uid");
@@ -219,6 +233,42 @@ public final class LanceSink {
     return this;
   }
 
+  /** Whether the table has stable row ids, if the sink creates it. By default it has not. */
+  public LanceSink stableRowIds(boolean stable) {
+    stableRowIds = stable;
+    return this;
+  }
+
+  /** The table's file version, if the sink creates it: 2.0, 2.1 or, by default, 2.2. */
+  public LanceSink fileVersion(String version) {
+    fileVersion = Objects.requireNonNull(version, "version");
+    return this;
+  }
+
+  /** Whether the job adds its nullable columns that the table lacks. By default it is refused. */
+  public LanceSink addColumns(boolean add) {
+    addColumns = add;
+    return this;
+  }
+
+  /** What becomes of a row that does not fit the table. By default it fails the job. */
+  public LanceSink onBadRow(OnBadRow action) {
+    onBadRow = Objects.requireNonNull(action, "action");
+    return this;
+  }
+
+  /**
+   * The rows that the sink skips, as a side output.
+   *
+   * @throws InvalidInputException unless the sink was attached with {@link OnBadRow#SKIP}
+   */
+  public DataStream<BadRow> badRows() {
+    if (badRows == null) {
+      throw new InvalidInputException("call onBadRow(SKIP) and attach before badRows");
+    }
+    return badRows;
+  }
+
   /**
    * Checks the columns and the indexes against the table, and adds the sink to the job.
    *
@@ -232,16 +282,54 @@ public final class LanceSink {
     TableSettings settings = FileSystemSettings.apply(table, flink);
     TableUpkeep upkeep = new TableUpkeep(settings.workers(workers), upkeepRules(settings));
     Submission submission = new Submission(flink, allowRestoreMismatch);
-    AppendSink sink = new AppendSink(settings, rowType, dimensions, key, upkeep, submission);
+    Setup setup = new Setup(stableRowIds, fileVersion, addColumns);
+    AppendSink sink = new AppendSink(settings, rowType, dimensions, key, setup, upkeep, submission);
     sink.check();
     String ownUid = "lance-indexer:" + tableAsGiven + table.branch().map("#"::concat).orElse("");
-    String root = uid != null ? uid : ownUid;
-    DataStream<RowData> input = key.isEmpty() ? rows : Changelog.paired(rows, key, root);
-    DataStreamSink<RowData> attached = input.sinkTo(sink).uid(root).name("Lance");
+    String root = unused(uid != null ? uid : ownUid, rows.getExecutionEnvironment());
     // An inherited parallelism stays open to the batch scheduler, as the input's own does.
     boolean chosen = parallelism != null || rows.getTransformation().isParallelismConfigured();
+    // SQL's operators have no UIDs, and Flink derives their IDs from which edges it can chain. So
+    // the gate takes the place of the enforcer, or else the parallelism of the writers. A changelog
+    // must keep its own, or its order would be lost.
+    Optional<DataStream<RowData>> unenforced = NotNullEnforcer.inputOf(rows, !key.isEmpty());
+    DataStream<RowData> input = unenforced.orElse(rows);
+    if (!key.isEmpty()) {
+      input = Changelog.paired(input, key, root);
+    }
+    SingleOutputStreamOperator<RowData> checked = gate(input, sink).uid(root + "/check");
+    if (unenforced.isPresent() || !key.isEmpty()) {
+      boolean configured = input.getTransformation().isParallelismConfigured();
+      checked.getTransformation().setParallelism(input.getParallelism(), configured);
+    } else {
+      checked.getTransformation().setParallelism(writers, chosen);
+    }
+    DataStreamSink<RowData> attached = checked.sinkTo(sink).uid(root).name("Lance");
     attached.getTransformation().setParallelism(writers, chosen);
     return attached;
+  }
+
+  private SingleOutputStreamOperator<RowData> gate(DataStream<RowData> rows, AppendSink sink) {
+    OutputTag<BadRow> skipped =
+        onBadRow == OnBadRow.SKIP ? new OutputTag<>("bad rows", BadRow.type(rows.getType())) : null;
+    // On a keyed stream it would be a keyed operator, whose input a batch job sorts.
+    SingleOutputStreamOperator<RowData> checked =
+        new DataStream<>(rows.getExecutionEnvironment(), rows.getTransformation())
+            .process(new RowGate<>(sink, skipped, BadRow::new), rows.getType())
+            .name("Lance: Check");
+    badRows = skipped == null ? null : checked.getSideOutput(skipped);
+    return checked;
+  }
+
+  /** The planner gives each SQL job an environment of its own, so earlier jobs do not count. */
+  private static String unused(String uid, StreamExecutionEnvironment environment) {
+    Set<String> taken = new HashSet<>();
+    environment.getTransformations().forEach(step -> taken.add(step.getUid()));
+    String unused = uid;
+    for (int number = 2; taken.contains(unused); number++) {
+      unused = uid + ":" + number;
+    }
+    return unused;
   }
 
   private UpkeepRules upkeepRules(TableSettings settings) {

@@ -56,9 +56,25 @@ public final class AppendTable implements AutoCloseable {
   }
 
   /** Refuses rows that do not fit the table, and indexes that cannot be kept. Changes nothing. */
-  public void check(byte[] schema, List<IndexConfig> indexes) {
+  public void check(byte[] schema, List<IndexConfig> indexes, Setup setup) {
     String requests = indexes.stream().map(IndexConfig::toString).collect(Collectors.joining(","));
-    call("{\"check\": [" + requests + "]}", List.of(schema));
+    String check = "{\"indexes\": [" + requests + "], \"setup\": " + setup.toJson() + "}";
+    call("{\"check\": " + check + "}", List.of(schema));
+  }
+
+  /**
+   * Creates the table, or adds columns to it, as {@code setup} says. Callers may race.
+   *
+   * @return the limits on the values of each column of {@code schema}
+   */
+  public List<Limits> prepare(byte[] schema, Setup setup) {
+    String answer = call("{\"prepare\": " + setup.toJson() + "}", List.of(schema));
+    return Json.objects(Json.parse(answer), "columns", Limits::new);
+  }
+
+  /** Why a JSON column cannot take a text in UTF-8, if it cannot. */
+  public @Nullable String jsonFault(byte[] text) {
+    return Json.parse(call("\"json_fault\"", List.of(text))).getString("fault");
   }
 
   /** Creates the table unless it exists. Callers may race, and none replaces a table. */

@@ -102,8 +102,8 @@ final class StoredTable {
             new PrimaryKey(rowType, key).recordIn(ArrowSchemas.of(rowType, options.dimensions())));
     Map<String, String> lasting = options.lasting();
     try (AppendTable table = new AppendTable(settings)) {
-      table.check(schema, options.indexes());
-      table.createIfMissing(schema);
+      table.check(schema, options.indexes(), options.setup());
+      table.prepare(schema, options.setup());
       Map<String, @Nullable String> updates = new HashMap<>();
       table.summary().metadata.keySet().stream()
           .filter(name -> name.startsWith(OPTION))

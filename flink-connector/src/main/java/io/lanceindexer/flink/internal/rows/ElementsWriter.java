@@ -19,11 +19,14 @@ final class ElementsWriter {
 
   ElementsWriter(LogicalType element, FieldVector vector, String path) {
     this.vector = vector;
-    this.getter =
-        element.is(LogicalTypeRoot.NULL)
-            ? (array, position) -> null
-            : ArrayData.createElementGetter(element.copy(true));
+    this.getter = getter(element);
     this.column = new ColumnWriter(element, vector, path);
+  }
+
+  static ArrayData.ElementGetter getter(LogicalType element) {
+    return element.is(LogicalTypeRoot.NULL)
+        ? (array, position) -> null
+        : ArrayData.createElementGetter(element.copy(true));
   }
 
   long write(int first, ArrayData array) {

@@ -15,17 +15,25 @@ final class MembersWriter {
 
   MembersWriter(LogicalType row, List<FieldVector> vectors, String prefix) {
     List<LogicalType> types = LogicalTypeChecks.getFieldTypes(row);
-    getters = new RowData.FieldGetter[types.size()];
+    getters = getters(row);
     columns = new ColumnWriter[types.size()];
     for (int i = 0; i < columns.length; i++) {
+      columns[i] = new ColumnWriter(types.get(i), vectors.get(i), prefix + vectors.get(i).getName());
+    }
+  }
+
+  static RowData.FieldGetter[] getters(LogicalType row) {
+    List<LogicalType> types = LogicalTypeChecks.getFieldTypes(row);
+    RowData.FieldGetter[] getters = new RowData.FieldGetter[types.size()];
+    for (int i = 0; i < getters.length; i++) {
       LogicalType type = types.get(i);
       // The getter of a NOT NULL type reads a null as whatever lies in its slot.
       getters[i] =
           type.is(LogicalTypeRoot.NULL)
               ? unused -> null
               : RowData.createFieldGetter(type.copy(true), i);
-      columns[i] = new ColumnWriter(type, vectors.get(i), prefix + vectors.get(i).getName());
     }
+    return getters;
   }
 
   long write(int index, RowData row) {

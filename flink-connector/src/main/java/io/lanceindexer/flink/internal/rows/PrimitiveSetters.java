@@ -85,7 +85,7 @@ final class PrimitiveSetters {
     }
   }
 
-  private static long ticks(TimestampData time, TimeUnit unit, String path) {
+  static long ticks(TimestampData time, TimeUnit unit, String path) {
     long millis = time.getMillisecond();
     switch (unit) {
       case SECOND:

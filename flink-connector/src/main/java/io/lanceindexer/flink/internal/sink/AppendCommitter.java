@@ -49,6 +49,7 @@ final class AppendCommitter implements Committer<Append> {
     this.submission = submission;
     submissionId = submission.id(context.getJobInfo());
     restoredCheckpointId = context.getRestoredCheckpointId().orElse(-1);
+    PendingGauge.keepFirst(context.metricGroup());
     context.metricGroup().gauge("lastCommitMillis", () -> commitMillis);
     if (restoredCheckpointId >= 0 && context.getTaskInfo().getIndexOfThisSubtask() == 0) {
       try {

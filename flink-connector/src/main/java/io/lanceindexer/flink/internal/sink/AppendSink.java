@@ -8,6 +8,7 @@ import io.lanceindexer.TableSettings;
 import io.lanceindexer.flink.internal.rows.ArrowSchemas;
 import io.lanceindexer.flink.internal.upkeep.TableUpkeep;
 import io.lanceindexer.internal.append.AppendTable;
+import io.lanceindexer.internal.append.Setup;
 import java.util.List;
 import java.util.Map;
 import org.apache.arrow.vector.types.pojo.Schema;
@@ -41,8 +42,9 @@ public final class AppendSink extends SinkOfLine
         SupportsPostCommitTopology<Append> {
   private static final long serialVersionUID = 1L;
 
-  private final TableSettings table;
-  private final RowType rowType;
+  final TableSettings table;
+  final RowType rowType;
+  final Setup setup;
 
   @SuppressWarnings("serial") // Map.copyOf gives a serializable map.
   private final Map<String, Integer> dimensions;
@@ -57,17 +59,19 @@ public final class AppendSink extends SinkOfLine
       RowType rowType,
       Map<String, Integer> dimensions,
       PrimaryKey key,
+      Setup setup,
       TableUpkeep upkeep,
       Submission submission) {
     this.table = table;
     this.rowType = rowType;
     this.dimensions = Map.copyOf(dimensions);
     this.key = key;
+    this.setup = setup;
     this.upkeep = upkeep;
     this.submission = submission;
   }
 
-  private Schema schema() {
+  Schema schema() {
     return key.recordIn(ArrowSchemas.of(rowType, dimensions));
   }
 
@@ -76,10 +80,10 @@ public final class AppendSink extends SinkOfLine
     byte[] schema = ArrowSchemas.toBytes(schema());
     try (AppendTable target = new AppendTable(table)) {
       if (table.branch().isPresent()) {
-        // The writers create a missing table, but no branch.
+        // The job creates a missing table, but no branch.
         target.summary();
       }
-      target.check(schema, upkeep.configs());
+      target.check(schema, upkeep.configs(), setup);
     }
     table.namespace().ifPresent(this::requireParent);
   }

@@ -51,12 +51,6 @@ final class RowWriter implements CommittingSinkWriter<RowData, byte[]> {
       metrics.counter("deletes", deleteCount);
     }
     table = new AppendTable(settings);
-    try {
-      table.createIfMissing(this.schema);
-    } catch (RuntimeException e) {
-      close();
-      throw e;
-    }
   }
 
   @Override

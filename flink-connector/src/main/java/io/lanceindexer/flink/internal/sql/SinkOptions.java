@@ -8,6 +8,8 @@ import io.lanceindexer.IndexConfig;
 import io.lanceindexer.InvalidInputException;
 import io.lanceindexer.TableSettings;
 import io.lanceindexer.flink.LanceSink;
+import io.lanceindexer.flink.OnBadRow;
+import io.lanceindexer.internal.append.Setup;
 import java.time.Duration;
 import java.util.ArrayList;
 import java.util.HashMap;
@@ -25,9 +27,19 @@ import org.apache.flink.table.types.logical.RowType;
 
 /** Reads the {@code WITH} clause of a table. An index's own options pass through unread. */
 public final class SinkOptions {
+  private static final String NEW_TABLE = "sink.new-table.";
+
   static final ConfigOption<String> UID = key("sink.uid").stringType().noDefaultValue();
   private static final ConfigOption<Boolean> ALLOW_MISMATCH =
       key("sink.restore.allow-mismatch").booleanType().noDefaultValue();
+  private static final ConfigOption<OnBadRow> ON_BAD_ROW =
+      key("sink.on-bad-row").enumType(OnBadRow.class).noDefaultValue();
+  private static final ConfigOption<Boolean> ADD_COLUMNS =
+      key("sink.add-columns").booleanType().noDefaultValue();
+  private static final ConfigOption<Boolean> STABLE_ROW_IDS =
+      key(NEW_TABLE + "stable-row-ids").booleanType().defaultValue(false);
+  private static final ConfigOption<String> FILE_VERSION =
+      key(NEW_TABLE + "file-version").stringType().noDefaultValue();
   private static final ConfigOption<Long> ROWS = key("upkeep.rows").longType().noDefaultValue();
   private static final ConfigOption<Duration> INTERVAL =
       key("upkeep.interval").durationType().noDefaultValue();
@@ -44,6 +56,10 @@ public final class SinkOptions {
       Set.of(
           UID,
           ALLOW_MISMATCH,
+          ON_BAD_ROW,
+          ADD_COLUMNS,
+          STABLE_ROW_IDS,
+          FILE_VERSION,
           SINK_PARALLELISM,
           ROWS,
           INTERVAL,
@@ -76,6 +92,10 @@ public final class SinkOptions {
     fixed = Configuration.fromMap(options);
     fixed.getOptional(UID).ifPresent(sink::uid);
     fixed.getOptional(ALLOW_MISMATCH).ifPresent(sink::allowRestoreMismatch);
+    fixed.getOptional(ON_BAD_ROW).ifPresent(sink::onBadRow);
+    fixed.getOptional(ADD_COLUMNS).ifPresent(sink::addColumns);
+    fixed.getOptional(STABLE_ROW_IDS).ifPresent(sink::stableRowIds);
+    fixed.getOptional(FILE_VERSION).ifPresent(sink::fileVersion);
     fixed.getOptional(SINK_PARALLELISM).ifPresent(sink::parallelism);
     fixed.getOptional(ROWS).ifPresent(sink::upkeepRows);
     fixed.getOptional(INTERVAL).ifPresent(sink::upkeepInterval);
@@ -124,6 +144,11 @@ public final class SinkOptions {
     return dimensions;
   }
 
+  /** The form of the table, if it is new. */
+  public Setup setup() {
+    return new Setup(fixed.get(STABLE_ROW_IDS), fixed.get(FILE_VERSION), false);
+  }
+
   /** The declared indexes. */
   public List<IndexConfig> indexes() {
     return indexes;
@@ -132,7 +157,7 @@ public final class SinkOptions {
   /** The options to store with a table, where all its readers see them. */
   public Map<String, String> lasting() {
     Map<String, String> lasting = new HashMap<>(options);
-    lasting.keySet().removeIf(name -> name.equals(CONNECTOR.key()) || name.startsWith("vector."));
+    lasting.keySet().removeIf(name -> name.equals(CONNECTOR.key()) || name.startsWith("vector.") || name.startsWith(NEW_TABLE));
     for (String name : lasting.keySet()) {
       boolean ofStore = name.startsWith(TableOptions.STORAGE);
       if (ofStore

@@ -10,6 +10,7 @@ import java.util.Map;
 import java.util.UUID;
 import java.util.stream.Collectors;
 import java.util.stream.LongStream;
+import org.apache.arrow.vector.types.pojo.Schema;
 import org.apache.flink.metrics.groups.UnregisteredMetricsGroup;
 import org.apache.flink.table.data.RowData;
 import org.apache.flink.table.types.logical.RowType;
@@ -19,12 +20,13 @@ final class Parts {
   private Parts() {}
 
   static RowWriter writer(Path table, RowType type, Map<String, Integer> vectors) {
+    TableSettings settings = TableSettings.of(table.toString());
+    Schema schema = ArrowSchemas.of(type, vectors);
+    try (AppendTable target = new AppendTable(settings)) {
+      target.createIfMissing(ArrowSchemas.toBytes(schema));
+    }
     return new RowWriter(
-        TableSettings.of(table.toString()),
-        type,
-        ArrowSchemas.of(type, vectors),
-        new PrimaryKey(type, List.of()),
-        UnregisteredMetricsGroup.createSinkWriterMetricGroup());
+        settings, type, schema, new PrimaryKey(type, List.of()), UnregisteredMetricsGroup.createSinkWriterMetricGroup());
   }
 
   static List<byte[]> write(
