@@ -10,7 +10,7 @@ from pathlib import Path
 
 import lance
 
-from bench import btree, chart, cluster, flink, maintain, refresh, report, scale, search, workloads
+from bench import btree, chart, cluster, flink, maintain, refresh, report, scale, search, upserts, workloads
 from bench.frame import KEPT, Chart, Figure, Settings
 from bench.generated import KEY_COLUMNS
 from harness.locations import ROOT
@@ -25,6 +25,7 @@ SECTIONS = {
     "refresh": refresh,
     "search": search,
     "flink": flink,
+    "upserts": upserts,
 }
 
 

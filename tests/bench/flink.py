@@ -47,14 +47,20 @@ def _sink_seconds(jvm: subprocess.Popen[str], rows: pa.Table, path: Path, *index
     return seconds
 
 
-def _measure(settings: Settings, program: Path, rows: pa.Table, columns: str) -> Iterator[Figure]:
+def start_program(settings: Settings, name: str, *arguments: object) -> subprocess.Popen[str]:
+    """A JVM that runs one of the connector's programs on the distribution's jars, and talks in lines."""
+    program = flink.compile_job(LINE, name, settings.scratch)
+    options = [*flink.jvm_options(LINE), *builders.library_options(settings), "-XX:+UseParallelGC"]
+    options += ["-cp", f"{flink.class_path(LINE)}:{program}"]
+    command = [flink.jdk("java"), *options, f"{flink.JOBS}.{name}", *map(str, arguments)]
+    return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+
+
+def _measure(settings: Settings, rows: pa.Table, columns: str) -> Iterator[Figure]:
     stream, path = settings.scratch / "rows.arrows", settings.scratch / "sink.lance"
     with pa.ipc.new_stream(str(stream), rows.schema) as writer:
         writer.write_table(rows)
-    options = [*flink.jvm_options(LINE), *builders.library_options(settings), "-XX:+UseParallelGC"]
-    options += ["-cp", f"{flink.class_path(LINE)}:{program}"]
-    command = [flink.jdk("java"), *options, f"{flink.JOBS}.TimeSink", stream, f"ROW<{columns}>"]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as jvm:
+    with start_program(settings, "TimeSink", stream, f"ROW<{columns}>") as jvm:
         turns = [
             (_stock_seconds(rows, path), _sink_seconds(jvm, rows, path), _sink_seconds(jvm, rows, path, "id", "btree"))
             for _ in range(1 + settings.runs)
@@ -76,10 +82,9 @@ def _measure(settings: Settings, program: Path, rows: pa.Table, columns: str) ->
 
 
 def run(settings: Settings) -> Iterator[Figure]:
-    program = flink.compile_job(LINE, "TimeSink", settings.scratch)
     for generate, count, columns in (
         (generated.keys, -(-settings.rows // 4), KEYS),
         (_keyed_vectors, -(-settings.vectors // 2), "id BIGINT, vector ARRAY<FLOAT>"),
     ):
         batches = (generate(start, min(count, start + BATCH_ROWS)) for start in range(0, count, BATCH_ROWS))
-        yield from _measure(settings, program, pa.Table.from_batches(batches), columns)
+        yield from _measure(settings, pa.Table.from_batches(batches), columns)

@@ -1,14 +1,17 @@
 """A session cluster of a stock Flink distribution, and the programs that run on it."""
 
+import json
 import os
 import re
 import shutil
 import subprocess
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
+from http.client import HTTPConnection
 from pathlib import Path
+from typing import Any
 
 from harness.cli import isolated_environment
 from harness.locations import ROOT, connector_jar, distribution
@@ -32,10 +35,12 @@ def jvm_options(line: str) -> list[str]:
 
 def compile_job(line: str, name: str, folder: Path) -> Path:
     """Compiles one of the connector's programs against the distribution, and returns its jar."""
-    source = ROOT / "flink-connector/src/jobs/java" / JOBS.replace(".", "/") / f"{name}.java"
+    sources = ROOT / "flink-connector/src/jobs/java"
+    source = sources / JOBS.replace(".", "/") / f"{name}.java"
     classes = folder / name
     quickly = ["-J-XX:TieredStopAtLevel=1", "-proc:none", "-nowarn"]
-    subprocess.run([jdk("javac"), *quickly, "-cp", class_path(line), "-d", classes, source], check=True)
+    paths = ["-cp", class_path(line), "-sourcepath", sources, "-d", classes]
+    subprocess.run([jdk("javac"), *quickly, *paths, source], check=True)
     return Path(shutil.make_archive(str(classes), "zip", classes)).rename(folder / f"{name}.jar")
 
 
@@ -44,16 +49,31 @@ class Session:
     line: str
     folder: Path
     environment: dict[str, str]
+    rest_port: int
 
     def start_sql(self, statements: list[str]) -> subprocess.Popen[str]:
         """Starts a client that runs the statements in turn, with the connector as a jar of each job."""
         script = self.folder / "script.sql"
         script.write_text(";\n".join([f"ADD JAR '{connector_jar(self.line)}'", *statements]))
-        program = compile_job(self.line, "RunSql", self.folder)
+        program = self.folder / "RunSql.jar"
+        if not program.exists():
+            compile_job(self.line, "RunSql", self.folder)
         command = [distribution(self.line) / "bin" / "flink", "run", "-c", f"{JOBS}.RunSql", program, script]
         return subprocess.Popen(
             command, env=self.environment, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
         )
+
+    def _request(self, path: str, body: object = None) -> Any:
+        with closing(HTTPConnection(LOOPBACK, self.rest_port, timeout=60)) as connection:
+            connection.request(*(("GET", path) if body is None else ("POST", path, json.dumps(body))))
+            reply = connection.getresponse()
+            assert reply.status < 300, reply.read()
+            return json.load(reply)
+
+    def drain(self) -> None:
+        """Begins to stop the one running job, as `flink stop --drain` does."""
+        (job,) = (job["id"] for job in self._request("/jobs")["jobs"] if job["status"] == "RUNNING")
+        self._request(f"/jobs/{job}/stop", {"drain": True, "targetDirectory": self.folder.as_uri()})
 
     def log(self, process: str) -> str:
         return (self.folder / f"{process}.txt").read_text()
@@ -101,7 +121,7 @@ def session_cluster(
     places |= {"FLINK_LOG_DIR": folder, "FLINK_PID_DIR": folder}
     # The scripts start several short JVMs to read the configuration.
     quickly = {"JAVA_TOOL_OPTIONS": "-XX:TieredStopAtLevel=1"}
-    session = Session(line, folder, isolated_environment({k: str(v) for k, v in places.items()} | quickly))
+    session = Session(line, folder, isolated_environment({k: str(v) for k, v in places.items()} | quickly), rest)
     with ExitStack() as running:
         for name in ("jobmanager", "taskmanager"):
             output = running.enter_context((folder / f"{name}.txt").open("w"))

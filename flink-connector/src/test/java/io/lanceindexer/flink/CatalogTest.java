@@ -262,7 +262,9 @@ class CatalogTest {
 
     run(create);
     assertThat(failure(create)).contains("already exists");
-    assertThat(failure("ALTER TABLE lake.db.docs ADD more INT")).contains("only the options");
+    assertThat(failure("ALTER TABLE lake.db.docs ADD more INT FIRST")).contains("at its end");
+    run("ALTER TABLE lake.db.docs ADD more INT");
+    assertThat(python("print(t.schema.names[-1])")).isEqualTo("more");
     assertThat(failure("CALL lake.sys.maintain('db.docs', 'compact=no')")).contains("JSON object");
     assertThat(failure("CALL lake.sys.maintain('db.docs', '{\"compakt\": 1}')"))
         .contains("compakt");

@@ -74,7 +74,7 @@ class ManualTest {
 
   @Test
   void theJavaExamplesCompileAndRun() throws Exception {
-    List<Example> examples = Manual.examples("java", folder, "docs/flink.md");
+    List<Example> examples = Manual.examples("java", folder, "docs/flink.md", "docs/flink-rows.md");
     JavaExamples compiled =
         new JavaExamples(
             examples,

@@ -50,7 +50,7 @@ public final class TimeSink {
 
   public static void main(String[] arguments) throws Exception {
     RowType type = (RowType) LogicalTypeParser.parse(arguments[1], TimeSink.class.getClassLoader());
-    load(Path.of(arguments[0]), new RowDataSerializer(type));
+    BATCHES.addAll(load(Path.of(arguments[0]), new RowDataSerializer(type)));
     BufferedReader requests = new BufferedReader(new InputStreamReader(System.in, UTF_8));
     for (String line = requests.readLine(); line != null; line = requests.readLine()) {
       String[] request = line.split("\t", -1);
@@ -62,15 +62,20 @@ public final class TimeSink {
     }
   }
 
-  private static long run(LanceSink sink, TypeInformation<RowData> type) throws Exception {
+  static Configuration loopback() {
     Configuration loopback = new Configuration();
     for (String key :
         List.of("jobmanager.bind-host", "taskmanager.bind-host", "rest.bind-address")) {
       loopback.setString(key, "127.0.0.1");
     }
+    loopback.setString("rest.bind-port", "0");
+    return loopback;
+  }
+
+  private static long run(LanceSink sink, TypeInformation<RowData> type) throws Exception {
     StreamExecutionEnvironment environment =
         StreamExecutionEnvironment.createLocalEnvironment(
-            Runtime.getRuntime().availableProcessors(), loopback);
+            Runtime.getRuntime().availableProcessors(), loopback());
     environment.getConfig().enableObjectReuse();
     environment.enableCheckpointing(Duration.ofSeconds(1).toMillis());
     sink.attach(
@@ -84,7 +89,8 @@ public final class TimeSink {
   }
 
   /** Keeps the rows in the binary form in which Flink's own operators pass them on. */
-  private static void load(Path file, RowDataSerializer serializer) throws IOException {
+  static List<List<RowData>> load(Path file, RowDataSerializer serializer) throws IOException {
+    List<List<RowData>> batches = new ArrayList<>();
     try (BufferAllocator allocator = new RootAllocator();
         ArrowReader reader = new ArrowStreamReader(FileChannel.open(file), allocator)) {
       VectorSchemaRoot batch = reader.getVectorSchemaRoot();
@@ -97,9 +103,10 @@ public final class TimeSink {
           }
           rows.add(serializer.toBinaryRow(row).copy());
         }
-        BATCHES.add(rows);
+        batches.add(rows);
       }
     }
+    return batches;
   }
 
   private static Object value(FieldVector vector, int index) {

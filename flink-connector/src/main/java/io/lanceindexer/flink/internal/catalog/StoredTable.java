@@ -11,6 +11,7 @@ import io.lanceindexer.flink.internal.sql.SinkOptions;
 import io.lanceindexer.flink.internal.storage.FileSystemSettings;
 import io.lanceindexer.internal.append.AppendTable;
 import io.lanceindexer.internal.append.Summary;
+import java.util.Collections;
 import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
@@ -86,9 +87,10 @@ final class StoredTable {
     RowType rowType = rowTypeOf(changed);
     try (DistributedIndexBuilder table = settings.open()) {
       RowType present = new FlinkTypes(table.schema()).rowType();
-      if (!rowType.getFields().equals(present.getFields())
+      if (Collections.indexOfSubList(rowType.getFields(), present.getFields()) != 0
           || !keyOf(changed).equals(shownKey(AppendTable.summaryOf(table), present))) {
-        throw new InvalidInputException("only the options of table " + given + " can be altered");
+        throw new InvalidInputException(
+            "only the options of table " + given + " can be altered, or columns added at its end");
       }
     }
     store(rowType, keyOf(changed), changed.getOptions());

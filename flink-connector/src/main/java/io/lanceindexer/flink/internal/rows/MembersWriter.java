@@ -18,7 +18,8 @@ final class MembersWriter {
     getters = getters(row);
     columns = new ColumnWriter[types.size()];
     for (int i = 0; i < columns.length; i++) {
-      columns[i] = new ColumnWriter(types.get(i), vectors.get(i), prefix + vectors.get(i).getName());
+      columns[i] =
+          new ColumnWriter(types.get(i), vectors.get(i), prefix + vectors.get(i).getName());
     }
   }
 

@@ -22,7 +22,9 @@ public final class RowCheck {
   private final Rule<RowData> ofKey;
   private final Rule<RowData> ofAll;
 
-  /** {@code limits} is what {@code table} gave for {@code schema}, which is that of {@code type}. */
+  /**
+   * {@code limits} is what {@code table} gave for {@code schema}, which is that of {@code type}.
+   */
   public RowCheck(RowType type, Schema schema, List<Limits> limits, AppendTable table) {
     this.type = type;
     List<Field> fields = schema.getFields();
@@ -40,7 +42,10 @@ public final class RowCheck {
   public @Nullable Misfit misfit(RowData row) {
     RowKind kind = row.getRowKind();
     if (key.length == 0 && kind != RowKind.INSERT) {
-      String reason = "it is of kind " + kind + ", and the sink only appends unless you call LanceSink.primaryKey";
+      String reason =
+          "it is of kind "
+              + kind
+              + ", and the sink only appends unless you call LanceSink.primaryKey";
       return new Misfit(null, reason, true);
     }
     return (kind == RowKind.DELETE || kind == RowKind.UPDATE_BEFORE ? ofKey : ofAll).misfit(row);

@@ -97,7 +97,8 @@ final class ValueCheck {
     ValueCheck[] checks = new ValueCheck[types.size()];
     for (int i = 0; i < checks.length; i++) {
       Field field = fields.get(i);
-      checks[i] = new ValueCheck(types.get(i), field, limits.get(i), prefix + field.getName(), table);
+      checks[i] =
+          new ValueCheck(types.get(i), field, limits.get(i), prefix + field.getName(), table);
     }
     return List.of(checks);
   }

@@ -72,7 +72,8 @@ public final class RowGate<B> extends ProcessFunction<RowData, RowData> {
       out.collect(row);
       return;
     }
-    String message = "table " + sink.table + " cannot take " + check.name(row) + ": " + misfit.reason;
+    String message =
+        "table " + sink.table + " cannot take " + check.name(row) + ": " + misfit.reason;
     if (skipped == null) {
       throw new InvalidInputException(
           message

@@ -144,9 +144,9 @@ public final class SinkOptions {
     return dimensions;
   }
 
-  /** The form of the table, if it is new. */
+  /** What a catalog asks of the table, whose statement names just the columns that it wants. */
   public Setup setup() {
-    return new Setup(fixed.get(STABLE_ROW_IDS), fixed.get(FILE_VERSION), false);
+    return new Setup(fixed.get(STABLE_ROW_IDS), fixed.get(FILE_VERSION), true);
   }
 
   /** The declared indexes. */
@@ -157,7 +157,13 @@ public final class SinkOptions {
   /** The options to store with a table, where all its readers see them. */
   public Map<String, String> lasting() {
     Map<String, String> lasting = new HashMap<>(options);
-    lasting.keySet().removeIf(name -> name.equals(CONNECTOR.key()) || name.startsWith("vector.") || name.startsWith(NEW_TABLE));
+    lasting
+        .keySet()
+        .removeIf(
+            name ->
+                name.equals(CONNECTOR.key())
+                    || name.startsWith("vector.")
+                    || name.startsWith(NEW_TABLE));
     for (String name : lasting.keySet()) {
       boolean ofStore = name.startsWith(TableOptions.STORAGE);
       if (ofStore

@@ -26,7 +26,11 @@ final class Parts {
       target.createIfMissing(ArrowSchemas.toBytes(schema));
     }
     return new RowWriter(
-        settings, type, schema, new PrimaryKey(type, List.of()), UnregisteredMetricsGroup.createSinkWriterMetricGroup());
+        settings,
+        type,
+        schema,
+        new PrimaryKey(type, List.of()),
+        UnregisteredMetricsGroup.createSinkWriterMetricGroup());
   }
 
   static List<byte[]> write(
