@@ -1,6 +1,7 @@
 """Runs after the manual's examples, in their process and their folder. See test_python.py."""
 
 import traceback
+import zlib
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import get_type_hints
@@ -13,6 +14,12 @@ from lance_indexer import Table
 from pyspark.sql import SparkSession
 
 ODD = "it's `odd` \\ ${spark.app.name} :p0 {x}\"; --"
+
+
+def embed(text):
+    """Stands in for the model of retrieval.md, which would need a download: counts of hashed letter triples."""
+    triples = (zlib.crc32(text[at : at + 3].lower().encode()) % 384 for at in range(len(text) - 2))
+    return np.bincount(list(triples), minlength=384).astype("float32")
 
 
 def results_have_the_declared_keys(docs):
@@ -36,6 +43,9 @@ def searches_equal_brute_force(spark, docs):
     for vector in (vectors[5].astype("float32"), list(vectors[6].astype("float32")), (1, 0, -1)):
         hits = docs.search("near", vector=vector, k=np.int64(3), columns="id", nprobes=np.int32(4), ef=None)
         assert [row.id for row in hits.collect()] == nearest(vector)
+    by_vector = {"vector_index": "near", "nprobes": 4, "fusion": "weighted", "vector_weight": 1}
+    hits = docs.search("words", text="fox", vector=vectors[5], k=2, offset=1, **by_vector)
+    assert [row.id for row in hits.collect()] == nearest(vectors[5])[1:]
     queries = spark.table("lake.db.docs").where("id IN (7, 8)")
     pairs = docs.join_neighbours("near", queries, "embedding", k=3, columns=["id"], nprobes=4).collect()
     assert {(row.id, row.neighbour.id) for row in pairs} == {(n, near) for n in (7, 8) for near in nearest(vectors[n])}

@@ -137,7 +137,7 @@ def test_the_manuals_commands_run(tmp_path):
 
     lance.dataset(table).create_index("embedding", "IVF_FLAT", name="near", num_partitions=1)
     found = run_page("docs/search.md")
-    assert (found.count('"_score"'), found.count('"_distance"')) == (10, 3)
+    assert [found.count(f'"{name}"') for name in ("_score", "_distance", "_relevance_score")] == [12, 5, 2]
 
     lance.write_dataset(manual.rows(), table, mode="append")
     run_page("docs/maintenance.md")

@@ -42,7 +42,10 @@ def test_the_manuals_examples_and_what_it_promises(line, connect, installed, tmp
     with dir_catalog(tmp_path / "lake") as catalog:
         catalog.write("db.docs", manual.rows(), max_rows_per_file=250)
         located = lance.write_dataset(manual.rows(), tmp_path / "events.lance")
-        examples = "\n".join(manual.blocks("docs/python.md", "python") + manual.blocks("README.md", "python"))
+        _model, *retrieval = manual.blocks("docs/retrieval.md", "python")
+        (answer,) = manual.blocks("docs/retrieval.md", "text")
+        examples = manual.blocks("docs/python.md", "python") + manual.blocks("README.md", "python")
+        examples = "\n".join([*examples, "from python_checks import embed", *retrieval])
         examples = manual.located(examples, tmp_path).replace("/data/lake", catalog.options["root"])
         checks = Path(__file__).with_name("python_checks.py")
         shutil.copy(checks, tmp_path)
@@ -62,6 +65,7 @@ def test_the_manuals_examples_and_what_it_promises(line, connect, installed, tmp
         output = run(sys.executable, "program.py", cwd=tmp_path, environment=environment)
 
         assert f"checked, with Connect: {connect}" in output
+        assert answer in output
         docs = catalog.open("db.docs")
     assert len(docs.get_fragments()) == 1
     assert_covered(docs, "near")

@@ -5,13 +5,14 @@ import json
 import os
 import subprocess
 import sys
+from collections import Counter
 from decimal import Decimal
 
 import lance
 import numpy as np
 import pyarrow as pa
 import pytest
-from lance.query import BooleanQuery, MatchQuery, Occur, PhraseQuery
+from lance.query import BooleanQuery, MatchQuery, MultiMatchQuery, Occur, PhraseQuery
 
 from bench import generated
 from harness import tables
@@ -63,6 +64,42 @@ def test_full_text_in_four_segments_scores_as_one_node(cli, events):
     passing = set(twin.to_table(columns=[], filter="amount > 0", with_row_id=True)["_rowid"].to_pylist())
     right = {row: score for row, score in scores(twin, MatchQuery("zox", "text")).items() if row in passing}
     assert_best_of(found(cli, events, "idx", "--text", "zox", "--filter", "amount > 0", "--limit", 25), right, 25)
+
+
+def test_several_text_columns_score_as_stock_multi_match(cli, events):
+    twin = tables.unindexed_copy(events)
+    for column in ("text", "label"):
+        twin.create_scalar_index(column, "INVERTED")
+    cli.create(events, "words", "text", "fts", "--and", "labels", "label", "fts", num_segments=4)
+    for table in (twin, lance.dataset(events)):
+        table.delete("id % 11 = 0")
+    both = ("--text", "kelt zox misp", "--also-in", "labels", "--limit", 400)
+
+    right = scores(twin, MultiMatchQuery("kelt zox misp", ["text", "label"]))
+    assert_best_of(found(cli, events, "words", *both), right, 400)
+
+    for path in (twin.uri, events):
+        lance.dataset(path).insert(tables.events(2000, 2300))
+    right = scores(lance.dataset(twin.uri), MultiMatchQuery("kelt zox misp", ["text", "label"], boosts=[3, 2.5]))
+    assert_best_of(found(cli, events, "words", *both, "--with", "boosts=3,2.5"), right, 400)
+
+
+def test_a_hybrid_search_fuses_the_ranks_that_stock_lance_gives(cli, events):
+    table = lance.dataset(events)
+    table.create_scalar_index("text", "INVERTED", name="words")
+    table.create_index("vector", "IVF_FLAT", name="near", num_partitions=1)
+    matching = scores(table, MatchQuery("kelt zox", "text"))
+    nearest = {"column": "vector", "q": VECTOR, "k": 2000, "distance_range": (15, 30)}
+    near = table.to_table(columns=["_distance"], nearest=nearest, with_row_id=True)["_rowid"].to_pylist()
+    fused = Counter()
+    for ranking in (sorted(matching, key=lambda row: (-matching[row], row)), near):
+        fused.update({row: 1 / (60 + rank) for rank, row in enumerate(ranking, 1)})
+
+    query = ("--text", "kelt zox", "--vector-index", "near", "--vector", VECTOR.tolist(), "--offset", 5)
+    options = ("--with=candidates=2000", "--with=min_distance=15", "--with=max_distance=30")
+    hits = found(cli, events, "words", *query, *options)
+
+    assert [(hit[0], hit[-1]) for hit in hits] == [(row, pytest.approx(of)) for row, of in fused.most_common(15)[5:]]
 
 
 def test_fast_mode_overrates_a_word_that_is_rare_in_only_one_segment(cli, tmp_path):
@@ -130,6 +167,7 @@ def test_bad_input_is_named(cli, events):
         (["words", "--text", "bank", "--select", "colour"], "colour"),
         (["words", "--text", "bank", "--filter", "colour = 1"], "colour"),
         (["words", "--text", "bank", "--with", "nprobes=1"], "nprobes"),
+        (["words", "--text", "bank", "--vector", "[1]"], "--vector-index"),
         (["near", "--vector", "[1, 2]"], "dimension 2"),
         (["near", "--vector", '[1, "x"]'], "array of numbers"),
     ):

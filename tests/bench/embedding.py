@@ -23,7 +23,7 @@ def _texts() -> list[str]:
     return [line.partition("|")[2].strip() for line in lines if not line.startswith(" ")]
 
 
-def _embed(texts: list[str]) -> np.ndarray:
+def embed(texts: list[str]) -> np.ndarray:
     """The mean of each text's token vectors, at unit length. Texts of one length share a batch, so none is padded."""
     tokenizer = Tokenizer.from_file(hf_hub_download(MODEL, "tokenizer.json"))
     tokenizer.padding = None
@@ -44,5 +44,5 @@ def glosses(start: int, stop: int) -> pa.RecordBatch:
     """There are 117,659, in a seeded random order, so that any range of rows is a fair sample."""
     kept = KEPT / "gloss-vectors.npy"
     if not kept.exists():
-        np.save(kept, np.random.default_rng(0).permutation(_embed(_texts())))
+        np.save(kept, np.random.default_rng(0).permutation(embed(_texts())))
     return vector_batch(np.load(kept, mmap_mode="r")[start:stop])

@@ -112,6 +112,23 @@ class SearchTest {
   }
 
   @Test
+  void aHybridSearchFusesRanksAndPagesThem() throws Exception {
+    // The words rank 0, 100, 200 and 300 first, and the vector 100, 101, 99 and 102.
+    Search hybrid =
+        sent(
+            FOXES.andVector("near", new float[] {100.25f, 0}).option("candidates", 4).select("id"));
+
+    assertThat(rows(table.search(hybrid, allocator), 1)).containsExactly("100", "0", "101");
+    assertThat(rows(table.search(hybrid.offset(2).limit(2), allocator), 1))
+        .containsExactly("101", "99");
+    assertThat(table.searchAsJson(hybrid).get(1))
+        .contains("\"_distance\":null", "\"_relevance_score\":0.01639");
+    assertThatThrownBy(() -> hybrid.offset(-1)).isInstanceOf(InvalidInputException.class);
+    assertThatThrownBy(() -> FOXES.andVector("near", List.of(Double.NaN, 0)))
+        .isInstanceOf(InvalidInputException.class);
+  }
+
+  @Test
   void stagesOnAnotherBuilderFindWhatOneCallFinds() throws Exception {
     Worker driver = Worker.of(table);
     Round round = driver.advance(sent(FirstRound.ofSearch(sent(FOXES).toString())), List.of());

@@ -5,18 +5,23 @@ import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
 import io.lanceindexer.Committed;
+import io.lanceindexer.DistributedIndexBuilder;
 import io.lanceindexer.IndexConfig;
 import io.lanceindexer.LanceIndexerException;
 import io.lanceindexer.Maintained;
 import io.lanceindexer.Maintenance;
+import io.lanceindexer.NotFoundException;
 import io.lanceindexer.Search;
 import io.lanceindexer.TableSettings;
 import io.lanceindexer.Upkeep;
 import io.lanceindexer.testing.LanceExtension;
 import io.lanceindexer.testing.Pylance;
 import io.lanceindexer.testing.TrainedInRounds;
+import java.io.IOException;
 import java.nio.file.Path;
 import java.util.List;
+import org.apache.arrow.memory.RootAllocator;
+import org.apache.arrow.vector.ipc.ArrowReader;
 import org.junit.jupiter.api.BeforeEach;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.extension.ExtendWith;
@@ -132,6 +137,37 @@ class BatchBuildTest {
     Events.assertIndexEqualsScan(table, "x = 1", "x < 0");
     assertThat(builder.verify("j").faults()).isEmpty();
     assertThat(builder.maintain(Maintenance.defaults()).changed()).isFalse();
+  }
+
+  @Test
+  void aHybridSearchIsOneJobForEachRound(@TempDir Path docs) throws Exception {
+    Pylance.run(
+        "from harness.manual import rows\n"
+            + "lance.write_dataset(rows(), sys.argv[1], max_rows_per_file=500)",
+        docs);
+    TableSettings settings = TableSettings.of(docs.toString()).workers(2);
+    Search hybrid =
+        Search.text("words", "red fox").andVector("near", List.of(1, 0, 2)).offset(2).select("id");
+    long earlier = Cluster.jobsNamed("Lance index words: search");
+
+    try (DistributedIndexBuilder local = settings.open();
+        RootAllocator allocator = new RootAllocator()) {
+      local.execute(IndexConfig.of("words", "text", "fts").option("num_segments", 2));
+      local.execute(IndexConfig.of("near", "embedding", "ivf_flat").option("num_partitions", 1));
+      assertThat(shown(FlinkIndexBuilder.of(settings).search(hybrid, allocator)))
+          .hasLineCount(11)
+          .isEqualTo(shown(local.search(hybrid, allocator)));
+      assertThatThrownBy(() -> FlinkIndexBuilder.of(settings).search(hybrid.alsoIn("x"), allocator))
+          .isInstanceOf(NotFoundException.class);
+    }
+    assertThat(Cluster.jobsNamed("Lance index words: search") - earlier).isEqualTo(1);
+  }
+
+  private static String shown(ArrowReader rows) throws IOException {
+    try (rows) {
+      assertThat(rows.loadNextBatch()).isTrue();
+      return rows.getVectorSchemaRoot().contentToTSVString();
+    }
   }
 
   @Test

@@ -81,6 +81,8 @@ class ManualTest {
             folder,
             "RowType rowType, DataStream<RowData> rows",
             "io.lanceindexer.flink.*",
+            "org.apache.arrow.memory.RootAllocator",
+            "org.apache.arrow.vector.ipc.ArrowReader",
             DataStream.class.getName(),
             RowData.class.getName(),
             RowType.class.getName());

@@ -52,6 +52,7 @@ class OptionsTest {
     table = everyType.settings().open();
     table.execute(IndexConfig.of("by_id", "id", "btree"));
     table.execute(IndexConfig.of("words", "text", "fts"));
+    table.execute(IndexConfig.of("labels", "label", "fts"));
     table.execute(IndexConfig.of("near", "embedding", "ivf_flat"));
   }
 
@@ -142,8 +143,8 @@ class OptionsTest {
   @Test
   void theOptionsOfASearchAreTheCodes() {
     Set<String> listed = new TreeSet<>();
-    for (Search search :
-        List.of(Search.text("words", "fox"), Search.vector("near", new float[8]))) {
+    Search hybrid = Search.text("words", "fox").alsoIn("labels").andVector("near", new float[8]);
+    for (Search search : List.of(hybrid, hybrid.option("fusion", "weighted"))) {
       listed.addAll(listedBy(() -> table.searchAsJson(search.option(UNKNOWN, 1))));
     }
     assertThat(firstColumn("docs/search.md#Options")).isEqualTo(listed);

@@ -20,7 +20,9 @@ class ManualTest extends SparkTestBase {
 
   @Test
   void theSqlExamplesRun() {
-    for (Example example : Manual.examples("sql", folder, "README.md#Spark", "docs/spark.md")) {
+    for (Example example :
+        Manual.examples(
+            "sql", folder, "README.md#Spark", "docs/spark.md", "docs/spark-search.md")) {
       if (example.code().contains("db.docs")) {
         runOnNamedTable(example);
       } else {
@@ -63,7 +65,8 @@ class ManualTest extends SparkTestBase {
 
   @Test
   void theJavaExamplesCompileAndRun() throws Exception {
-    List<Example> examples = Manual.examples("java", folder, "docs/spark.md");
+    List<Example> examples =
+        Manual.examples("java", folder, "docs/spark.md", "docs/spark-search.md");
     JavaExamples compiled =
         new JavaExamples(
             examples,

@@ -17,6 +17,7 @@ import java.util.List;
 import java.util.Map;
 import java.util.Random;
 import java.util.stream.Collectors;
+import java.util.stream.Stream;
 import org.apache.spark.sql.Dataset;
 import org.apache.spark.sql.Row;
 import org.junit.jupiter.api.Test;
@@ -38,7 +39,8 @@ class SearchTest extends SparkTestBase {
     try (DistributedIndexBuilder builder = TableSettings.of(path).workers(workers).open()) {
       for (String json : builder.searchAsJson(search.select("id"))) {
         JsonObject row = JsonParser.object().from(json);
-        found.add(row.get("id") + " " + row.getFloat(row.has("_score") ? "_score" : "_distance"));
+        Stream<String> last = Stream.of("_relevance_score", "_score", "_distance").filter(row::has);
+        found.add(row.get("id") + " " + row.getFloat(last.findFirst().orElseThrow()));
       }
     }
     assertThat(found).hasSize(search.limit());
@@ -88,6 +90,70 @@ class SearchTest extends SparkTestBase {
     assertRefused(Map.of("index", "words", "text", "zox", "mdoe", "x"), "mdoe");
     assertRefused(Map.of("index", "words"), "exactly one of");
     assertRefused(Map.of("text", "zox"), "option index");
+  }
+
+  @Test
+  void aHybridSearchSharesItsRoundsAndBehindAViewSeesTheTableOfTheMoment()
+      throws JsonParserException {
+    writeIndexed("words", "text", "fts", Map.of());
+    table.create("labels", "label", "fts").execute();
+    table.create("near", "vector", "ivf_flat").option("num_partitions", 1).execute();
+    Search hybrid =
+        Search.text("words", "zox kerm")
+            .alsoIn("labels")
+            .andVector("near", VECTOR)
+            .option("boosts", "1,2")
+            .offset(3)
+            .limit(7);
+    List<String> before = inProcess(hybrid, 1);
+    TaskProbe.reset();
+    assertThat(onSpark(hybrid)).isEqualTo(before);
+    assertThat(TaskProbe.stagesOf("gather statistics")).hasSize(1);
+    assertThat(TaskProbe.stagesOf("search")).hasSize(1);
+    Dataset<Row> read =
+        SPARK
+            .read()
+            .format("lance_search")
+            .options(Map.of("index", "words", "text", "zox kerm", "also_in", "labels"))
+            .options(Map.of("vector_index", "near", "vector", Arrays.toString(VECTOR)))
+            .options(Map.of("boosts", "1,2", "offset", "3", "limit", "7"))
+            .load(path);
+    assertThat(shown(read.collectAsList())).isEqualTo(before);
+
+    String name = "lake.`" + path.replace("'", "\\'") + "`";
+    String select =
+        String.format(
+            "SELECT * FROM lance_search('%s', index => 'words', text => 'zox kerm', also_in =>"
+                + " array('labels'), vector_index => 'near', vector => '%s', k => 7, offset => 3,"
+                + " columns => array('id'), options => map('boosts', '1,2'))",
+            name, Arrays.toString(VECTOR));
+    List<String> views = List.of("of_text", "of_frame", "stored");
+    TaskProbe.reset();
+    sql("CREATE TEMPORARY VIEW of_text AS " + select);
+    SPARK.sql(select).createOrReplaceTempView("of_frame");
+    sql("CREATE VIEW stored AS " + select);
+    assertThat(TaskProbe.stagesOf("search")).isEmpty();
+    assertThat(SPARK.table("stored").columns())
+        .containsExactly("id", "_score", "_distance", "_relevance_score");
+    views.forEach(view -> assertThat(shown(sql("SELECT * FROM " + view))).isEqualTo(before));
+
+    python("table().delete('id = " + before.get(0).split(" ", -1)[0] + "')");
+    List<String> after = inProcess(hybrid, 1);
+    assertThat(after).isNotEqualTo(before);
+    views.forEach(view -> assertThat(shown(sql("SELECT * FROM " + view))).isEqualTo(after));
+    views.forEach(view -> sql("DROP VIEW " + view));
+
+    for (List<String> mistake :
+        List.of(
+            List.of("'near'", "'naer'", "naer"),
+            List.of("vector_index => 'near',", "", "vector_index"),
+            List.of("vector => '[", "vector => '[1, ", "dimension 17"),
+            List.of("map(", "map('metric', 'dot', ", "metric l2, not by dot"),
+            List.of("offset => 3", "offset => -1", "at least 0"),
+            List.of("offset => 3", "offset => 99994", "100000"))) {
+      assertThatThrownBy(() -> SPARK.sql(select.replace(mistake.get(0), mistake.get(1))))
+          .hasMessageContaining(mistake.get(2));
+    }
   }
 
   private void assertRefused(Map<String, String> options, String named) {
