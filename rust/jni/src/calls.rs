@@ -53,7 +53,7 @@ enum Call {
     ReadSchema(Option<Vec<String>>),
     /// A version. Filters nest, so they stay text until the call has its larger stack.
     CanPush(Vec<String>),
-    /// A version. Likewise.
+    /// A version, and then the JSON of each hint. Likewise.
     PlanRead(String),
     /// A read's plan.
     CountRows(usize),
@@ -127,7 +127,7 @@ impl Call {
                 return to_ipc(&schema);
             }
             Self::CanPush(filters) => can_push(context, &version()?, &filters).await?,
-            Self::PlanRead(read) => plan_read(context, &version()?, &read).await?,
+            Self::PlanRead(read) => plan_read(context, &version()?, &read, rest).await?,
             Self::CountRows(task) => {
                 json!({ "rows": read::count_rows(context, &ReadPlan::decode(first)?, task).await? })
             }

@@ -5,7 +5,7 @@ use jni::objects::{JByteArray, JClass, JString};
 use jni::sys::{jint, jlong};
 use jni::{EnvUnowned, jni_mangle};
 use lance_indexer::Context;
-use lance_indexer::read::{self, Predicate, ReadPlan, TableVersion};
+use lance_indexer::read::{self, Predicate, Read, ReadPlan, TableVersion};
 use serde_json::{Value, json};
 
 use crate::entry::{entry, from_json, invalid, unsigned};
@@ -37,14 +37,18 @@ pub(crate) async fn plan_read(
     context: &Context,
     version: &TableVersion,
     read: &str,
+    hints: &[Vec<u8>],
 ) -> lance_indexer::Result<Value> {
-    let read = serde_json::from_str(read);
-    let read = read.map_err(|error| invalid(format!("malformed read: {error}")))?;
+    let read = serde_json::from_str::<Read>(read);
+    let mut read = read.map_err(|error| invalid(format!("malformed read: {error}")))?;
+    let hint = |json: &Vec<u8>| predicate(&String::from_utf8_lossy(json));
+    read.hints = hints.iter().filter_map(hint).collect();
     let plan = read::plan_read(context, version, read).await?;
     Ok(json!({
         "plan": String::from_utf8_lossy(&plan.encode()?),
         "task_count": plan.tasks.len(),
         "indexes": plan.indexes,
+        "key_indexes": plan.key_indexes,
         "rows": plan.rows,
         "fragments": plan.tasks.iter().map(Vec::len).sum::<usize>(),
         "table_fragments": plan.table_fragments,
@@ -69,12 +73,13 @@ pub fn read_rows<'local>(
         let columns: Vec<String> = from_json(env, &columns)?;
         let (plan, task) = (env.convert_byte_array(&plan)?, unsigned(task, "the task")?);
         let (schema, batches) = table.run(env, async move |builder| {
-            let schema = read::read_schema(builder.context(), &version, Some(&columns)).await?;
-            let plan = ReadPlan::decode(&plan)?;
-            Ok((
-                schema,
-                read::read_rows(builder.context(), &plan, task).await?,
-            ))
+            let (context, plan) = (builder.context(), ReadPlan::decode(&plan)?);
+            let schema = if plan.has_own_types() {
+                read::own_schema(context, &version, Some(&columns)).await?
+            } else {
+                read::read_schema(context, &version, Some(&columns)).await?
+            };
+            Ok((schema, read::read_rows(context, &plan, task).await?))
         })?;
         let batches = batches.try_filter(|batch| future::ready(batch.num_rows() > 0));
         let batches = batches.map(|batch| unsliced(&batch?)).boxed();

@@ -9,20 +9,18 @@ use std::ops::Bound;
 use std::sync::{Arc, LazyLock};
 
 use arrow::datatypes::DataType;
-use datafusion::common::tree_node::TreeNode;
 use datafusion::logical_expr::{
     BinaryExpr, ColumnarValue, Expr, Operator, ScalarUDF, Volatility, binary_expr, create_udf,
 };
 use datafusion::scalar::ScalarValue;
 use lance::Dataset;
-use lance::index::{DatasetIndexExt, DatasetIndexInternalExt, ScalarIndexInfo};
-use lance_index::metrics::NoOpMetricsCollector;
+use lance::index::{DatasetIndexInternalExt, ScalarIndexInfo};
 use lance_index::scalar::expression::{
     IndexInformationProvider, ScalarIndexExpr, ScalarIndexSearch, apply_scalar_indices,
 };
-use lance_index::scalar::json::JsonQuery;
 use lance_index::scalar::{SargableQuery, TextQuery};
 
+use super::json_keys::{is_json, type_asked, type_held};
 use crate::base::error::Result;
 use crate::table::filter::{Filter, searches};
 
@@ -53,7 +51,7 @@ pub(crate) async fn guard(
     let mut json_types = HashMap::new();
     for search in searches(unguarded.as_ref()) {
         if is_json(search) && !json_types.contains_key(&search.index_name) {
-            json_types.insert(search.index_name.clone(), json_type(dataset, search).await);
+            json_types.insert(search.index_name.clone(), type_held(dataset, search).await);
         }
     }
     let guard = Guard {
@@ -118,9 +116,9 @@ impl Guard<'_> {
             (_, Expr::IsTrue(_) | Expr::IsFalse(_)) if negated => false,
             (_, Expr::Like(like)) if has_odd_escape(&like.pattern) => false,
             _ if is_dictionary && matches!(comparison, Some(SargableQuery::LikePrefix(_))) => false,
-            (kind, _) if is_json(search) => {
+            _ if is_json(search) => {
                 let held = self.json_types.get(&search.index_name).cloned().flatten();
-                kind == "BTree" && held.is_some() && held == json_type_asked(condition)
+                held.is_some() && held == type_asked(condition)
             }
             // A condition on a member is answered as if it were on the struct.
             ("ZoneMap", _) if matches!(values, DataType::Struct(_)) => false,
@@ -183,46 +181,4 @@ fn has_no_nan(comparison: &SargableQuery) -> bool {
         SargableQuery::Range(low, high) => is_plain(low) && is_plain(high),
         _ => false,
     }
-}
-
-fn is_json(search: &ScalarIndexSearch) -> bool {
-    search.query.as_any().is::<JsonQuery>()
-}
-
-/// The type that all segments hold. Lance compares it with any type that a filter asks for.
-async fn json_type(dataset: &Dataset, search: &ScalarIndexSearch) -> Option<DataType> {
-    let mut types = Vec::new();
-    for segment in dataset
-        .load_indices_by_name(&search.index_name)
-        .await
-        .ok()?
-    {
-        let index = dataset.open_scalar_index(&search.column, &segment.uuid, &NoOpMetricsCollector);
-        types.push(index.await.ok()?.training_data_type()?);
-    }
-    types.dedup();
-    types.pop().filter(|_| types.is_empty())
-}
-
-/// The type that a condition takes from JSON, if by a plain key. An index reads any other key as a
-/// path, and a scan does not.
-fn json_type_asked(condition: &Expr) -> Option<DataType> {
-    let mut asked = None;
-    let found = condition.exists(|expr| {
-        if let Expr::ScalarFunction(call) = expr
-            && let [_, Expr::Literal(ScalarValue::Utf8(Some(key)), _)] = call.args.as_slice()
-            && key.starts_with(|first: char| first.is_alphabetic() || first == '_')
-            && key.chars().all(|c| c.is_alphanumeric() || c == '_')
-        {
-            asked = match call.name() {
-                "json_get_int" => Some(DataType::Int64),
-                "json_get_float" => Some(DataType::Float64),
-                "json_get_bool" => Some(DataType::Boolean),
-                "json_get_string" => Some(DataType::Utf8),
-                _ => None,
-            };
-        }
-        Ok(asked.is_some())
-    });
-    found.ok().and(asked)
 }

@@ -6,6 +6,7 @@ mod btree;
 pub(crate) mod compatibility;
 pub(crate) mod filters;
 mod fts;
+pub(crate) mod json_keys;
 mod scalar;
 mod vector;
 

@@ -323,14 +323,14 @@ async fn predicates_are_pushed_up_to_the_limits_and_no_further() {
     );
 
     let plan = |filters| {
-        let (columns, limit) = (id(), None);
+        let columns = id();
         read::plan_read(
             context,
             &version,
             Read {
                 columns,
                 filters,
-                limit,
+                ..Read::default()
             },
         )
     };

@@ -28,6 +28,7 @@ mod named;
 mod outline;
 mod postings;
 mod read;
+mod read_narrowing;
 mod rebase;
 mod resume;
 mod row_ranges;

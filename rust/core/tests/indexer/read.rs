@@ -18,11 +18,20 @@ fn ids(count: usize) -> ArrayRef {
 }
 
 pub async fn read(table: &Table, filter: Predicate) -> (ReadPlan, Vec<i64>) {
+    read_with(table, vec![filter], Vec::new()).await
+}
+
+pub async fn read_with(
+    table: &Table,
+    filters: Vec<Predicate>,
+    hints: Vec<Predicate>,
+) -> (ReadPlan, Vec<i64>) {
     let builder = table.builder();
     let read = Read {
         columns: vec!["id".into()],
-        filters: vec![filter],
-        limit: None,
+        filters,
+        hints,
+        ..Read::default()
     };
     let plan = read::plan_read(
         builder.context(),
@@ -31,20 +40,33 @@ pub async fn read(table: &Table, filter: Predicate) -> (ReadPlan, Vec<i64>) {
     )
     .await
     .unwrap();
+    let found = run(table, &plan).await;
+    // A plan is like this where the indexes' answer is too large to send to the tasks.
+    let mut bare = serde_json::to_value(&plan).unwrap();
+    assert!(bare.as_object_mut().unwrap().remove("selection").is_some());
+    assert_eq!(
+        run(table, &serde_json::from_value(bare).unwrap()).await,
+        found
+    );
+    (plan, found)
+}
+
+async fn run(table: &Table, plan: &ReadPlan) -> Vec<i64> {
+    let builder = table.builder();
     let (mut found, mut count) = (Vec::new(), 0);
     for task in 0..plan.tasks.len() {
-        let mut batches = read::read_rows(builder.context(), &plan, task)
+        let mut batches = read::read_rows(builder.context(), plan, task)
             .await
             .unwrap();
         while let Some(batch) = batches.try_next().await.unwrap() {
             found.extend(batch["id"].as_primitive::<Int64Type>().values());
         }
-        count += read::count_rows(builder.context(), &plan, task)
+        count += read::count_rows(builder.context(), plan, task)
             .await
             .unwrap();
     }
     assert_eq!(count, found.len() as u64);
-    (plan, found)
+    found
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -187,8 +209,7 @@ async fn long_values_come_in_batches_of_bounded_size() {
     let version = read::pin(builder.context()).await.unwrap();
     let read = Read {
         columns: vec!["long".into()],
-        filters: Vec::new(),
-        limit: None,
+        ..Read::default()
     };
     let plan = read::plan_read(builder.context(), &version, read).await;
     let plan = plan.unwrap();

@@ -107,7 +107,7 @@ pub(super) fn wrap(wrapped: CreatedIndex, params: &Value) -> Result<CreatedIndex
 }
 
 /// The function by which filters read values of a `target_data_type`, and what it returns.
-pub(super) fn getter(type_name: &str) -> (ScalarUDF, DataType) {
+pub(in crate::kinds) fn getter(type_name: &str) -> (ScalarUDF, DataType) {
     match type_name {
         "Boolean" => (functions::json_get_bool_udf(), DataType::Boolean),
         "Int64" => (functions::json_get_int_udf(), DataType::Int64),

@@ -4,7 +4,7 @@ mod check;
 mod files;
 mod fm;
 mod input;
-mod json;
+pub(super) mod json;
 mod kinds;
 mod minhash;
 mod probes;

@@ -14,6 +14,7 @@ import io.lanceindexer.internal.jni.Native;
 import io.lanceindexer.internal.jni.NativeTable;
 import java.util.List;
 import java.util.OptionalLong;
+import java.util.stream.Stream;
 import org.apache.arrow.memory.BufferAllocator;
 import org.apache.arrow.vector.ipc.ArrowReader;
 import org.apache.arrow.vector.types.pojo.Schema;
@@ -26,14 +27,21 @@ import org.jspecify.annotations.Nullable;
  */
 public final class Queries {
   private final NativeTable table;
+  private final boolean portable;
 
-  private Queries(NativeTable table) {
+  private Queries(NativeTable table, boolean portable) {
     this.table = table;
+    this.portable = portable;
   }
 
   /** A view that shares the builder's caches, and closes with it. */
   public static Queries of(DistributedIndexBuilder builder) {
-    return new Queries(Worker.of(builder).table());
+    return new Queries(Worker.of(builder).table(), /* portable= */ true);
+  }
+
+  /** As {@link #of}, but its reads and joins give rows in the table's own types. */
+  public static Queries inOwnTypes(DistributedIndexBuilder builder) {
+    return new Queries(Worker.of(builder).table(), /* portable= */ false);
   }
 
   /** Checks a search without running it, and gives the schema of its rows. */
@@ -53,7 +61,7 @@ public final class Queries {
 
   /** As {@link DistributedIndexBuilder#joinNeighbours}, with one plan for many batches. */
   public ArrowReader joinNeighbours(byte[] plan, double[][] vectors, BufferAllocator allocator) {
-    return table.joinNeighbours(plan, vectors, /* portable= */ true, allocator);
+    return table.joinNeighbours(plan, vectors, portable, allocator);
   }
 
   /** Names the latest version, for every part of a query to read. It holds no credentials. */
@@ -76,18 +84,36 @@ public final class Queries {
   /**
    * Plans tasks for the fragments that can have rows which pass every filter.
    *
-   * @param columns top-level names; with none, the rows can only be counted
+   * @param columns top-level names, or {@code _rowid}; with none, the rows can only be counted
    * @param limit where each task stops; the engine cuts the rest
    */
   public ReadPlan planRead(
       byte[] version, List<String> columns, List<String> filters, OptionalLong limit) {
+    return planRead(version, columns, filters, List.of(), limit);
+  }
+
+  /**
+   * The same, with filters that the engine applies itself.
+   *
+   * @param hints any filters; rows are left out only where an index shows that they fail one
+   */
+  public ReadPlan planRead(
+      byte[] version,
+      List<String> columns,
+      List<String> filters,
+      List<String> hints,
+      OptionalLong limit) {
     String read =
         String.format(
-            "{\"columns\":%s,\"filters\":[%s],\"limit\":%s}",
+            "{\"columns\":%s,\"filters\":[%s],\"limit\":%s%s}",
             JsonWriter.string(columns),
             String.join(",", filters),
-            limit.isPresent() ? Long.toString(limit.getAsLong()) : "null");
-    JsonObject outline = table.report("plan_read", JsonWriter.string(read), version);
+            limit.isPresent() ? Long.toString(limit.getAsLong()) : "null",
+            portable ? "" : ",\"own_types\":true");
+    byte[][] documents =
+        Stream.concat(Stream.of(version), hints.stream().map(hint -> hint.getBytes(UTF_8)))
+            .toArray(byte[][]::new);
+    JsonObject outline = table.report("plan_read", JsonWriter.string(read), documents);
     return new ReadPlan(version, columns, outline.getString("plan").getBytes(UTF_8), outline);
   }
 

@@ -1,8 +1,12 @@
 package io.lanceindexer.internal.query;
 
 import com.grack.nanojson.JsonObject;
+import io.lanceindexer.internal.jni.Json;
 import java.io.Serializable;
+import java.util.Collections;
 import java.util.List;
+import java.util.Map;
+import java.util.TreeMap;
 import java.util.stream.Collectors;
 
 /** A read of one version of a table, cut into tasks. It holds no credentials. */
@@ -14,6 +18,7 @@ public final class ReadPlan implements Serializable {
   private final byte[] bytes;
   private final int taskCount;
   private final List<String> indexes;
+  private final Map<String, List<String>> keyIndexes = new TreeMap<>();
   private final long rows;
   private final int fragments;
   private final int tableFragments;
@@ -27,6 +32,8 @@ public final class ReadPlan implements Serializable {
         outline.getArray("indexes").stream()
             .map(Object::toString)
             .collect(Collectors.toUnmodifiableList());
+    JsonObject keys = outline.getObject("key_indexes", new JsonObject());
+    keys.keySet().forEach(index -> keyIndexes.put(index, Json.strings(keys, index)));
     rows = outline.getLong("rows");
     fragments = outline.getInt("fragments");
     tableFragments = outline.getInt("table_fragments");
@@ -52,12 +59,20 @@ public final class ReadPlan implements Serializable {
     return taskCount;
   }
 
-  /** The names of the indexes that serve the filters. */
+  /** The names of the indexes that rule out some row. */
   public List<String> indexes() {
     return indexes;
   }
 
-  /** The live rows of the tasks' fragments, before the filters. */
+  /**
+   * The indexes that would serve an {@code IN} list on a column that is read, or on a member of
+   * one. Each has that column's names.
+   */
+  public Map<String, List<String>> keyIndexes() {
+    return Collections.unmodifiableMap(keyIndexes);
+  }
+
+  /** At most how many rows pass the filters. */
   public long rows() {
     return rows;
   }
