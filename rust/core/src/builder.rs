@@ -40,6 +40,8 @@ use crate::table::address::{Address, Source};
 use crate::table::catalog::{Namespace, TableLocation};
 use crate::table::storage::Storage;
 use crate::table::versions::At;
+use crate::tune::job::Tune;
+use crate::tune::{Tuned, Tuning};
 use crate::verify::Verdict;
 use crate::verify::job::Verify;
 
@@ -341,6 +343,13 @@ impl DistributedIndexBuilder {
     pub async fn verify(&self, name: &str) -> Result<Verdict> {
         let name = name.to_string();
         let run = |context| async move { local::run::<Verify>(&context, name).await };
+        self.0.offload(run).await
+    }
+
+    /// Measures a vector index against brute force, and finds the cheapest search options that reach
+    /// a recall.
+    pub async fn tune(&self, request: Tuning) -> Result<Tuned> {
+        let run = |context| async move { local::run::<Tune>(&context, request).await };
         self.0.offload(run).await
     }
 

@@ -21,6 +21,8 @@ use crate::maintain::job::Maintain;
 use crate::maintain::report::Maintained;
 use crate::search::job::SearchJob;
 use crate::shuffle::exchange::{Block, Exchange};
+use crate::tune::Tuned;
+use crate::tune::job::Tune;
 use crate::verify::Verdict;
 use crate::verify::job::Verify;
 
@@ -85,6 +87,14 @@ impl Named for Verify {
     }
 }
 
+impl Named for Tune {
+    const NAME: &str = "tune";
+
+    fn publish(tuned: Tuned) -> Result<Outcome> {
+        Ok(Outcome::Report(serde_json::to_vec(&tuned)?))
+    }
+}
+
 impl Named for SearchJob {
     const NAME: &str = "search";
 
@@ -105,6 +115,7 @@ fn open(job: &str, source: Source) -> Result<Box<dyn Round>> {
         Prepare::NAME => source.read::<Prepare>(),
         Maintain::NAME => source.read::<Maintain>(),
         Verify::NAME => source.read::<Verify>(),
+        Tune::NAME => source.read::<Tune>(),
         SearchJob::NAME => source.read::<SearchJob>(),
         _ => Err(Error::invalid(format!("there is no job '{job}'"))),
     }

@@ -32,6 +32,7 @@ pub mod read;
 mod search;
 mod shuffle;
 mod table;
+mod tune;
 mod verify;
 #[doc(hidden)]
 pub mod write;
@@ -57,4 +58,5 @@ pub use shuffle::exchange::{Block, Exchange};
 pub use table::address::Source;
 pub use table::catalog::{Namespace, TableLocation};
 pub use table::versions::At;
+pub use tune::{Tuned, Tuning};
 pub use verify::Verdict;

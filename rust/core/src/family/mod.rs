@@ -313,7 +313,7 @@ pub(crate) trait Family: Send + Sync {
     }
 
     /// How to search an index of this family. Those that only serve filters have no way.
-    fn searcher(&self) -> Option<&'static dyn search::Searcher> {
+    fn searcher(&self, _: &Target) -> Option<&'static dyn search::Searcher> {
         None
     }
 

@@ -8,7 +8,7 @@ pub(crate) mod filters;
 mod fts;
 pub(crate) mod json_keys;
 mod scalar;
-mod vector;
+pub(crate) mod vector;
 
 use std::sync::Arc;
 

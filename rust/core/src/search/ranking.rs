@@ -35,9 +35,9 @@ impl Ranker {
         let among = if segments.is_empty() { all } else { &segments };
         let representative = representative(dataset, among).clone();
         let (kind, target) = target_of(context, dataset, &representative)?;
-        let searcher = kind.family.searcher().ok_or_else(|| {
+        let searcher = kind.family.searcher(&target).ok_or_else(|| {
             Error::invalid(format!(
-                "index '{}' is a {} index, which serves filters; search a full-text or vector index",
+                "index '{}' is a {} index, which serves filters; search a full-text, vector or minhash index",
                 representative.name, kind.name
             ))
         })?;

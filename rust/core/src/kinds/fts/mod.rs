@@ -210,7 +210,7 @@ impl Family for FullText {
         remapped(target, held).await
     }
 
-    fn searcher(&self) -> Option<&'static dyn Searcher> {
+    fn searcher(&self, _: &Target) -> Option<&'static dyn Searcher> {
         Some(&Text)
     }
 

@@ -7,6 +7,7 @@ mod input;
 pub(super) mod json;
 mod kinds;
 mod minhash;
+mod near_duplicates;
 mod probes;
 mod row_sets;
 #[cfg(feature = "geo")]
@@ -38,6 +39,7 @@ use crate::base::opaque::Opaque;
 use crate::base::options::Options;
 use crate::family::accounting::Held;
 use crate::family::coverage::{CheckScope, QueryCounts, remapped};
+use crate::family::search::Searcher;
 use crate::family::{
     self, Family, Findings, Merged, Parallelism, Rows, Task, Training, not_sorted,
 };
@@ -236,6 +238,13 @@ impl Family for Scalar {
             zone_file::has_unbounded_nans(store.open_index_file(ZONEMAP_FILE).await?).await?;
         Ok(is_unsafe
             .then(|| "its zones with NaN have bounds by which filters may skip them".into()))
+    }
+
+    fn searcher(&self, target: &Target) -> Option<&'static dyn Searcher> {
+        match ScalarKind::of(target).ok()?.files {
+            Files::MinHash => Some(&near_duplicates::NearDuplicates),
+            _ => None,
+        }
     }
 
     async fn plan_checks(

@@ -1,22 +1,18 @@
 //! Checks a vector index: it holds every vector, under the code that its own model gives.
 
-use arrow::array::Array;
-use futures::TryStreamExt;
-use lance_indexer_kernels::Stop;
 use lance_table::format::IndexMetadata;
 use roaring::RoaringTreemap;
 use serde::{Deserialize, Serialize};
 
 use super::matrix::Matrix;
-use super::recall::{self, Evidence, Nearest};
-use super::vectors::{self, Shape};
-use super::{Vector, codes_check, details};
+use super::recall::{self, Evidence, NEIGHBOURS, QUERIES};
+use super::vectors::Shape;
+use super::{Vector, brute_force, codes_check, details};
 use crate::base::error::Result;
 use crate::base::opaque::Opaque;
 use crate::family::coverage::{CheckScope, check_held, check_masked, segment_at};
 use crate::family::{Family, Findings};
 use crate::table::Target;
-use crate::table::values::Scan;
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -38,7 +34,7 @@ pub(super) async fn plan(
     workers: usize,
 ) -> Result<Vec<Opaque>> {
     let scopes = CheckScope::plan(target, segments, workers)?;
-    let queries = recall::draw_queries(target, segments).await?;
+    let queries = brute_force::draw_queries(target, segments, QUERIES).await?;
     let rows = scopes.into_iter().map(|scope| Check::Rows {
         scope,
         queries: queries.clone(),
@@ -89,28 +85,13 @@ async fn check_rows(
     queries: Option<Matrix>,
     findings: &mut Findings,
 ) -> Result<Evidence> {
-    let metric = details::metric_of(segment)?;
     let queries = match queries {
         Some(queries) => queries.rows()?,
         None => Shape::of(target)?.zeros(0)?,
     };
-    let mut nearest = vec![Nearest::default(); queries.len()];
     let mut expected = RoaringTreemap::new();
-    let threads = target.cores.start()?;
-    let mut batches = Scan::new(target, fragments).with_row_id().stream()?;
-    while let Some(batch) = batches.try_next().await? {
-        let queries = queries.clone();
-        let measure = move |_: Stop<'_>| {
-            let found = vectors::indexable(&batch, metric)?;
-            for (query, nearest) in nearest.iter_mut().enumerate() {
-                nearest.consider(&queries.value(query), &found.original, metric)?;
-            }
-            Ok((found.row_ids, nearest))
-        };
-        let (ids, updated) = threads.clone().run(measure).await?;
-        expected.extend(ids.values().iter().copied());
-        nearest = updated;
-    }
+    let seen = |ids: &[u64]| expected.extend(ids.iter().copied());
+    let nearest = brute_force::scan(target, segment, fragments, &queries, NEIGHBOURS, seen).await?;
     let held = Vector.held_rows(target, segment).await?;
     check_held(segment, &expected, held, findings);
     Ok(Evidence::Scanned {

@@ -15,7 +15,7 @@ use crate::base::error::Result;
 
 /// An encoded Lance tensor.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub(super) struct Matrix(#[serde(with = "base64_bytes")] Vec<u8>);
+pub(crate) struct Matrix(#[serde(with = "base64_bytes")] Vec<u8>);
 
 impl Matrix {
     pub fn new(rows: &FixedSizeListArray) -> Result<Self> {

@@ -7,6 +7,7 @@
 mod accounting;
 mod assemble;
 mod assigner;
+pub(crate) mod brute_force;
 mod census;
 mod check;
 mod clustering;
@@ -15,13 +16,14 @@ mod codebooks;
 mod coders;
 mod codes_check;
 mod coordinates;
+pub(crate) mod cost;
 mod damage;
 mod details;
 mod drift;
 mod encoder;
 mod graph;
 mod kernels;
-mod matrix;
+pub(crate) mod matrix;
 mod part;
 mod parts;
 mod quantizer;
@@ -300,7 +302,7 @@ impl Family for Vector {
         damage::of(target, segment).await
     }
 
-    fn searcher(&self) -> Option<&'static dyn Searcher> {
+    fn searcher(&self, _: &Target) -> Option<&'static dyn Searcher> {
         Some(&Nearest)
     }
 

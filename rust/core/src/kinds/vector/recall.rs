@@ -5,7 +5,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, FixedSizeListArray, RecordBatch};
+use arrow::array::{Array, AsArray, FixedSizeListArray, RecordBatch};
 use arrow::datatypes::Float32Type;
 use futures::TryStreamExt;
 use futures::future::try_join_all;
@@ -15,15 +15,12 @@ use lance::index::DatasetIndexInternalExt;
 use lance::index::prefilter::{DatasetPreFilter, PreFilter};
 use lance_index::metrics::NoOpMetricsCollector;
 use lance_index::vector::{DEFAULT_QUERY_PARALLELISM, DIST_COL, Query};
-use lance_linalg::distance::DistanceType;
 use lance_table::format::IndexMetadata;
 use roaring::RoaringTreemap;
 use serde::{Deserialize, Serialize};
 
-use super::matrix::Matrix;
-use super::sample::Sampler;
-use super::vectors::{self, Shape};
-use super::{details, has_model};
+use super::brute_force::Neighbours;
+use super::{details, has_model, vectors};
 use crate::base::error::Result;
 use crate::base::opaque::Opaque;
 use crate::family::Findings;
@@ -31,63 +28,19 @@ use crate::family::coverage::segment_at;
 use crate::table::values::{Scan, row_ids};
 use crate::table::{Target, fragments};
 
-const QUERIES: usize = 32;
-const NEIGHBOURS: usize = 10;
+pub(super) const QUERIES: usize = 32;
+pub(super) const NEIGHBOURS: usize = 10;
 const PROBES: usize = 20;
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(super) enum Evidence {
     /// Rows with vectors, and each query's true neighbours among them.
-    Scanned { rows: u64, nearest: Vec<Nearest> },
+    Scanned { rows: u64, nearest: Vec<Neighbours> },
     /// The number of stored codes that were compared.
     Codes(usize),
     /// The true distances of what the index found for each query.
-    Found(Vec<Nearest>),
-}
-
-/// The least distances met, ascending.
-#[derive(Clone, Default, Serialize, Deserialize)]
-pub(super) struct Nearest(Vec<f32>);
-
-impl Nearest {
-    pub fn consider(
-        &mut self,
-        query: &ArrayRef,
-        vectors: &FixedSizeListArray,
-        metric: DistanceType,
-    ) -> Result<()> {
-        if !vectors.is_empty() {
-            self.add(metric.arrow_batch_func()(query, vectors)?.values());
-        }
-        Ok(())
-    }
-
-    fn add(&mut self, distances: &[f32]) {
-        let limit = self.0.get(NEIGHBOURS - 1).copied().unwrap_or(f32::MAX);
-        let closer = distances.iter().filter(|d| d.is_finite() && **d < limit);
-        self.0.extend(closer);
-        self.0.sort_unstable_by(f32::total_cmp);
-        self.0.truncate(NEIGHBOURS);
-    }
-}
-
-/// Some of the indexed vectors. None where a row has many, as a search then ranks whole rows.
-pub(super) async fn draw_queries(
-    target: &Target,
-    segments: &[IndexMetadata],
-) -> Result<Option<Matrix>> {
-    if Shape::of(target)?.multiple {
-        return Ok(None);
-    }
-    let sampler = Sampler {
-        target,
-        fragments: &fragments::covered(&target.dataset, segments),
-        metric: details::metric_of(segment_at(segments, 0)?)?,
-    };
-    let sample = sampler.draw(1, QUERIES).await?;
-    let queries = sample.slice(0, sample.len().min(QUERIES));
-    ((!queries.is_empty()).then(|| Matrix::new(&queries))).transpose()
+    Found(Vec<Neighbours>),
 }
 
 /// Searches the segments, and measures what they find against the table's vectors.
@@ -116,14 +69,14 @@ pub(super) async fn search(
         fragments::covered(&target.dataset, segments),
         found_by.keys().copied().collect(),
     );
-    let mut nearest = vec![Nearest::default(); queries.len()];
+    let mut nearest = vec![Neighbours::new(NEIGHBOURS); queries.len()];
     let mut batches = rows_by_id(target, &covered, ids).await?;
     while let Some(batch) = batches.try_next().await? {
         let found = vectors::indexable(&batch, metric)?;
         for (row, id) in found.row_ids.values().iter().enumerate() {
             let vector = found.original.slice(row, 1);
             for &query in found_by.get(id).into_iter().flatten() {
-                nearest[query].consider(&queries.value(query), &vector, metric)?;
+                nearest[query].consider(&queries.value(query), &vector, &[*id], metric)?;
             }
         }
     }
@@ -214,14 +167,14 @@ pub(super) async fn rows_by_id(
 }
 
 pub(super) fn conclude(evidence: &[Opaque]) -> Result<Findings> {
-    let mut truth = vec![Nearest::default(); QUERIES];
+    let mut truth = vec![Neighbours::new(NEIGHBOURS); QUERIES];
     let (mut found, mut all_rows, mut codes) = (Vec::new(), 0, 0);
     for evidence in evidence {
         match evidence.read()? {
             Evidence::Scanned { rows, nearest } => {
                 all_rows += rows;
                 for (truth, nearest) in truth.iter_mut().zip(nearest) {
-                    truth.add(&nearest.0);
+                    truth.merge(nearest);
                 }
             }
             Evidence::Codes(count) => codes += count,
@@ -234,13 +187,14 @@ pub(super) fn conclude(evidence: &[Opaque]) -> Result<Findings> {
     ));
     let (mut hits, mut possible) = (0, 0);
     for (truth, found) in truth.iter().zip(&found) {
-        let Some(farthest) = truth.0.last() else {
+        let (truth, found) = (truth.distances(), found.distances());
+        let Some(farthest) = truth.last() else {
             continue;
         };
         let limit = farthest + farthest.abs() * 1e-5;
-        let close = found.0.iter().filter(|&&distance| distance <= limit);
-        hits += close.count().min(truth.0.len());
-        possible += truth.0.len();
+        let close = found.iter().filter(|&&distance| distance <= limit);
+        hits += close.count().min(truth.len());
+        possible += truth.len();
     }
     if possible > 0 {
         findings.notes.push(format!(

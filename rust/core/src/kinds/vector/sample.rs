@@ -17,7 +17,7 @@ use crate::table::values::{Scan, VALUE};
 use crate::table::{Target, fragments};
 
 /// Reading one row by itself costs about as much as scanning this many bytes.
-const READ_COSTS_BYTES: usize = 16 << 10;
+pub(super) const READ_COSTS_BYTES: usize = 16 << 10;
 const SCANS_AT_ONCE: usize = 4;
 /// The driver trains while no task runs, so its sample need not shrink with a task's budget.
 pub(super) const MIN_SAMPLE_BYTES: usize = 64 << 20;
