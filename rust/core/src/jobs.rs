@@ -1,8 +1,8 @@
 //! Every job by its name, over bytes, for the engines of other languages.
 
 use arrow::array::RecordBatch;
-use async_trait::async_trait;
 use futures::stream::BoxStream;
+use lance_indexer_macros::boxed_async;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
@@ -156,7 +156,7 @@ pub fn of_plan(plan: Plan) -> Box<dyn Round> {
 }
 
 /// One round of any job. A worker needs only this, its task, and the table.
-#[async_trait]
+#[boxed_async]
 pub trait Round: Send + Sync {
     /// Its bytes, for another process. They hold no credentials.
     fn encode(&self) -> Result<Vec<u8>>;
@@ -187,7 +187,7 @@ pub trait Round: Send + Sync {
     fn recover(&self, failure: &Error) -> Option<Box<dyn Round>>;
 }
 
-#[async_trait]
+#[boxed_async]
 impl<J: Named> Round for job::Round<J> {
     fn encode(&self) -> Result<Vec<u8>> {
         let (job, round) = (J::NAME.to_string(), self);

@@ -1,7 +1,7 @@
 //! Ends a job that builds indexes with one commit of them all.
 
-use async_trait::async_trait;
 use futures::stream::BoxStream;
+use lance_indexer_macros::boxed_async;
 use serde::{Deserialize, Serialize};
 
 use super::commit::{Committed, commit_all};
@@ -23,7 +23,7 @@ impl From<SavedBuild> for Vec<SavedBuild> {
     }
 }
 
-#[async_trait]
+#[boxed_async]
 impl<J: Job<Outcome: Into<Vec<SavedBuild>>>> Job for Committing<J> {
     type Request = J::Request;
     type Outcome = Vec<Committed>;

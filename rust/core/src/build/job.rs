@@ -1,8 +1,8 @@
 //! A build as a job: rounds of planning, one of splits and partitions, and those of the merge.
 
-use async_trait::async_trait;
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt, future};
+use lance_indexer_macros::boxed_async;
 use serde::{Deserialize, Serialize};
 
 use super::merging::Merging;
@@ -76,7 +76,7 @@ impl Prepare {
     }
 }
 
-#[async_trait]
+#[boxed_async]
 impl Job for Prepare {
     type Request = PlanRequest;
     type Outcome = SavedBuild;

@@ -3,8 +3,8 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use async_trait::async_trait;
 use futures::stream::BoxStream;
+use lance_indexer_macros::boxed_async;
 use serde::{Deserialize, Serialize};
 
 use super::job::Prepare;
@@ -90,7 +90,7 @@ fn check(requests: &[Request]) -> Result<()> {
     Ok(())
 }
 
-#[async_trait]
+#[boxed_async]
 impl Job for Several {
     type Request = Requests;
     type Outcome = Vec<SavedBuild>;

@@ -10,8 +10,8 @@ pub(crate) mod search;
 use std::collections::BTreeMap;
 
 use arrow::array::RecordBatch;
-use async_trait::async_trait;
 use futures::stream::BoxStream;
+use lance_indexer_macros::boxed_async;
 use lance_table::format::IndexMetadata;
 use roaring::{RoaringBitmap, RoaringTreemap};
 use serde::{Deserialize, Serialize};
@@ -139,7 +139,7 @@ impl From<Output> for Merged {
 ///
 /// *Settings* are the checked options and the trained model, which every worker shares. A task
 /// writes only into the index folder `attempt`, or into folders that Lance names for it.
-#[async_trait]
+#[boxed_async]
 pub(crate) trait Family: Send + Sync {
     /// The lower-case names of its kinds.
     fn kinds(&self) -> Vec<&'static str>;

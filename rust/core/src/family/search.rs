@@ -4,13 +4,13 @@ use std::sync::{Arc, LazyLock};
 
 use arrow::array::{AsArray, RecordBatch};
 use arrow::datatypes::{Float32Type, Int32Type, UInt64Type};
-use async_trait::async_trait;
 use datafusion::execution::TaskContext;
 use datafusion::physical_plan::{ExecutionPlan, execute_stream};
 use futures::{Stream, TryStreamExt};
 use lance::dataset::scanner::Scanner;
 use lance::io::exec::PreFilterSource;
 use lance_core::ROW_ID;
+use lance_indexer_macros::boxed_async;
 use lance_table::format::IndexMetadata;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
@@ -201,7 +201,7 @@ pub(crate) struct Prepared {
     pub sums_statistics: bool,
 }
 
-#[async_trait]
+#[boxed_async]
 pub(crate) trait Searcher: Send + Sync {
     /// The name of the result's last column.
     fn score_column(&self) -> &'static str;

@@ -13,8 +13,8 @@ mod schedule;
 mod together;
 mod usage;
 
-use async_trait::async_trait;
 use futures::stream::BoxStream;
+use lance_indexer_macros::boxed_async;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -30,7 +30,7 @@ use crate::shuffle::exchange::{Block, Exchange};
 /// Implemented by a job's state: what all tasks of a round share.
 ///
 /// Results come in any order and perhaps from another process, so each says which task it is of.
-#[async_trait]
+#[boxed_async]
 pub(crate) trait Job: Serialize + DeserializeOwned + Send + Sync + 'static {
     type Request: Clone + Serialize + DeserializeOwned + Send + Sync;
     type Outcome: Send;

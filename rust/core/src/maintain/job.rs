@@ -2,8 +2,8 @@
 
 use std::collections::HashMap;
 
-use async_trait::async_trait;
 use futures::stream::BoxStream;
+use lance_indexer_macros::boxed_async;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
@@ -48,7 +48,7 @@ enum Step {
     DryRun,
 }
 
-#[async_trait]
+#[boxed_async]
 impl Job for Maintain {
     type Request = Maintenance;
     type Outcome = Maintained;

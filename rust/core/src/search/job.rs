@@ -1,7 +1,7 @@
 //! A search as a job: a round for statistics if it needs one, a round for candidates, and the fetch.
 
 use arrow::array::RecordBatch;
-use async_trait::async_trait;
+use lance_indexer_macros::boxed_async;
 use serde::{Deserialize, Serialize};
 
 use super::{
@@ -32,7 +32,7 @@ fn searching(plan: SearchPlan, statistics: Vec<Statistics>) -> (SearchJob, Sched
     (SearchJob::Searching(plan, statistics), schedule)
 }
 
-#[async_trait]
+#[boxed_async]
 impl Job for SearchJob {
     type Request = SearchRequest;
     type Outcome = RecordBatch;

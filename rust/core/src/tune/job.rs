@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use async_trait::async_trait;
+use lance_indexer_macros::boxed_async;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
@@ -47,7 +47,7 @@ enum Step {
     },
 }
 
-#[async_trait]
+#[boxed_async]
 impl Job for Tune {
     type Request = Tuning;
     type Outcome = Tuned;

@@ -1,6 +1,6 @@
 //! A verification as a job: one round of checks, and the verdict.
 
-use async_trait::async_trait;
+use lance_indexer_macros::boxed_async;
 use serde::{Deserialize, Serialize};
 
 use super::{CheckResult, Verdict, VerifyPlan, conclude_verify, plan_verify, run_check};
@@ -15,7 +15,7 @@ pub(crate) struct Verify {
     checks: Vec<CheckResult>,
 }
 
-#[async_trait]
+#[boxed_async]
 impl Job for Verify {
     /// The index's name.
     type Request = String;

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use async_trait::async_trait;
+use lance_indexer_macros::boxed_async;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
@@ -125,7 +125,7 @@ impl PlanRequest {
     }
 }
 
-#[async_trait]
+#[boxed_async]
 impl Job for Draft {
     type Request = PlanRequest;
     type Outcome = Plan;

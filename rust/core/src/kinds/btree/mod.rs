@@ -26,9 +26,9 @@ use std::collections::BTreeMap;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
-use async_trait::async_trait;
 use futures::stream::BoxStream;
 use lance_index::scalar::btree::DEFAULT_BTREE_BATCH_SIZE;
+use lance_indexer_macros::boxed_async;
 use lance_table::format::IndexMetadata;
 use roaring::{RoaringBitmap, RoaringTreemap};
 use serde::{Deserialize, Serialize};
@@ -94,7 +94,7 @@ fn checker<'a>(target: &'a Target, segments: &'a [IndexMetadata]) -> Result<Chec
     })
 }
 
-#[async_trait]
+#[boxed_async]
 impl Family for BTree {
     fn kinds(&self) -> Vec<&'static str> {
         vec![KIND]

@@ -23,7 +23,6 @@ mod words;
 
 use std::collections::BTreeMap;
 
-use async_trait::async_trait;
 use lance::dataset::index::LanceIndexStoreExt;
 use lance::index::scalar::{load_segment_details, load_segment_params};
 use lance_index::pbold::InvertedIndexDetails;
@@ -34,6 +33,7 @@ use lance_index::scalar::inverted::builder::{
 };
 use lance_index::scalar::inverted::{DOCS_FILE, InvertedIndexParams};
 use lance_index::scalar::lance_format::LanceIndexStore;
+use lance_indexer_macros::boxed_async;
 use lance_table::format::IndexMetadata;
 use prost::Message;
 use roaring::RoaringTreemap;
@@ -70,7 +70,7 @@ const LEAST_THREAD_MEMORY: u64 = 128;
 
 pub(super) struct FullText;
 
-#[async_trait]
+#[boxed_async]
 impl Family for FullText {
     fn kinds(&self) -> Vec<&'static str> {
         vec![KIND]

@@ -3,7 +3,6 @@
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
-use async_trait::async_trait;
 use datafusion::physical_plan::ExecutionPlan;
 use futures::TryStreamExt;
 use lance::index::scalar::{load_segment_params, open_scalar_index};
@@ -13,6 +12,7 @@ use lance_index::pbold::InvertedIndexDetails;
 use lance_index::scalar::InvertedIndexParams;
 use lance_index::scalar::inverted::query::{FtsQuery, FtsSearchParams, try_collect_query_tokens};
 use lance_index::scalar::inverted::{DocumentGranularity, InvertedIndex, MemBM25Scorer, SCORE_COL};
+use lance_indexer_macros::boxed_async;
 use lance_table::format::IndexMetadata;
 use serde::{Deserialize, Serialize};
 
@@ -64,7 +64,7 @@ impl Counts {
     }
 }
 
-#[async_trait]
+#[boxed_async]
 impl Searcher for Text {
     fn score_column(&self) -> &'static str {
         SCORE_COL

@@ -17,7 +17,6 @@ mod zones;
 
 use std::collections::BTreeMap;
 
-use async_trait::async_trait;
 use futures::stream::BoxStream;
 use lance::dataset::index::LanceIndexStoreExt;
 use lance::index::scalar::open_scalar_index;
@@ -26,6 +25,7 @@ use lance_index::pbold::ZoneMapIndexDetails;
 use lance_index::scalar::IndexStore;
 use lance_index::scalar::lance_format::LanceIndexStore;
 use lance_index::scalar::minhash_lsh::MinHashLshIndexParams;
+use lance_indexer_macros::boxed_async;
 use lance_table::format::IndexMetadata;
 use prost::Message;
 use roaring::{RoaringBitmap, RoaringTreemap};
@@ -52,7 +52,7 @@ use crate::table::{RowRange, Target, fragments};
 
 pub(super) struct Scalar;
 
-#[async_trait]
+#[boxed_async]
 impl Family for Scalar {
     fn kinds(&self) -> Vec<&'static str> {
         kinds::ALL.iter().map(|kind| kind.name).collect()

@@ -6,7 +6,6 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use async_trait::async_trait;
 use futures::{StreamExt, TryStreamExt, stream};
 use lance::index::prefilter::{DatasetPreFilter, PreFilter};
 use lance::index::scalar::open_scalar_index;
@@ -17,6 +16,7 @@ use lance_index::scalar::minhash_lsh::{
 };
 use lance_index::vector::DIST_COL;
 use lance_indexer_kernels::Stop;
+use lance_indexer_macros::boxed_async;
 use lance_select::{RowAddrMask, RowAddrTreeMap};
 use lance_table::format::IndexMetadata;
 
@@ -33,7 +33,7 @@ const SEARCHES_AT_ONCE: usize = 32;
 
 pub(super) struct NearDuplicates;
 
-#[async_trait]
+#[boxed_async]
 impl Searcher for NearDuplicates {
     fn score_column(&self) -> &'static str {
         DIST_COL

@@ -43,7 +43,6 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use arrow::array::Array;
-use async_trait::async_trait;
 use futures::TryStreamExt;
 use futures::stream::BoxStream;
 use lance::dataset::index::LanceIndexStoreExt;
@@ -55,6 +54,7 @@ use lance_index::scalar::lance_format::LanceIndexStore;
 use lance_index::vector::VectorIndex;
 use lance_index::vector::quantizer::QuantizationType;
 use lance_index::{INDEX_AUXILIARY_FILE_NAME, INDEX_FILE_NAME};
+use lance_indexer_macros::boxed_async;
 use lance_table::format::IndexMetadata;
 use roaring::RoaringTreemap;
 use uuid::Uuid;
@@ -82,7 +82,7 @@ use crate::table::{RowRange, Target, fragments, values};
 
 pub(super) struct Vector;
 
-#[async_trait]
+#[boxed_async]
 impl Family for Vector {
     fn kinds(&self) -> Vec<&'static str> {
         KINDS.iter().map(|kind| kind.name).collect()

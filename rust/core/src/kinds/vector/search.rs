@@ -9,10 +9,10 @@ use std::sync::Arc;
 use arrow::array::{Array, ArrayRef, AsArray, FixedSizeListArray, Float64Array};
 use arrow::compute::cast;
 use arrow::datatypes::{DataType, Field};
-use async_trait::async_trait;
 use futures::{StreamExt, TryStreamExt, stream};
 use lance::io::exec::{ANNIvfPartitionExec, ANNIvfSubIndexExec, QUERY_INDEX_COL};
 use lance_index::vector::{DEFAULT_QUERY_PARALLELISM, DIST_COL, Query as LanceQuery};
+use lance_indexer_macros::boxed_async;
 use lance_linalg::distance::DistanceType;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
@@ -53,7 +53,7 @@ impl Settings {
     }
 }
 
-#[async_trait]
+#[boxed_async]
 impl Searcher for Nearest {
     fn score_column(&self) -> &'static str {
         DIST_COL

@@ -5,7 +5,7 @@ use std::io::{self, Read, Seek, SeekFrom};
 use std::os::fd::IntoRawFd;
 use std::path::PathBuf;
 
-use async_trait::async_trait;
+use lance_indexer_macros::boxed_async;
 use lance_io::local::to_local_path;
 use object_store::path::Path;
 
@@ -52,7 +52,7 @@ fn write(file: PathBuf, part: Part) -> io::Result<()> {
     }
 }
 
-#[async_trait]
+#[boxed_async]
 impl Uploads for FileSystem {
     fn least_part_bytes(&self) -> u64 {
         LARGEST_PAGE_BYTES

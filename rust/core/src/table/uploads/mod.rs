@@ -9,8 +9,8 @@ mod multipart;
 
 use std::ops::Range;
 
-use async_trait::async_trait;
 use lance::Dataset;
+use lance_indexer_macros::boxed_async;
 use object_store::path::Path;
 use serde::{Deserialize, Serialize};
 
@@ -53,7 +53,7 @@ pub(crate) struct Part {
 }
 
 /// A call fails as stale where the upload, or the file of a piece, is gone.
-#[async_trait]
+#[boxed_async]
 pub(crate) trait Uploads: Send + Sync {
     /// Of every part but the last.
     fn least_part_bytes(&self) -> u64;

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use async_trait::async_trait;
+use lance_indexer_macros::boxed_async;
 use lance_io::object_store::ObjectStore;
 use object_store::Error::NotFound;
 use object_store::multipart::{MultipartStore, PartId};
@@ -29,7 +29,7 @@ fn failed(upload: &Upload, error: object_store::Error) -> Error {
     }
 }
 
-#[async_trait]
+#[boxed_async]
 impl Uploads for Multipart {
     fn least_part_bytes(&self) -> u64 {
         LEAST_PART_BYTES
