@@ -51,6 +51,8 @@ enum Call {
     Pin,
     /// A version.
     ReadSchema(Option<Vec<String>>),
+    /// A version.
+    OwnSchema(Option<Vec<String>>),
     /// A version. Filters nest, so they stay text until the call has its larger stack.
     CanPush(Vec<String>),
     /// A version, and then the JSON of each hint. Likewise.
@@ -124,6 +126,10 @@ impl Call {
             Self::Pin => return read::pin(context).await?.encode(),
             Self::ReadSchema(columns) => {
                 let schema = read::read_schema(context, &version()?, columns.as_deref()).await?;
+                return to_ipc(&schema);
+            }
+            Self::OwnSchema(columns) => {
+                let schema = read::own_schema(context, &version()?, columns.as_deref()).await?;
                 return to_ipc(&schema);
             }
             Self::CanPush(filters) => can_push(context, &version()?, &filters).await?,

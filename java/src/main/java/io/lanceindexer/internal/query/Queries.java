@@ -72,7 +72,8 @@ public final class Queries {
   /** The schema of some top-level columns in that order, or of all for null. */
   public Schema readSchema(byte[] version, @Nullable List<String> columns) {
     String names = columns == null ? null : JsonWriter.string(columns);
-    return ArrowStreams.readSchema(table.call("read_schema", names, version));
+    String call = portable ? "read_schema" : "own_schema";
+    return ArrowStreams.readSchema(table.call(call, names, version));
   }
 
   /** For each filter, whether Lance selects exactly the rows that SQL does. */
