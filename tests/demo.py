@@ -26,7 +26,7 @@ from harness.locations import ROOT
 FLIGHTS = "build/demo/flights.lance"
 LOOKUP = "tailnum = 'N383SW'"
 FOODS = "build/demo/foods.lance"
-QUESTION = "chilled tomato soup from Spain"
+QUESTION = "raw fish with rice from Japan"
 FOOD = "13"
 """The number of WordNet's file noun.food."""
 

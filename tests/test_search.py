@@ -33,6 +33,10 @@ def found(cli, path, index, *arguments):
     return [tuple(row.values()) for row in search(cli, path, index, "--select", "_rowid", *arguments)]
 
 
+def best_first(by_row):
+    return sorted(by_row, key=lambda row: (-by_row[row], row))
+
+
 def assert_best_of(hits, right, limit=10):
     """The hits are the best of `right`, a score for each row id. Rounding may swap rows that nearly tie."""
     assert len(right) >= limit
@@ -92,14 +96,14 @@ def test_a_hybrid_search_fuses_the_ranks_that_stock_lance_gives(cli, events):
     nearest = {"column": "vector", "q": VECTOR, "k": 2000, "distance_range": (15, 30)}
     near = table.to_table(columns=["_distance"], nearest=nearest, with_row_id=True)["_rowid"].to_pylist()
     fused = Counter()
-    for ranking in (sorted(matching, key=lambda row: (-matching[row], row)), near):
+    for ranking in (best_first(matching), near):
         fused.update({row: 1 / (60 + rank) for rank, row in enumerate(ranking, 1)})
 
     query = ("--text", "kelt zox", "--vector-index", "near", "--vector", VECTOR.tolist(), "--offset", 5)
     options = ("--with=candidates=2000", "--with=min_distance=15", "--with=max_distance=30")
     hits = found(cli, events, "words", *query, *options)
 
-    assert [(hit[0], hit[-1]) for hit in hits] == [(row, pytest.approx(of)) for row, of in fused.most_common(15)[5:]]
+    assert [(hit[0], hit[-1]) for hit in hits] == [(row, pytest.approx(fused[row])) for row in best_first(fused)[5:15]]
 
 
 def test_fast_mode_overrates_a_word_that_is_rare_in_only_one_segment(cli, tmp_path):

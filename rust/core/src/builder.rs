@@ -355,8 +355,8 @@ impl DistributedIndexBuilder {
 
     /// Runs every stage of a search on this node.
     ///
-    /// The rows come best first, with the selected columns and then `_score` or `_distance`. Equal
-    /// ones come in the order of their row ids.
+    /// The rows come best first, with the selected columns and then `_score` or `_distance`. A
+    /// hybrid search has both, and `_relevance_score`. Equal rows come in the order of their ids.
     pub async fn search(&self, search: Search) -> Result<RecordBatch> {
         // Lance does a search's heavy work on its own pool, and a service must not get a thread for each.
         let context = self.clone().inline().0;

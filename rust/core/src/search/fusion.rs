@@ -59,7 +59,10 @@ impl Fusion {
                 boost.filter(|boost| boost.is_sign_positive() && *boost <= MOST_BOOST)
             };
             let boosts = options.parsed("boosts", expected, |text| {
-                let boosts: Option<Vec<f32>> = text.split(',').map(boost).collect();
+                let list = text
+                    .strip_prefix('[')
+                    .and_then(|rest| rest.strip_suffix(']'));
+                let boosts: Option<Vec<f32>> = list.unwrap_or(text).split(',').map(boost).collect();
                 boosts.filter(|boosts| boosts.len() == texts)
             })?;
             fusion.boosts = boosts.unwrap_or_else(|| vec![1.0; texts]);

@@ -17,6 +17,7 @@ mod filters;
 mod fts;
 mod guard;
 mod health;
+mod hybrid;
 mod jobs;
 mod locations;
 mod long_values;
