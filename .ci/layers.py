@@ -8,7 +8,7 @@ from pathlib import Path
 # Each may import those before it.
 CORE = (
     *("base", "table", "shuffle", "format", "job", "family", "kinds", "health"),
-    *("build", "verify", "search", "tune", "read", "write", "maintain", "jobs", "builder", "lib"),
+    *("build", "verify", "search", "tune", "lookup", "read", "write", "maintain", "jobs", "builder", "lib"),
 )
 PACKAGES = tuple(
     f"io.lanceindexer{name}"

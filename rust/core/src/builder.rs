@@ -28,6 +28,8 @@ use crate::build::several::{Requests, Several};
 use crate::build::tasks::{self, Input};
 use crate::health::listing::{self, IndexInfo};
 use crate::job::{self, Context, local};
+use crate::lookup::request::Lookup;
+use crate::lookup::rows::Rows;
 use crate::maintain::job::Maintain;
 use crate::maintain::leftovers;
 use crate::maintain::report::Maintained;
@@ -351,6 +353,19 @@ impl DistributedIndexBuilder {
     pub async fn tune(&self, request: Tuning) -> Result<Tuned> {
         let run = |context| async move { local::run::<Tune>(&context, request).await };
         self.0.offload(run).await
+    }
+
+    /// A builder that reads the [`version`](Self::version) of this moment in every call, and shares
+    /// this one's caches. It refuses builds and commits.
+    pub async fn pin(&self) -> Result<Self> {
+        let (table, mut pinned) = (&self.0.table, self.clone());
+        pinned.0.table = Arc::new(table.reporting(table.holding_version()).await?);
+        Ok(pinned)
+    }
+
+    /// Finds rows by their keys or by a filter, on this node.
+    pub async fn lookup(&self, lookup: Lookup) -> Result<Rows> {
+        lookup.run(&self.0).await
     }
 
     /// Runs every stage of a search on this node.

@@ -26,6 +26,7 @@ mod job;
 #[doc(hidden)]
 pub mod jobs;
 mod kinds;
+mod lookup;
 mod maintain;
 #[doc(hidden)]
 pub mod read;
@@ -50,6 +51,8 @@ pub use builder::DistributedIndexBuilder;
 pub use health::listing::{IndexInfo, IndexState, SegmentInfo};
 #[doc(hidden)]
 pub use job::Context;
+pub use lookup::request::Lookup;
+pub use lookup::rows::Rows;
 pub use maintain::report::{Compacted, IndexAction, Maintained, MaintainedIndex, RemovedVersions};
 pub use maintain::request::Maintenance;
 pub use search::{Hits, Search, SearchPlan, Statistics};

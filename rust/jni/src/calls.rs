@@ -15,6 +15,7 @@ use serde_json::json;
 
 use crate::entry::{ByteArrays, entry, from_byte_arrays, from_json, invalid};
 use crate::handles;
+use crate::lookup::{self, GivenLookup};
 use crate::read::{can_push, plan_read};
 use crate::search::json_lines;
 use crate::streams::to_ipc;
@@ -59,6 +60,9 @@ enum Call {
     PlanRead(String),
     /// A read's plan.
     CountRows(usize),
+    /// A version. The read stays text, since its filters nest.
+    KeyedSchema(String),
+    LookupAsJson(GivenLookup),
 }
 
 impl Call {
@@ -134,6 +138,11 @@ impl Call {
             }
             Self::CanPush(filters) => can_push(context, &version()?, &filters).await?,
             Self::PlanRead(read) => plan_read(context, &version()?, &read, rest).await?,
+            Self::KeyedSchema(read) => {
+                let rows = lookup::by_keys(context, &version()?, &read, None).await?;
+                return to_ipc(&rows.schema);
+            }
+            Self::LookupAsJson(given) => return lookup::as_json(builder, given).await,
             Self::CountRows(task) => {
                 json!({ "rows": read::count_rows(context, &ReadPlan::decode(first)?, task).await? })
             }

@@ -22,6 +22,7 @@ mod import;
 mod jobs;
 mod library;
 mod logging;
+mod lookup;
 mod namespace;
 mod pull;
 mod read;

@@ -92,6 +92,18 @@ pub fn open<'local>(
     })
 }
 
+/// Opens a table that stays at the version which `table` reads now, and shares its caches.
+#[jni_mangle("io.lanceindexer.internal.jni.Native")]
+pub fn pin<'local>(env: EnvUnowned<'local>, _: JClass<'local>, table: jlong) -> jlong {
+    entry(env, |env| {
+        let table = handles::get::<Table>(table)?;
+        Ok(handles::insert(Table {
+            builder: table.run(env, async |builder| builder.pin().await)?,
+            last_round: Mutex::default(),
+        }))
+    })
+}
+
 #[jni_mangle("io.lanceindexer.internal.jni.Native")]
 pub fn update_storage_options<'local>(
     env: EnvUnowned<'local>,

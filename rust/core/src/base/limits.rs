@@ -67,6 +67,16 @@ pub(crate) const SEARCH_ROWS: Limit = Limit {
     most: 100_000,
     unit: "rows",
 };
+/// The keys of one lookup by a user or a join.
+pub(crate) const LOOKUP_KEYS: Limit = Limit {
+    most: 1_000_000,
+    unit: "keys",
+};
+/// The rows that one batch of keys finds. Their addresses are held at once.
+pub(crate) const LOOKUP_ROWS: Limit = Limit {
+    most: 100_000_000,
+    unit: "rows or more",
+};
 pub(crate) const SEGMENTS: usize = 10_000;
 /// A filter's text.
 pub(crate) const FILTER_BYTES: Limit = Limit::bytes(MIB);

@@ -17,6 +17,13 @@ use crate::table::column::Column;
 /// A column of the result: one of the table's, or else the row id.
 pub(crate) struct Selected(Option<Column>);
 
+impl Selected {
+    /// `None` for the row id.
+    pub fn column(&self) -> Option<&Column> {
+        self.0.as_ref()
+    }
+}
+
 pub(crate) fn select(dataset: &Dataset, paths: Option<&[String]>) -> Result<Vec<Selected>> {
     let schema = dataset.schema();
     let all = schema

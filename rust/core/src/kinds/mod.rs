@@ -15,6 +15,7 @@ use std::sync::Arc;
 use lance::Dataset;
 use lance_table::format::IndexMetadata;
 
+pub(crate) use self::btree::probe;
 use crate::base::error::{Error, Result};
 use crate::base::options::suggestion;
 use crate::family::Family;

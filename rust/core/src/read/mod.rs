@@ -2,6 +2,7 @@
 //!
 //! This serves the project's connectors, and may change in any release.
 
+mod by_keys;
 mod comparison;
 mod json;
 mod like;
@@ -23,6 +24,7 @@ use lance::dataset::scanner::Scanner;
 use lance_core::ROW_ID;
 use serde::{Deserialize, Serialize};
 
+pub use self::by_keys::{KeyedRead, read_by_keys};
 pub use self::plan::ReadPlan;
 pub use self::portable::portable;
 use self::predicate::Size;

@@ -12,7 +12,7 @@ use crate::base::concurrent::read_each;
 use crate::base::error::{Error, Result, numbered};
 use crate::table::Target;
 
-pub(super) fn find<'a>(dataset: &'a Dataset, ids: &[u32]) -> Result<Vec<&'a Fragment>> {
+pub(crate) fn find<'a>(dataset: &'a Dataset, ids: &[u32]) -> Result<Vec<&'a Fragment>> {
     let (all, mut others) = (dataset.fragments(), None);
     let fragment = |id: &u32| {
         // Manifests list fragments by id, all but a few old ones.

@@ -4,12 +4,13 @@
 
 use std::collections::VecDeque;
 use std::future::Future;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use lance::Dataset;
 use lance::dataset::builder::DatasetBuilder;
 use lance::session::Session;
+use lance_core::cache::{LanceCache, QuickCacheBackend, QuickCacheShardPolicy};
 use lance_io::object_store::ObjectStoreRegistry;
 use lance_table::format::is_detached_version;
 use lance_table::io::commit::{CommitHandler, ConditionalPutCommitHandler};
@@ -22,6 +23,7 @@ use crate::table::catalog::TableLocation;
 use crate::table::handlers::KeptHandler;
 use crate::table::snapshots::{self, Snapshot, Snapshots};
 use crate::table::storage::Storage;
+use crate::table::versions::At;
 use crate::table::{Preview, check_writable};
 
 pub(super) const INDEX_CACHE_BYTES: usize = 256 << 20;
@@ -43,6 +45,9 @@ pub(crate) struct Table {
     pinned: Arc<Mutex<Pinned>>,
     pub(super) kept_handler: Arc<Mutex<Option<KeptHandler>>>,
     snapshots: Arc<Snapshots>,
+    /// The version that every query reads, with no request to find it.
+    held: Option<Arc<Dataset>>,
+    lookup_cache: Arc<OnceLock<LanceCache>>,
     /// Shown in every version that is opened.
     pub(super) preview: Option<Arc<Preview>>,
     /// The size of the index cache that searches and reads share.
@@ -55,6 +60,8 @@ impl Table {
             source,
             storage,
             snapshots: Arc::default(),
+            held: None,
+            lookup_cache: Arc::default(),
             preview: None,
             query_cache_bytes,
             stores: Arc::default(),
@@ -169,6 +176,9 @@ impl Table {
 
     /// The version that the user asked to read, or else the latest.
     pub async fn chosen(&self) -> Result<Arc<Dataset>> {
+        if let Some(held) = &self.held {
+            return Ok(held.clone());
+        }
         let latest = Arc::unwrap_or_clone(self.latest().await?);
         Ok(Arc::new(self.source.choose(latest).await?))
     }
@@ -199,7 +209,28 @@ impl Table {
 
     /// A version to query, or else the chosen one. Its indexes stay in the cache for later queries.
     pub async fn snapshot(&self, wanted: Option<Snapshot>) -> Result<Arc<Dataset>> {
-        Box::pin(self.snapshots.open(self, wanted)).await
+        match &self.held {
+            Some(held) if wanted.is_none_or(|wanted| wanted == Snapshot::of(held)) => {
+                Ok(held.clone())
+            }
+            _ => Box::pin(self.snapshots.open(self, wanted)).await,
+        }
+    }
+
+    /// The table as the chosen version has it now, for reading only and with the same caches.
+    pub async fn holding_version(&self) -> Result<Self> {
+        let (dataset, mut table) = (self.snapshot(None).await?, self.clone());
+        table.source.at = Some(At::Number(dataset.version_id()));
+        table.held = Some(dataset);
+        Ok(table)
+    }
+
+    /// What lookups have read. It may be as large as the index cache.
+    pub fn lookup_cache(&self) -> &LanceCache {
+        self.lookup_cache.get_or_init(|| {
+            let (bytes, whole) = (self.query_cache_bytes, QuickCacheShardPolicy::Single);
+            LanceCache::with_backend(Arc::new(QuickCacheBackend::with_shard_policy(bytes, whole)))
+        })
     }
 
     pub async fn open_for_queries(&self, version: Option<u64>) -> Result<Dataset> {

@@ -135,7 +135,7 @@ fn files_digest(fragment: &Fragment) -> u64 {
 }
 
 /// Data files are never changed in place, so the same files mean the same values.
-fn values_digest(fragment: &Fragment, column: &Column) -> u64 {
+pub(crate) fn values_digest(fragment: &Fragment, column: &Column) -> u64 {
     let places = |file: &DataFile, ids: &[i32]| -> Vec<String> {
         let fields = file.fields.iter().enumerate();
         fields

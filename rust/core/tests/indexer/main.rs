@@ -21,6 +21,7 @@ mod hybrid;
 mod jobs;
 mod locations;
 mod long_values;
+mod lookup;
 mod maintain;
 mod maintain_cleanup;
 mod maintain_races;

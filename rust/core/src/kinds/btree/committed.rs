@@ -63,9 +63,9 @@ fn as_ids(column: &ArrayRef) -> Result<&[u64]> {
 
 /// Turns a segment's ids into today's addresses, as Lance does for a query. A row that is gone has
 /// none.
-pub(super) type Translation = Box<dyn Fn(u64) -> Option<u64> + Send + Sync>;
+pub(crate) type Translation = Box<dyn Fn(u64) -> Option<u64> + Send + Sync>;
 
-pub(super) async fn translation(target: &Target, segment: &IndexMetadata) -> Result<Translation> {
+pub(crate) async fn translation(target: &Target, segment: &IndexMetadata) -> Result<Translation> {
     let dataset = &target.dataset;
     if !segment.results_are_row_addrs()
         && let Some(row_ids) = Box::pin(get_row_id_index(dataset)).await?

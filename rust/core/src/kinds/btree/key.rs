@@ -106,6 +106,15 @@ impl Keys {
         }
     }
 
+    /// Whether one key is greater than one of `other`, which has the same form.
+    #[inline]
+    pub fn exceeds(&self, at: usize, other: &Self, other_at: usize) -> bool {
+        match other {
+            Self::Words(words) => self.compare(at, &words[other_at].to_be_bytes()).is_gt(),
+            Self::Bytes(keys) => self.compare(at, keys.get(other_at)).is_gt(),
+        }
+    }
+
     pub fn bytes_in(&self, range: Range<usize>) -> usize {
         match self {
             Self::Words(_) => 8 * range.len(),

@@ -13,10 +13,12 @@ mod merge;
 mod min_max;
 mod partition;
 mod payload;
+pub(crate) mod probe;
 mod rows;
 mod runs;
 mod scan;
 mod sort;
+mod sorted_keys;
 mod split;
 mod tally;
 #[cfg(test)]
