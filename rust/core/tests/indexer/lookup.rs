@@ -13,7 +13,7 @@ use lance_index::IndexType;
 use lance_index::optimize::OptimizeOptions;
 use lance_index::scalar::ScalarIndexParams;
 use lance_indexer::ErrorKind::{InvalidInput, NotFound};
-use lance_indexer::{DistributedIndexBuilder, IndexConfig, Lookup, Upkeep};
+use lance_indexer::{DistributedIndexBuilder, IndexConfig, Lookup, Request, Upkeep};
 use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
 
@@ -185,9 +185,12 @@ async fn lookups_follow_a_table_that_others_change() {
             println!("seed {seed}: {change:?}");
             match change {
                 Some(change) => change.apply(&table).await,
-                None if random.random() => {
-                    drop(builder.execute(Upkeep::refresh("x")).await.unwrap())
-                }
+                None if random.random() => drop(
+                    builder
+                        .execute(Request::Refresh(Upkeep::new("x")))
+                        .await
+                        .unwrap(),
+                ),
                 None => {
                     let (mut dataset, options) = (table.open().await, OptimizeOptions::append());
                     Box::pin(dataset.optimize_indices(&options)).await.unwrap();

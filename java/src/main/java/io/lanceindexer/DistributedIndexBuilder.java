@@ -25,6 +25,7 @@ import java.util.List;
 import java.util.Map;
 import java.util.Objects;
 import java.util.Set;
+import java.util.function.Function;
 import java.util.stream.Collectors;
 import org.apache.arrow.memory.BufferAllocator;
 import org.apache.arrow.vector.ipc.ArrowReader;
@@ -61,6 +62,13 @@ public final class DistributedIndexBuilder extends WorkerOwner implements AutoCl
             : new KeyRenewal(settings.location().orElseThrow(), keys, this::updateLocation);
   }
 
+  private DistributedIndexBuilder(
+      DistributedIndexBuilder base, NativeTable view, @Nullable KeyRenewal renewal) {
+    super(Worker.of(base).on(view));
+    this.settings = base.settings;
+    this.renewal = renewal;
+  }
+
   private static Worker openWorker(TableSettings settings) {
     NativeLibrary.load(LanceIndexerException::new);
     String spillFolder = settings.spillFolder().orElse(System.getProperty("java.io.tmpdir"));
@@ -81,6 +89,27 @@ public final class DistributedIndexBuilder extends WorkerOwner implements AutoCl
   /** Opens a table with the default {@link TableSettings}. */
   public static DistributedIndexBuilder open(String uri) {
     return TableSettings.of(uri).open();
+  }
+
+  /**
+   * This builder, with a timeout for each search, join, lookup and {@link #pin}. One that passes it
+   * is cancelled with a {@link TimedOutException}. Nothing is opened: closing either closes both.
+   */
+  public DistributedIndexBuilder withTimeout(Duration timeout) {
+    if (timeout.isNegative() || timeout.isZero()) {
+      throw new InvalidInputException("a timeout must be positive, not " + timeout);
+    }
+    String message = "the query passed its timeout of " + timeout + ", and was cancelled";
+    return new DistributedIndexBuilder(
+        this, table.withTimeout(timeout, () -> new TimedOutException(message)), renewal);
+  }
+
+  /**
+   * Opens a builder that reads the {@link #version()} of this moment in every call, and refuses to
+   * build or commit. It shares this one's caches, keys and timeout. Close it before this one.
+   */
+  public DistributedIndexBuilder pin() {
+    return new DistributedIndexBuilder(this, table.pin(), null);
   }
 
   /** Replaces all storage options, to rotate keys. Running tasks use them within a second. */
@@ -292,12 +321,30 @@ public final class DistributedIndexBuilder extends WorkerOwner implements AutoCl
    */
   public ArrowReader search(Search search, BufferAllocator allocator) {
     return ArrowStreams.read(
-        allocator, stream -> Native.search(table.id(), search.toJson(), stream));
+        allocator, stream -> table.timed(() -> Native.search(table.id(), search.toJson(), stream)));
   }
 
   /** As {@link #search}, giving each row as a JSON object on one line. */
   public List<String> searchAsJson(Search search) {
-    String rows = new String(table.call("search_as_json", search.toJson()), UTF_8);
+    return jsonLines("search_as_json", search.toJson());
+  }
+
+  /**
+   * Finds rows by their keys or by a filter, in this process. They are read as the reader is.
+   *
+   * @throws NotFoundException if no index serves the lookup, and it allows no scan
+   */
+  public ArrowReader lookup(Lookup lookup, BufferAllocator allocator) {
+    return table.lookup(lookup.toJson(), allocator);
+  }
+
+  /** As {@link #lookup}, giving each row as a JSON object on one line. */
+  public List<String> lookupAsJson(Lookup lookup) {
+    return jsonLines("lookup_as_json", lookup.toJson());
+  }
+
+  private List<String> jsonLines(String call, String request) {
+    String rows = new String(table.timed(() -> table.call(call, request)), UTF_8);
     return rows.lines().collect(Collectors.toUnmodifiableList());
   }
 
@@ -308,12 +355,12 @@ public final class DistributedIndexBuilder extends WorkerOwner implements AutoCl
    * vector's place in {@code vectors}, and ascend by that. With no vectors there is only a schema.
    */
   public ArrowReader joinNeighbours(Search search, double[][] vectors, BufferAllocator allocator) {
-    return Driver.restarting(
-        FirstRound.ofSearch(search.toJson()),
+    Function<Round, ArrowReader> attempt =
         first -> {
           byte[] plan = table.call("plan_join", search.toJson());
           return table.joinNeighbours(plan, vectors, /* portable= */ false, allocator);
-        });
+        };
+    return table.timed(() -> Driver.restarting(FirstRound.ofSearch(search.toJson()), attempt));
   }
 
   /** Cancels the running calls, and frees the builder. Closing again does nothing. */

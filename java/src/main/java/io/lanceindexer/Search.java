@@ -44,6 +44,11 @@ public final class Search implements Serializable {
     return new Search(index, Map.of("structured", json));
   }
 
+  /** The rows that best match a query. */
+  public static Search structured(String index, TextQuery query) {
+    return structured(index, query.toString());
+  }
+
   /** The rows nearest to a vector. */
   public static Search vector(String index, double[] vector) {
     return new Search(index, Map.of("vector", finite(vector)));

@@ -14,12 +14,14 @@ import java.net.InetAddress;
 import java.net.ServerSocket;
 import java.net.Socket;
 import java.nio.file.Path;
+import java.time.Duration;
 import java.util.Map;
 import java.util.concurrent.FutureTask;
 import java.util.concurrent.atomic.AtomicBoolean;
 import java.util.concurrent.atomic.AtomicInteger;
 import java.util.function.BooleanSupplier;
 import java.util.function.Consumer;
+import org.apache.arrow.memory.RootAllocator;
 import org.junit.jupiter.api.AfterEach;
 import org.junit.jupiter.api.BeforeEach;
 import org.junit.jupiter.api.Test;
@@ -69,6 +71,17 @@ class CancellationTest {
       in.lines().forEach(request::append);
       assertThatThrownBy(task::get).cause().isInstanceOf(thrown);
       return request.toString();
+    }
+  }
+
+  @Test
+  void aTimeoutStopsSearchesAndLookupsAndTheirRequests() throws Exception {
+    DistributedIndexBuilder hasty = table.withTimeout(Duration.ofSeconds(1));
+    cancel(
+        () -> hasty.searchAsJson(Search.text("words", "fox")), it -> {}, TimedOutException.class);
+    try (RootAllocator allocator = new RootAllocator()) {
+      Lookup lookup = Lookup.matching("id = 1");
+      cancel(() -> hasty.lookup(lookup, allocator), it -> {}, TimedOutException.class);
     }
   }
 

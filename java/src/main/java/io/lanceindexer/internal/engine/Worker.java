@@ -48,6 +48,11 @@ public final class Worker {
     return table;
   }
 
+  /** The same worker on another view of its table. */
+  public Worker on(NativeTable view) {
+    return new Worker(view, blockMemory, spillFolder, unwrap);
+  }
+
   /** Runs a split. */
   public Blocks split(Round round, int split) {
     return split(round.state, split);

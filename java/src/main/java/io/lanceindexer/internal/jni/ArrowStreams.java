@@ -27,11 +27,19 @@ public final class ArrowStreams {
 
   /** Imports a stream. {@code export} writes it to an address, and returns its handle's id. */
   public static ArrowReader read(BufferAllocator allocator, LongUnaryOperator export) {
+    return read(allocator, Allowance.unlimited(), export);
+  }
+
+  /** As {@link #read(BufferAllocator, LongUnaryOperator)}, with a limit on all waits together. */
+  static ArrowReader read(
+      BufferAllocator allocator, Allowance allowance, LongUnaryOperator export) {
     requireBufferAccess();
     try (ArrowArrayStream stream = ArrowArrayStream.allocateNew(allocator)) {
-      NativeHandle scan = new NativeHandle(() -> export.applyAsLong(stream.memoryAddress()));
+      NativeHandle scan =
+          allowance.spend(() -> new NativeHandle(() -> export.applyAsLong(stream.memoryAddress())));
       try {
-        return new NativeReader(allocator, Data.importArrayStream(allocator, stream), scan);
+        return new NativeReader(
+            allocator, Data.importArrayStream(allocator, stream), scan, allowance);
       } catch (RuntimeException | Error e) {
         scan.close();
         throw e;

@@ -24,6 +24,16 @@ public final class CallWatch implements AutoCloseable {
     return watch;
   }
 
+  /** Adds a check, which cancels by throwing, to whatever watches this thread already. */
+  static CallWatch alsoCheck(Runnable check) {
+    BooleanSupplier earlier = SIGNAL.get();
+    return cancelWhen(
+        () -> {
+          check.run();
+          return earlier != null && earlier.getAsBoolean();
+        });
+  }
+
   /** Called by {@code runtime.rs}. */
   static boolean cancelled() {
     BooleanSupplier signal = SIGNAL.get();

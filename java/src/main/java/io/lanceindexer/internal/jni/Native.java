@@ -20,6 +20,8 @@ public final class Native {
       long indexCache,
       String spillFolder);
 
+  static native long pin(long table);
+
   public static native void updateStorageOptions(long table, String storageOptions);
 
   static native byte[] call(long table, String call, byte[][] documents);
@@ -58,7 +60,7 @@ public final class Native {
 
   public static native void splitInto(long table, byte[] round, int split, long exchange);
 
-  // streams.rs, search.rs, read.rs and export.rs
+  // streams.rs, search.rs, lookup.rs, read.rs and export.rs
 
   public static native long scanKeys(long table, byte[] plan, int split, long streamAddress);
 
@@ -78,6 +80,8 @@ public final class Native {
 
   public static native long readRows(
       long table, byte[] version, String columns, byte[] plan, int task, long streamAddress);
+
+  static native long lookup(long table, String request, byte[][] documents, long streamAddress);
 
   static native void awaitBatch(long export);
 

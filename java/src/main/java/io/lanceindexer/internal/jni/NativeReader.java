@@ -11,11 +11,14 @@ import org.apache.arrow.vector.ipc.ArrowReader;
  */
 final class NativeReader extends ForwardingReader {
   private final NativeHandle scan;
+  private final Allowance allowance;
   private boolean closed;
 
-  NativeReader(BufferAllocator allocator, ArrowReader source, NativeHandle scan) {
+  NativeReader(
+      BufferAllocator allocator, ArrowReader source, NativeHandle scan, Allowance allowance) {
     super(allocator, source);
     this.scan = scan;
+    this.allowance = allowance;
   }
 
   @Override
@@ -27,7 +30,11 @@ final class NativeReader extends ForwardingReader {
   @Override
   public synchronized boolean loadNextBatch() throws IOException {
     requireOpen();
-    Native.awaitBatch(scan.id());
+    allowance.spend(
+        () -> {
+          Native.awaitBatch(scan.id());
+          return scan;
+        });
     return source.loadNextBatch();
   }
 

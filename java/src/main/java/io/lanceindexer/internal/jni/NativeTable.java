@@ -4,7 +4,10 @@ import static java.nio.charset.StandardCharsets.UTF_8;
 
 import com.grack.nanojson.JsonObject;
 import java.nio.DoubleBuffer;
+import java.time.Duration;
 import java.util.Arrays;
+import java.util.concurrent.TimeUnit;
+import java.util.function.Supplier;
 import org.apache.arrow.memory.BufferAllocator;
 import org.apache.arrow.vector.ipc.ArrowReader;
 import org.jspecify.annotations.Nullable;
@@ -12,10 +15,38 @@ import org.jspecify.annotations.Nullable;
 /** An open table, with the calls of {@code calls.rs}. */
 public final class NativeTable implements AutoCloseable {
   private final NativeHandle handle;
+  private final Supplier<Allowance> allowances;
 
   /** Owns what {@link Native#open} gave. */
   public NativeTable(NativeHandle handle) {
+    this(handle, Allowance::unlimited);
+  }
+
+  private NativeTable(NativeHandle handle, Supplier<Allowance> allowances) {
     this.handle = handle;
+    this.allowances = allowances;
+  }
+
+  /** The same open table, whose queries end with {@code expired} after a time. */
+  public NativeTable withTimeout(Duration timeout, Supplier<RuntimeException> expired) {
+    long nanos = TimeUnit.NANOSECONDS.convert(timeout);
+    return new NativeTable(handle, () -> new Allowance(nanos, expired));
+  }
+
+  /** Makes the calls of one query, within the timeout. */
+  public <T> T timed(Supplier<T> calls) {
+    return allowances.get().spend(calls);
+  }
+
+  /** Opens a table that stays at the version which this one reads now. */
+  public NativeTable pin() {
+    return new NativeTable(timed(() -> new NativeHandle(() -> Native.pin(id()))), allowances);
+  }
+
+  /** Starts a lookup of {@code lookup.rs}. The timeout also counts the waits for its batches. */
+  public ArrowReader lookup(String request, BufferAllocator allocator, byte[]... documents) {
+    return ArrowStreams.read(
+        allocator, allowances.get(), stream -> Native.lookup(id(), request, documents, stream));
   }
 
   /** What a native method takes. */
@@ -42,7 +73,9 @@ public final class NativeTable implements AutoCloseable {
     double[] values = new double[Arrays.stream(lengths).reduce(0, Math::addExact)];
     Arrays.stream(vectors).forEachOrdered(DoubleBuffer.wrap(values)::put);
     return ArrowStreams.read(
-        allocator, stream -> Native.joinNeighbours(id(), plan, values, lengths, portable, stream));
+        allocator,
+        stream ->
+            timed(() -> Native.joinNeighbours(id(), plan, values, lengths, portable, stream)));
   }
 
   @Override
