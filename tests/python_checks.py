@@ -29,6 +29,7 @@ def results_have_the_declared_keys(docs):
         (docs.maintain(), lance_indexer.Maintained),
         (docs.list_indexes()[0], lance_indexer.IndexInfo),
         (docs.verify_index("by_id"), lance_indexer.Verdict),
+        (docs.tune_index("near", 0.5, k=3, queries=8), lance_indexer.Tuned),
         (docs.clean_builds(older_than_hours=1, dry_run=True), lance_indexer.Cleaned),
     ):
         assert result.keys() == get_type_hints(declared).keys()

@@ -138,6 +138,7 @@ def test_the_manuals_commands_run(tmp_path):
     lance.dataset(table).create_index("embedding", "IVF_FLAT", name="near", num_partitions=1)
     found = run_page("docs/search.md")
     assert [found.count(f'"{name}"') for name in ("_score", "_distance", "_relevance_score")] == [12, 5, 2]
+    assert "--with nprobes=1\nRecall@10 is 1.000" in run_page("docs/tuning.md")
 
     lance.write_dataset(manual.rows(), table, mode="append")
     run_page("docs/maintenance.md")

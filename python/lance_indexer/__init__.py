@@ -14,7 +14,7 @@ from lance_indexer._errors import (
     TooFewRowsError,
     short_errors,
 )
-from lance_indexer._results import Cleaned, Committed, IndexInfo, Maintained, Verdict
+from lance_indexer._results import Cleaned, Committed, IndexInfo, Maintained, Tuned, Verdict
 from lance_indexer._session import configure
 from lance_indexer._table import Table
 
@@ -35,6 +35,7 @@ __all__ = [
     "StorageError",
     "Table",
     "TooFewRowsError",
+    "Tuned",
     "Verdict",
     "configure",
     "short_errors",

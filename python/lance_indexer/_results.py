@@ -56,6 +56,17 @@ class Verdict(TypedDict):
     notes: list[str]
 
 
+class Tuned(TypedDict):
+    """The search options that were chosen for a recall, and what they measured."""
+
+    name: str
+    version: int
+    reached: bool
+    options: dict[str, str]
+    recall: float
+    queries: int
+
+
 class Cleaned(TypedDict):
     """What abandoned builds had left behind."""
 

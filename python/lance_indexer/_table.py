@@ -13,7 +13,7 @@ from pyspark.errors import AnalysisException
 from pyspark.sql import DataFrame, SparkSession
 
 from lance_indexer._errors import InvalidInputError, LanceIndexerError, short_errors
-from lance_indexer._results import Cleaned, Committed, IndexInfo, Maintained, Verdict
+from lance_indexer._results import Cleaned, Committed, IndexInfo, Maintained, Tuned, Verdict
 from lance_indexer._session import missing
 from lance_indexer._sql import as_options, call, quoted
 
@@ -84,6 +84,10 @@ class Table:
     def verify_index(self, name: str) -> Verdict:
         """Compares an index with the table. A wrong index is a result, not an error."""
         return cast(Verdict, self._call("verify_index", name=name)[0])
+
+    def tune_index(self, name: str, recall: float, *, k: int | None = None, queries: int | None = None) -> Tuned:
+        """Finds the cheapest search options with which a vector index reaches a recall."""
+        return cast(Tuned, self._call("tune_index", name=name, recall=recall, k=k, queries=queries)[0])
 
     def list_indexes(self) -> list[IndexInfo]:
         """Every index and its state."""

@@ -174,7 +174,6 @@ impl Job for Tune {
             reached: self.progress.has_reached(),
             options: best.options.clone(),
             recall: best.recalls.mean(),
-            default_recall: self.progress.by_default.mean(),
             limit: self.subject.limit,
             queries: truths.len(),
         })

@@ -77,8 +77,6 @@ pub struct Tuned {
     pub options: BTreeMap<String, usize>,
     /// The share of the true neighbours that a search with those options finds.
     pub recall: f64,
-    /// The same for a search without options.
-    pub default_recall: f64,
     /// The limit of the searches.
     pub limit: usize,
     /// The number of queries that were measured.

@@ -72,7 +72,7 @@ impl Subject {
         // The query's own row takes one more place.
         on.limit = self.limit * factors[factors.len() - 1] + 1;
         let options = [
-            ("nprobes", trial.nprobes),
+            ("nprobes", Some(trial.nprobes)),
             ("ef", trial.ef.map(|ef| ef + 1)),
         ];
         let options = options.map(|(name, value)| Some((name.to_string(), value?.to_string())));

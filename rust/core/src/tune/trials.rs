@@ -14,19 +14,16 @@ const MOST_REFINE_FACTOR: usize = 96;
 /// A round's latency is paid once for all, but those after the first success may be wasted.
 const TRIALS_AT_ONCE: usize = 4;
 
-/// The options of one search. With neither, Lance chooses.
-#[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+/// The options of one search. `ef` is for graphs.
+#[derive(Clone, Copy, Serialize, Deserialize)]
 pub(super) struct Trial {
-    pub nprobes: Option<usize>,
+    pub nprobes: usize,
     pub ef: Option<usize>,
 }
 
 impl Trial {
     /// Those that its candidates allow, ascending. 1 stands for none.
     pub fn refine_factors(&self, limit: usize) -> Vec<usize> {
-        let Some(_) = self.nprobes else {
-            return vec![1];
-        };
         let candidates = self.ef.unwrap_or(limits::SEARCH_ROWS.most - 1);
         ladder((candidates / limit).min(MOST_REFINE_FACTOR), 2)
     }
@@ -83,7 +80,6 @@ pub(super) struct Progress {
     target: f64,
     /// How many of [`Self::all`] have been handed out.
     tried: usize,
-    pub by_default: Recalls,
     /// The cheapest that reaches the target, or else that of the greatest recall.
     pub best: Option<Choice>,
 }
@@ -95,7 +91,6 @@ impl Progress {
             limit,
             target,
             tried: 0,
-            by_default: Recalls::default(),
             best: None,
         }
     }
@@ -118,13 +113,9 @@ impl Progress {
     /// `recalls` are those of all queries, for each of the trial's refine factors.
     pub fn record(&mut self, trial: Trial, recalls: Vec<Recalls>) {
         for (factor, recalls) in trial.refine_factors(self.limit).into_iter().zip(recalls) {
-            if trial.nprobes.is_none() {
-                self.by_default = recalls;
-                continue;
-            }
             let factor = (factor > 1).then_some(factor);
             let options = [
-                ("nprobes", trial.nprobes),
+                ("nprobes", Some(trial.nprobes)),
                 ("refine_factor", factor),
                 ("ef", trial.ef),
             ];
@@ -150,7 +141,7 @@ impl Progress {
     }
 
     fn probing_cost(&self, trial: &Trial) -> u64 {
-        (trial.nprobes).map_or(0, |nprobes| self.costs.of_probing(nprobes, trial.ef))
+        self.costs.of_probing(trial.nprobes, trial.ef)
     }
 
     fn all(&self) -> Vec<Trial> {
@@ -160,8 +151,8 @@ impl Progress {
             true => breadths.map(|times| Some(times * self.limit)).collect(),
             false => vec![None],
         };
-        let mut all = vec![Trial::default()];
-        for nprobes in ladder(self.costs.most_probes(), 4).into_iter().map(Some) {
+        let mut all = Vec::new();
+        for nprobes in ladder(self.costs.most_probes(), 4) {
             all.extend(efs.iter().map(|&ef| Trial { nprobes, ef }));
         }
         all.sort_by_key(|trial| self.probing_cost(trial));

@@ -77,11 +77,6 @@ async fn the_options_reach_the_recall_and_half_of_them_do_not() {
 
         let unseen = recall(&builder, &tuned.options).await;
         assert!((unseen - tuned.recall).abs() < 0.06, "{unseen}: {tuned:?}");
-        let unseen = recall(&builder, &BTreeMap::new()).await;
-        assert!(
-            (unseen - tuned.default_recall).abs() < 0.08,
-            "{unseen}: {tuned:?}"
-        );
         let mut halved = tuned.options.clone();
         for (name, value) in &mut halved {
             *value = (*value / 2).max(if name == "ef" { 10 } else { 1 });
@@ -121,14 +116,14 @@ async fn a_recall_out_of_reach_gives_the_best_options() {
     let table = table_of(ROWS, vector).await;
     let options = [
         ("num_partitions", "1"),
-        ("m", "2"),
-        ("ef_construction", "2"),
+        ("m", "4"),
+        ("ef_construction", "4"),
     ];
     table.create("vector", "ivf_hnsw_flat", &options).await;
     let request = Tuning::new(INDEX, 1.0).limit(1);
     let tuned = table.builder().tune(request).await.unwrap();
     assert!(!tuned.reached && tuned.recall < 1.0, "{tuned:?}");
-    assert!(tuned.recall > tuned.default_recall, "{tuned:?}");
+    assert!(tuned.options["ef"] > 16, "{tuned:?}");
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -200,6 +200,12 @@ public final class DistributedIndexBuilder extends WorkerOwner implements AutoCl
         onThreadPool(FirstRound.ofVerify(Objects.requireNonNull(name, "name")), listener));
   }
 
+  /** Finds the cheapest search options with which a vector index reaches a recall. */
+  public Tuned tune(Tuning request) {
+    return Tuned.fromJson(
+        onThreadPool(FirstRound.ofTune(request.toString()), ProgressListener.NONE));
+  }
+
   private String onThreadPool(Round first, ProgressListener listener) {
     Worker worker = Worker.of(this);
     Engine pool = new ThreadPoolEngine(worker, settings.workers(), settings.memoryBudget() / 4);

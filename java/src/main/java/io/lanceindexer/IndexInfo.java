@@ -6,7 +6,6 @@ import java.util.List;
 import java.util.Locale;
 import java.util.Map;
 import java.util.Optional;
-import java.util.TreeMap;
 
 /** An index of a table, whoever built it. */
 public final class IndexInfo extends Report {
@@ -73,8 +72,6 @@ public final class IndexInfo extends Report {
 
   /** The options that the index was built with, in the order of their names. */
   public Map<String, String> options() {
-    Map<String, String> options = new TreeMap<>();
-    fields.getObject("options").forEach((name, value) -> options.put(name, value.toString()));
-    return options;
+    return textsOf("options");
   }
 }

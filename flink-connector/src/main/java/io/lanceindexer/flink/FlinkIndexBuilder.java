@@ -7,6 +7,8 @@ import io.lanceindexer.Maintenance;
 import io.lanceindexer.Request;
 import io.lanceindexer.Search;
 import io.lanceindexer.TableSettings;
+import io.lanceindexer.Tuned;
+import io.lanceindexer.Tuning;
 import io.lanceindexer.Verdict;
 import io.lanceindexer.flink.internal.batch.FlinkEngine;
 import io.lanceindexer.flink.internal.storage.FileSystemSettings;
@@ -78,6 +80,12 @@ public final class FlinkIndexBuilder {
   public Maintained maintain(Maintenance request) {
     return Maintained.fromJson(
         drive("table " + settings, () -> FirstRound.ofMaintain(request.toString())));
+  }
+
+  /** Finds the cheapest search options with which a vector index reaches a recall. */
+  public Tuned tune(Tuning request) {
+    return Tuned.fromJson(
+        drive("index " + request.name(), () -> FirstRound.ofTune(request.toString())));
   }
 
   /** Compares an index, whoever built it, with the table. */

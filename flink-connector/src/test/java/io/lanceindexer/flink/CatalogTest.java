@@ -13,6 +13,7 @@ import io.lanceindexer.testing.TestCatalog;
 import java.nio.file.Path;
 import java.time.Duration;
 import java.util.List;
+import java.util.Map;
 import org.apache.flink.core.execution.JobClient;
 import org.apache.flink.runtime.util.EnvironmentInformation;
 import org.apache.flink.streaming.api.environment.StreamExecutionEnvironment;
@@ -162,6 +163,10 @@ class CatalogTest {
         .isEqualTo(true);
     run("CALL sys.drop_index('db.docs', 'by_id')");
     assertThat(python("print(t.describe_indices())")).isEqualTo("[]");
+    run("CALL sys.create_index('db.docs', 'near', 'v', 'ivf_flat')");
+    Row tuned = run("CALL sys.tune_index('db.docs', 'near', 0.95)").get(0);
+    assertThat(tuned.getField(3)).isEqualTo(Map.of("nprobes", "1"));
+    assertThat(tuned.getField(4)).isEqualTo(1.0);
 
     run("CREATE DATABASE other");
     run("CREATE TABLE other.copy LIKE docs");

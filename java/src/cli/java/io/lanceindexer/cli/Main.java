@@ -36,7 +36,7 @@ import picocli.CommandLine.UnmatchedArgumentException;
     exitCodeListHeading = "%nExit codes:%n",
     exitCodeList = {
       "0:done",
-      "1:failed, or verify found a fault",
+      "1:failed, verify found a fault, or tune missed the recall",
       "2:bad usage or input",
       "3:the table changed in a way that conflicts"
     },
@@ -48,6 +48,7 @@ import picocli.CommandLine.UnmatchedArgumentException;
       MaintainCommand.class,
       VerifyCommand.class,
       SearchCommand.class,
+      TuneCommand.class,
       ListCommand.class,
       DropCommand.class,
       CleanCommand.class,

@@ -10,9 +10,11 @@ import com.grack.nanojson.JsonWriter;
 import io.lanceindexer.Committed;
 import io.lanceindexer.Maintained;
 import io.lanceindexer.SavedBuild;
+import io.lanceindexer.Tuned;
 import io.lanceindexer.Verdict;
 import java.nio.file.Path;
 import java.util.List;
+import java.util.Locale;
 import java.util.Map;
 import java.util.StringJoiner;
 
@@ -73,6 +75,27 @@ final class Outcome {
     verdict.faults().forEach(fault -> text.add("fault: " + fault));
     verdict.notes().forEach(text::add);
     return new Outcome(parse(verdict.toJson()), text.toString());
+  }
+
+  static Outcome of(Tuned tuned) {
+    String options =
+        tuned.options().entrySet().stream()
+            .map(option -> "--with " + option.getKey() + "=" + option.getValue())
+            .collect(joining(" "));
+    return new Outcome(
+        parse(tuned.toJson()),
+        String.format(
+            Locale.ROOT,
+            "%s %s:%n  %s%nRecall@%d is %.3f, over %d queries in version %d",
+            tuned.name(),
+            tuned.reached()
+                ? "reaches the recall most cheaply with these options"
+                : "does not reach the recall, and comes nearest with these options",
+            options,
+            tuned.limit(),
+            tuned.recall(),
+            tuned.queries(),
+            tuned.version()));
   }
 
   /** Adds where the time went. */

@@ -17,7 +17,8 @@ class ExamplesTest {
   @Test
   void theJavaExamplesCompileAndLeaveRightIndexes(@TempDir Path folder) throws Exception {
     List<Example> examples =
-        Manual.examples("java", folder, "README.md#Java", "docs/java.md", "docs/search.md");
+        Manual.examples(
+            "java", folder, "README.md#Java", "docs/java.md", "docs/search.md", "docs/tuning.md");
     JavaExamples compiled =
         new JavaExamples(
             examples,

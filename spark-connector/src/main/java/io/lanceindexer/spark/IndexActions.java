@@ -12,6 +12,8 @@ import io.lanceindexer.Search;
 import io.lanceindexer.StorageException;
 import io.lanceindexer.TableSettings;
 import io.lanceindexer.TableVersion;
+import io.lanceindexer.Tuned;
+import io.lanceindexer.Tuning;
 import io.lanceindexer.Upkeep;
 import io.lanceindexer.Verdict;
 import io.lanceindexer.internal.engine.Driver;
@@ -155,6 +157,12 @@ public final class IndexActions {
   /** Compares an index, whoever built it, with the table. A fault is reported, not thrown. */
   public Verdict verify(String name) {
     return Verdict.fromJson(onCluster(table.locate(), name, () -> FirstRound.ofVerify(name)));
+  }
+
+  /** Finds the cheapest search options with which a vector index reaches a recall. */
+  public Tuned tune(Tuning request) {
+    return Tuned.fromJson(
+        onCluster(table.locate(), request.name(), () -> FirstRound.ofTune(request.toString())));
   }
 
   /** The table's indexes, each with its state. */

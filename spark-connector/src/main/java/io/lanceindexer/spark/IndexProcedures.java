@@ -10,6 +10,7 @@ import io.lanceindexer.Cleaned;
 import io.lanceindexer.Committed;
 import io.lanceindexer.IndexConfig;
 import io.lanceindexer.InvalidInputException;
+import io.lanceindexer.Tuning;
 import io.lanceindexer.spark.internal.sql.Arguments;
 import io.lanceindexer.spark.internal.sql.Parameter;
 import io.lanceindexer.spark.internal.sql.Procedure;
@@ -37,6 +38,12 @@ final class IndexProcedures {
           .byDefault(24);
   private static final Parameter DRY_RUN =
       Parameter.optional("dry_run", "BOOLEAN", "Report, and change nothing").byDefault(false);
+  private static final Parameter RECALL =
+      Parameter.required("recall", "DOUBLE", "The share of the true neighbours to find");
+  private static final Parameter LIMIT =
+      Parameter.optional("k", "INT", "The limit of the searches to tune");
+  private static final Parameter QUERIES =
+      Parameter.optional("queries", "INT", "How many of the table's vectors to measure with");
 
   private final String catalog;
 
@@ -52,6 +59,7 @@ final class IndexProcedures {
         maintain(),
         list(),
         verify(),
+        tune(),
         drop(),
         clean());
   }
@@ -159,6 +167,22 @@ final class IndexProcedures {
         List.of(TABLE, NAME, VERSION, TIMESTAMP, BRANCH),
         ReportRows.VERDICT,
         arguments -> List.of(ReportRows.of(table(arguments).verify(arguments.text(NAME.name())))));
+  }
+
+  private Procedure tune() {
+    return new Procedure(
+        "tune_index",
+        "Finds the cheapest search options for a recall.",
+        List.of(TABLE, NAME, RECALL, LIMIT, QUERIES, VERSION, TIMESTAMP, BRANCH),
+        ReportRows.TUNED,
+        arguments -> {
+          double recall = arguments.find(RECALL.name(), Double.class).orElseThrow();
+          Tuning request = Tuning.of(arguments.text(NAME.name()), recall);
+          request = arguments.find(LIMIT.name(), Integer.class).map(request::limit).orElse(request);
+          request =
+              arguments.find(QUERIES.name(), Integer.class).map(request::queries).orElse(request);
+          return List.of(ReportRows.of(table(arguments).tune(request)));
+        });
   }
 
   private Procedure drop() {

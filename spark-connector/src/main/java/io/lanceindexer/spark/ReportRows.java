@@ -6,6 +6,7 @@ import io.lanceindexer.Committed;
 import io.lanceindexer.IndexInfo;
 import io.lanceindexer.Maintained;
 import io.lanceindexer.MaintainedIndex;
+import io.lanceindexer.Tuned;
 import io.lanceindexer.Verdict;
 import java.util.Locale;
 import java.util.UUID;
@@ -23,6 +24,9 @@ final class ReportRows {
           + " indexed_fragments INT, unindexed_fragments INT, state STRING, cause STRING";
   static final String VERDICT =
       "name STRING, version BIGINT, is_right BOOLEAN, faults ARRAY<STRING>, notes ARRAY<STRING>";
+  static final String TUNED =
+      "name STRING, version BIGINT, reached BOOLEAN, options MAP<STRING, STRING>, recall DOUBLE,"
+          + " queries INT";
   static final String MAINTAINED =
       "dry_run BOOLEAN, changed BOOLEAN, version BIGINT, fragments_before INT, fragments_after INT,"
           + " compaction STRUCT<fragments_removed: INT, fragments_added: INT,"
@@ -66,6 +70,16 @@ final class ReportRows {
   static Row of(Verdict verdict) {
     return RowFactory.create(
         verdict.name(), verdict.version(), verdict.isRight(), verdict.faults(), verdict.notes());
+  }
+
+  static Row of(Tuned tuned) {
+    return RowFactory.create(
+        tuned.name(),
+        tuned.version(),
+        tuned.reached(),
+        tuned.options(),
+        tuned.recall(),
+        tuned.queries());
   }
 
   static Row of(Maintained done) {

@@ -43,6 +43,22 @@ class ProceduresTest extends SparkTestBase {
   }
 
   @Test
+  void tunesTheSearchesOfAVectorIndex() {
+    python(
+        "from harness.manual import rows",
+        "lance.write_dataset(rows(), path, max_rows_per_file=250)");
+    sql("CREATE INDEX i ON $T USING ivf_flat (embedding) OPTIONS (num_partitions = 2)");
+
+    Row tuned = call("tune_index($P, 'i', 1.0, k => 100, queries => 40)");
+
+    assertThat(tuned.getJavaMap(tuned.fieldIndex("options"))).isEqualTo(Map.of("nprobes", "2"));
+    assertThat(tuned.<Double>getAs("recall")).isEqualTo(1);
+    assertThat(tuned.<Integer>getAs("queries")).isEqualTo(40);
+    assertThat(TaskProbe.stagesOf("brute force")).isNotEmpty();
+    assertThatThrownBy(() -> call("tune_index($P, 'i', 95)")).hasMessageContaining("at most 1");
+  }
+
+  @Test
   void listsADamagedIndexWithTheCauseUntilARefresh() {
     writeEvents();
     sql("CREATE INDEX i ON $T USING btree (id)");

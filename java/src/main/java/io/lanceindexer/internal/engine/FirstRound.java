@@ -39,6 +39,11 @@ public final class FirstRound {
     return of("verify", JsonWriter.string(index));
   }
 
+  /** A tuning of a vector index's searches, which reports the options that it chose. */
+  public static Round ofTune(String request) {
+    return of("tune", request);
+  }
+
   /** A search, which gives rows. */
   public static Round ofSearch(String search) {
     return of("search", "{\"search\":" + search + "}");

@@ -9,6 +9,8 @@ import io.lanceindexer.Maintained;
 import io.lanceindexer.Maintenance;
 import io.lanceindexer.TableSettings;
 import io.lanceindexer.TableVersion;
+import io.lanceindexer.Tuned;
+import io.lanceindexer.Tuning;
 import io.lanceindexer.Upkeep;
 import io.lanceindexer.Verdict;
 import io.lanceindexer.flink.FlinkIndexBuilder;
@@ -46,11 +48,12 @@ public final class IndexProcedures {
             "optimize_index", new Keep(tables, Upkeep::optimize),
             "maintain", new Maintain(tables),
             "verify_index", new Verify(tables),
+            "tune_index", new Tune(tables),
             "list_indexes", new ListIndexes(tables),
             "drop_index", new Drop(tables)));
   }
 
-  private static String required(String argument, @Nullable String value) {
+  private static <T> T required(String argument, @Nullable T value) {
     if (value == null) {
       throw new InvalidInputException("argument " + argument + " cannot be NULL");
     }
@@ -219,6 +222,41 @@ public final class IndexProcedures {
             verdict.isRight(),
             verdict.faults().toArray(String[]::new),
             verdict.notes().toArray(String[]::new))
+      };
+    }
+  }
+
+  /** {@code tune_index}. */
+  public static final class Tune extends OnTable {
+    Tune(Function<String, TableSettings> tables) {
+      super(tables);
+    }
+
+    /** Finds the cheapest search options for a recall, in a batch job for each round. */
+    @DataTypeHint(
+        "ROW<name STRING, version BIGINT, reached BOOLEAN, options MAP<STRING, STRING>,"
+            + " recall DOUBLE, queries INT>")
+    public Row[] call(
+        ProcedureContext context,
+        @ArgumentHint(name = "table") String table,
+        @ArgumentHint(name = "name") String name,
+        @ArgumentHint(name = "recall") Double recall,
+        @ArgumentHint(name = "k", isOptional = true) @Nullable Integer limit,
+        @ArgumentHint(name = "queries", isOptional = true) @Nullable Integer queries,
+        @ArgumentHint(name = "version", isOptional = true) @Nullable String version,
+        @ArgumentHint(name = "branch", isOptional = true) @Nullable String branch) {
+      Tuning request = Tuning.of(required("name", name), required("recall", recall));
+      request = limit == null ? request : request.limit(limit);
+      request = queries == null ? request : request.queries(queries);
+      Tuned tuned = onCluster(context, at(find(table, branch), version)).tune(request);
+      return new Row[] {
+        Row.of(
+            tuned.name(),
+            tuned.version(),
+            tuned.reached(),
+            tuned.options(),
+            tuned.recall(),
+            tuned.queries())
       };
     }
   }
