@@ -114,16 +114,12 @@ async fn rows_that_tie_are_no_misses() {
 #[tokio::test(flavor = "multi_thread")]
 async fn a_recall_out_of_reach_gives_the_best_options() {
     let table = table_of(ROWS, vector).await;
-    let options = [
-        ("num_partitions", "1"),
-        ("m", "4"),
-        ("ef_construction", "4"),
-    ];
-    table.create("vector", "ivf_hnsw_flat", &options).await;
+    let options = [("num_partitions", "1"), ("num_sub_vectors", "1")];
+    table.create("vector", "ivf_pq", &options).await;
     let request = Tuning::new(INDEX, 1.0).limit(1);
     let tuned = table.builder().tune(request).await.unwrap();
     assert!(!tuned.reached && tuned.recall < 1.0, "{tuned:?}");
-    assert!(tuned.options["ef"] > 16, "{tuned:?}");
+    assert_eq!(tuned.options["refine_factor"], 96);
 }
 
 #[tokio::test(flavor = "multi_thread")]
