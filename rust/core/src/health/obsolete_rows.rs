@@ -9,8 +9,6 @@
 //! A *superseded* row has been given a new value. Lance hides it only while no segment covers its
 //! fragment, so a refresh that covered that would bring the old value back.
 
-use std::sync::Arc;
-
 use lance::Dataset;
 use lance::dataset::rowids::load_row_id_sequence;
 use lance::dataset::transaction::Operation;
@@ -22,7 +20,6 @@ use super::segment::Segment;
 use crate::base::concurrent::read_each;
 use crate::base::error::Result;
 use crate::kinds::compatibility::{is_masked_by_segment, ranks_rows};
-use crate::table::sound_segments::SoundSegments;
 use crate::table::{fragments, history, stored_segments};
 
 /// Such rows that queries see now.
@@ -56,11 +53,7 @@ pub(super) async fn stay_hidden(segment: Segment<'_>) -> Result<bool> {
     if ranks_dead_rows(segment).await? {
         return Ok(false);
     }
-    let first_new_row = match recorded_as_unchanged(segment) {
-        Some(next_row_id) => Some(next_row_id),
-        None => (as_first_committed(segment).await?).map(|it| it.manifest().next_row_id),
-    };
-    if let Some(first_new) = first_new_row
+    if let Some(first_new) = segment.if_unchanged().await?
         && !(by_row_id && any_row_existed(dataset, first_new, &uncovered).await?)
     {
         return Ok(true);
@@ -76,11 +69,6 @@ pub(super) async fn stay_hidden(segment: Segment<'_>) -> Result<bool> {
     };
     // Where nothing proves it either way, it matters only if there is more to cover.
     Ok(verdict.unwrap_or(uncovered.is_empty()))
-}
-
-/// If no compaction or rewrite has touched the segment, a stable row id above all that it holds.
-fn recorded_as_unchanged(segment: Segment<'_>) -> Option<u64> {
-    SoundSegments::of(segment.target.dataset.manifest()).if_unchanged(segment.metadata)
 }
 
 fn has_stable_row_ids(segment: Segment<'_>) -> bool {
@@ -137,7 +125,7 @@ async fn ranks_dead_rows(segment: Segment<'_>) -> Result<bool> {
         || !ranks_rows(segment.metadata)
         || !own.is_subset(dataset.fragment_bitmap())
         || !had_deletions()
-        || recorded_as_unchanged(segment).is_some()
+        || segment.if_recorded_as_unchanged().is_some()
     {
         return Ok(false);
     }
@@ -164,8 +152,7 @@ async fn ranks_stray_rows(segment: Segment<'_>) -> Result<bool> {
     if has_stable_row_ids(segment)
         || !ranks_rows(segment.metadata)
         || named_and_gone == segment.index.gone
-        || recorded_as_unchanged(segment).is_some()
-        || as_first_committed(segment).await?.is_some()
+        || segment.if_unchanged().await?.is_some()
     {
         return Ok(false);
     }
@@ -173,9 +160,9 @@ async fn ranks_stray_rows(segment: Segment<'_>) -> Result<bool> {
     Ok(held.is_some_and(|held| !held.is_subset(&known)))
 }
 
-/// The version that committed the segment, if the history shows that no fragment has left its
-/// coverage, before that commit or after.
-async fn as_first_committed(segment: Segment<'_>) -> Result<Option<Arc<Dataset>>> {
+/// The next row id of the version that committed the segment, if the history shows that no fragment
+/// has left its coverage, before that commit or after.
+pub(super) async fn next_row_id_as_first_committed(segment: Segment<'_>) -> Result<Option<u64>> {
     let (now, named) = (&segment.target.dataset, &segment.index.named);
     let segment: &IndexMetadata = segment.metadata;
     let Some(built_on) = history::version(now, segment.dataset_version).await? else {
@@ -202,7 +189,8 @@ async fn as_first_committed(segment: Segment<'_>) -> Result<Option<Arc<Dataset>>
         first.read_transaction().await?.map(|made| made.operation),
         Some(Operation::CreateIndex { .. })
     );
-    Ok((by_index_commit && first_bitmap == segment.fragment_bitmap).then_some(first))
+    let is_unchanged = by_index_commit && first_bitmap == segment.fragment_bitmap;
+    Ok(is_unchanged.then(|| first.manifest().next_row_id))
 }
 
 /// Whether any of the fragments has a stable row id below `first_new`.

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::hash::Hash;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use futures::FutureExt;
 use lance::dataset::index::LanceIndexStoreExt;
@@ -10,6 +10,8 @@ use lance_index::scalar::IndexStore;
 use lance_index::scalar::lance_format::LanceIndexStore;
 use lance_table::format::IndexMetadata;
 use roaring::{RoaringBitmap, RoaringTreemap};
+use tokio::sync::OnceCell;
+use uuid::Uuid;
 use xxhash_rust::xxh3::Xxh3;
 
 use super::cache::Cache;
@@ -17,6 +19,7 @@ use super::{Damage, failure, lost_remap, obsolete_rows};
 use crate::base::error::Result;
 use crate::kinds::Kind;
 use crate::table::deferred_remaps::{self, DeferredRemaps};
+use crate::table::sound_segments::SoundSegments;
 use crate::table::{Target, fragments};
 
 // One set for the process, since Spark and Flink open a table anew for each query and task.
@@ -49,6 +52,9 @@ pub(super) struct Index {
     pub reuse_index: Option<IndexMetadata>,
     /// Stands for `named`, `has_deletions` and `gone` in keys.
     digest: u128,
+    sound: OnceLock<SoundSegments>,
+    /// What the history says of each segment, once a test has asked.
+    first_commits: HashMap<Uuid, OnceCell<Option<u64>>>,
 }
 
 impl Index {
@@ -68,6 +74,8 @@ impl Index {
             has_deletions,
             gone,
             reuse_index: deferred_remaps::entry(dataset).await?,
+            sound: OnceLock::new(),
+            first_commits: (segments.iter().map(|it| (it.uuid, OnceCell::new()))).collect(),
         })
     }
 }
@@ -96,6 +104,23 @@ impl<'a> Segment<'a> {
     /// The live ones.
     pub fn coverage(self) -> RoaringBitmap {
         fragments::coverage(&self.target.dataset, [self.metadata])
+    }
+
+    /// If the table's record or its history shows that no compaction or rewrite has touched the
+    /// segment, a stable row id above all that it holds.
+    pub async fn if_unchanged(self) -> Result<Option<u64>> {
+        if let Some(next_row_id) = self.if_recorded_as_unchanged() {
+            return Ok(Some(next_row_id));
+        }
+        let search = || obsolete_rows::next_row_id_as_first_committed(self).boxed();
+        let first_commit = &self.index.first_commits[&self.metadata.uuid];
+        first_commit.get_or_try_init(search).await.copied()
+    }
+
+    /// Likewise, by the record alone.
+    pub fn if_recorded_as_unchanged(self) -> Option<u64> {
+        let decode = || SoundSegments::of(self.target.dataset.manifest());
+        (self.index.sound.get_or_init(decode)).if_unchanged(self.metadata)
     }
 
     pub async fn damage(self, files: Files) -> Result<Option<Damage>> {
