@@ -6,13 +6,13 @@ use arrow::buffer::Buffer;
 use arrow::datatypes::SchemaRef;
 use arrow::error::ArrowError;
 use arrow::ipc::reader::{StreamDecoder, StreamReader};
-use jni::objects::{JByteArray, JClass, JString};
+use jni::objects::{JByteArray, JClass, JLongArray, JString};
 use jni::sys::{jint, jlong};
 use jni::{Env, EnvUnowned, jni_mangle};
 use lance_indexer::write::{
     self, Append, Checkpoint, FragmentWriter, Match, Setup, Ticket, Written,
 };
-use lance_indexer::{DistributedIndexBuilder, Error, Request};
+use lance_indexer::{DistributedIndexBuilder, Error, IndexConfig, Request};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::sync::Mutex;
@@ -40,6 +40,7 @@ enum Call {
         indexes: Vec<Request>,
         setup: Setup,
     },
+    KeyIndexes(Vec<Request>),
     Prepare(Setup),
     JsonFault,
     CreateIfMissing,
@@ -68,14 +69,13 @@ impl Call {
         };
         Ok(match self {
             Self::Check { indexes, setup } => {
-                let indexes = indexes.into_iter().map(|request| match request {
-                    Request::Create(config) => Ok(config),
-                    _ => Err(invalid("a sink takes the configurations of its indexes")),
-                });
-                let indexes = indexes.collect::<lance_indexer::Result<Vec<_>>>()?;
-                write::check(context, schema()?, &indexes, &setup)
+                write::check(context, schema()?, &configs(indexes)?, &setup)
                     .await?
                     .into()
+            }
+            Self::KeyIndexes(declared) => {
+                let declared = configs(declared)?;
+                json!({ "indexes": write::key_indexes(context, schema()?, &declared).await? })
             }
             Self::Prepare(setup) => {
                 json!({ "columns": write::prepare(context, schema()?, &setup).await? })
@@ -105,6 +105,14 @@ impl Call {
             Self::CheckRecentFiles => write::check_recent_files(context).await?.into(),
         })
     }
+}
+
+fn configs(requests: Vec<Request>) -> lance_indexer::Result<Vec<IndexConfig>> {
+    let config = |request| match request {
+        Request::Create(config) => Ok(config),
+        _ => Err(invalid("a sink takes the configurations of its indexes")),
+    };
+    requests.into_iter().map(config).collect()
 }
 
 fn json_fault(inputs: &[Vec<u8>]) -> Value {
@@ -165,6 +173,21 @@ pub fn start_writer<'local>(
     })
 }
 
+/// The places of deleted keys among a writer's rows. A stream of rows comes without any.
+fn places(env: &mut Env, rows_before: &JLongArray) -> Result<Option<Vec<u64>>> {
+    if rows_before.is_null() {
+        return Ok(None);
+    }
+    let mut places = vec![0; rows_before.len(env)?];
+    rows_before.get_region(env, 0, &mut places)?;
+    let place = |rows: jlong| Ok(unsigned(rows, "a count of rows")? as u64);
+    places
+        .into_iter()
+        .map(place)
+        .collect::<Result<_>>()
+        .map(Some)
+}
+
 #[jni_mangle("io.lanceindexer.internal.append.FragmentWriter")]
 pub fn write_stream<'local>(
     env: EnvUnowned<'local>,
@@ -172,17 +195,27 @@ pub fn write_stream<'local>(
     writer: jlong,
     stream: JByteArray<'local>,
     length: jint,
+    rows_before: JLongArray<'local>,
 ) {
     entry(env, |env| {
         let mut bytes = vec![0; unsigned(length, "the length")?];
         stream.get_region(env, 0, &mut bytes)?;
         let mut unread = Buffer::from_vec::<i8>(bytes);
+        let deletions = places(env, &rows_before)?;
         on_writer(env, writer, async move |writer| {
+            let mut places = deletions.as_deref();
             // The decoder validates the arrays, and copies only those that are misaligned.
             let mut decoder = StreamDecoder::new();
             while !unread.is_empty() {
-                if let Some(batch) = decoder.decode(&mut unread).map_err(malformed)? {
-                    writer.write(&batch).await?;
+                let Some(batch) = decoder.decode(&mut unread).map_err(malformed)? else {
+                    continue;
+                };
+                match &mut places {
+                    None => writer.write(&batch).await?,
+                    Some(places) => {
+                        let own = places.split_off(..batch.num_rows());
+                        writer.delete(&batch, own.unwrap_or_default())?;
+                    }
                 }
             }
             decoder.finish().map_err(malformed)

@@ -37,6 +37,12 @@ pub(crate) fn encode(name: &str, value: &impl Serialize) -> Result<Vec<u8>> {
     Ok(bytes)
 }
 
+/// Whether the bytes claim to be the document `name`.
+pub(crate) fn is(name: &str, bytes: &[u8]) -> bool {
+    let envelope = serde_json::from_slice::<Envelope>(bytes);
+    envelope.is_ok_and(|envelope| envelope.format == format!("lance-indexer {name}"))
+}
+
 pub(crate) fn decode<T: DeserializeOwned>(name: &str, bytes: &[u8]) -> Result<T> {
     limits::DOCUMENT_BYTES.check(bytes.len(), format_args!("the {name}"))?;
     let refuse = |why: String| Error::invalid(format!("the {name} {why}"));

@@ -20,6 +20,7 @@ use crate::format::output::Output;
 use crate::job::Context;
 use crate::kinds::Kind;
 use crate::kinds::compatibility::is_masked_by_segment;
+use crate::table::departures::History;
 use crate::table::{Target, fragments};
 
 /// How often a job indexes what a compaction has moved before it commits without that.
@@ -33,7 +34,7 @@ impl SegmentPlan {
     }
 
     pub(super) async fn holds_on(&self, target: &Target) -> Result<bool> {
-        match guard::check(&target.dataset, &target.column, self).await {
+        match guard::check(&target.dataset, &target.column, self, &History::default()).await {
             Err(error) if error.kind() == ErrorKind::Stale => Ok(false),
             checked => checked.map(|()| true),
         }

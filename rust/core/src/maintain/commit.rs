@@ -1,5 +1,6 @@
 //! Checks rewrites and builds against the latest version, and commits them onto that version only.
 
+use std::collections::HashSet;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 
@@ -9,20 +10,22 @@ use lance_table::format::{Fragment, IndexMetadata};
 use roaring::RoaringBitmap;
 
 use super::agenda::Agenda;
-use super::deletions::{self, DeletionFiles};
 use super::receipts::{self, RECEIPT, Setbacks, entry};
 use super::rewrite::Rewritten;
-use super::{indexes, transaction};
+use super::{deletions, indexes, transaction};
 use crate::base::concurrent::read_each;
 use crate::base::error::{Error, Result};
 use crate::build::commit::{Build, Committed, Swap};
 use crate::build::journal::discarded;
+use crate::build::plan::SegmentPlan;
 use crate::build::results::SavedBuild;
 use crate::job::Context;
 use crate::table::commit::{until_known, until_won};
+use crate::table::departures::{Departures, History};
 use crate::table::fragments::{self, named};
 use crate::table::stamp::FragmentStamp;
 use crate::table::{check_writable, history};
+use crate::write::DeletionFiles;
 
 /// What a commit did.
 pub(super) struct Landed {
@@ -30,6 +33,10 @@ pub(super) struct Landed {
     /// The builds that have segments.
     pub indexes: Vec<Committed>,
 }
+
+/// A version that has the work, and the new fragments if this try made it. There is none if upserts
+/// have left nothing to commit.
+type Won = Option<(u64, Vec<Fragment>)>;
 
 struct Commit<'a> {
     context: &'a Context,
@@ -41,6 +48,7 @@ struct Commit<'a> {
     /// Those of them that have segments.
     builds: Vec<Build<'a>>,
     deletion_files: DeletionFiles,
+    history: History,
     /// Tries share its caches, so that each reads only the deletions since the one before.
     seen: Mutex<Arc<Dataset>>,
     /// Whether a manifest has been sent and not answered.
@@ -73,17 +81,23 @@ pub(super) async fn commit(
         saved,
         builds,
         deletion_files: DeletionFiles::default(),
+        history: History::default(),
         seen: Mutex::new(first.clone()),
         is_in_doubt: AtomicBool::new(false),
     };
     let outcome = until_known(|| until_won(|| commit.attempt())).await;
     if !commit.is_in_doubt.load(Ordering::Relaxed) {
-        let used = outcome.as_ref().map_or(&[][..], |(_, used)| used);
+        let used = match &outcome {
+            Ok(Some((_, used))) => used.as_slice(),
+            _ => &[],
+        };
         if let Err(error) = commit.deletion_files.remove_unused(&first, used).await {
             log::warn!("unused deletion files remain: {}", table.report(error));
         }
     }
-    let (version, _) = outcome?;
+    let Some((version, _)) = outcome? else {
+        return Ok(None);
+    };
     // The dataset that Lance returns has the segments that the transaction alone would give.
     let latest = table.latest().await?;
     // A stalled commit can take the number of a version that a cleanup has removed.
@@ -103,14 +117,13 @@ pub(super) async fn commit(
 }
 
 impl Commit<'_> {
-    /// Gives a version that has the work, and the new fragments if this try made it. Gives `None`
-    /// if another writer was in the way.
-    async fn attempt(&self) -> Result<Option<(u64, Vec<Fragment>)>> {
+    /// Gives `None` if another writer was in the way.
+    async fn attempt(&self) -> Result<Option<Won>> {
         let (table, latest) = (self.context.table(), self.latest().await?);
         if self.has_landed(&latest).await? {
             // Perhaps by an earlier try, whose deletion files are then in use.
             self.is_in_doubt.store(true, Ordering::Relaxed);
-            return Ok(Some((latest.version_id(), Vec::new())));
+            return Ok(Some(Some((latest.version_id(), Vec::new()))));
         }
         check_writable(latest.manifest())?;
         let deleted = self.checked_rewrites(&latest).await?;
@@ -123,14 +136,19 @@ impl Commit<'_> {
         if secured?.contains(&false) {
             return Ok(None);
         }
-        let (groups, version) = (groups?, latest.version_id() + 1);
+        let (mut groups, version) = (groups?, latest.version_id() + 1);
+        // Where upserts have replaced every row, segments name fragments that never come to be.
+        groups.retain(|group| !group.old_fragments.is_empty());
+        if groups.is_empty() && self.builds.is_empty() {
+            return Ok(Some(None));
+        }
         let new = Vec::from_iter(groups.iter().flat_map(|it| it.new_fragments.clone()));
         let mut sound = self.agenda.sound.clone();
         (swap.added.iter()).for_each(|segment| sound.add(segment, self.agenda.next_row_id));
         let outcome = transaction::commit_onto(table, latest, groups, swap, sound).await;
         self.is_in_doubt
             .fetch_or(outcome.is_err(), Ordering::Relaxed);
-        Ok(outcome?.then_some((version, new)))
+        Ok(outcome?.then_some(Some((version, new))))
     }
 
     async fn latest(&self) -> Result<Arc<Dataset>> {
@@ -146,8 +164,19 @@ impl Commit<'_> {
         if let Some(build) = self.builds.first() {
             return build.is_in(latest).await;
         }
-        let own = self.rewrites.first().and_then(|it| it.files().next());
-        Ok(history::data_files_in(latest).any(|name| Some(name) == own))
+        let own: HashSet<&str> = self.rewrites.iter().flat_map(Rewritten::files).collect();
+        Ok(history::data_files_in(latest).any(|name| own.contains(name)))
+    }
+
+    /// What others have done since the oldest version that the run has read.
+    async fn departures(&self, latest: &Dataset) -> Result<Departures> {
+        let built_on = self.planned_segments().map(|segment| segment.version);
+        let first = built_on.fold(self.agenda.version, u64::min);
+        self.history.since(latest, first).await
+    }
+
+    fn planned_segments(&self) -> impl Iterator<Item = &SegmentPlan> {
+        self.saved.iter().flat_map(|build| &build.plan.0.segments)
     }
 
     /// The rows to delete from each new fragment of each rewrite.
@@ -162,7 +191,11 @@ impl Commit<'_> {
         }
         let is_reserved = |id: u32| receipts::is_reserved(latest, id.into());
         let (mut holding, mut spoilt) = (Vec::new(), RoaringBitmap::new());
-        let carried = deletions::carried(latest, self.rewrites).await?;
+        let superseded = match self.rewrites.iter().all(|it| it.has_source_in(latest)) {
+            true => RoaringBitmap::new(),
+            false => self.departures(latest).await?.superseded,
+        };
+        let carried = deletions::carried(latest, self.rewrites, &superseded).await?;
         for (rewritten, deleted) in self.rewrites.iter().zip(carried) {
             match deleted.filter(|_| rewritten.new_ids().all(is_reserved)) {
                 Some(deleted) => holding.push(deleted),
@@ -189,8 +222,9 @@ impl Commit<'_> {
             removed: Vec::new(),
             added: Vec::new(),
         };
-        let tolerates_others =
-            self.agenda.settings.yields && self.holds_no_moved_row(&previewed, deleted);
+        let tolerates_others = self.agenda.settings.yields
+            && (self.holds_no_moved_row(&previewed, deleted)
+                || self.none_has_moved(latest).await?);
         for build in &self.builds {
             let swap = build
                 .swap_beside(self.preview, &previewed, tolerates_others)
@@ -209,7 +243,7 @@ impl Commit<'_> {
     /// another segment covers the new one.
     fn holds_no_moved_row(&self, previewed: &Dataset, deleted: &[Vec<RoaringBitmap>]) -> bool {
         let now = fragments::by_id(previewed);
-        let segments = self.saved.iter().flat_map(|build| &build.plan.0.segments);
+        let segments = self.planned_segments();
         let is_whole =
             |it: &FragmentStamp| now.get(&it.id).is_some_and(|now| it.has_deletions_of(now));
         !previewed.manifest().uses_stable_row_ids()
@@ -217,6 +251,20 @@ impl Commit<'_> {
                 && segments
                     .flat_map(|segment| &segment.fragments)
                     .all(is_whole))
+    }
+
+    /// Whether the history shows that the rows which the new segments have lost were only deleted,
+    /// as an upsert's are.
+    async fn none_has_moved(&self, latest: &Dataset) -> Result<bool> {
+        let mut own: RoaringBitmap = self
+            .rewrites
+            .iter()
+            .flat_map(Rewritten::source_ids)
+            .collect();
+        own.extend(self.planned_segments().flat_map(SegmentPlan::fragment_ids));
+        let since = self.departures(latest).await?;
+        let may_have_moved = since.may_have_updates || since.has_overwrite || since.has_restore;
+        Ok(!may_have_moved && since.compacted.is_disjoint(&own))
     }
 
     /// Someone may have created or refreshed an index meanwhile.

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 
 use futures::stream::BoxStream;
 use lance_indexer_macros::boxed_async;
+use roaring::RoaringBitmap;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
@@ -170,7 +171,8 @@ impl Maintain {
         let table = context.table();
         let settle = async {
             let latest = table.latest().await?;
-            let mut holds = deletions::carried(&latest, &rewrites).await?.into_iter();
+            let carried = deletions::carried(&latest, &rewrites, &RoaringBitmap::new()).await?;
+            let mut holds = carried.into_iter();
             let skipped = &mut agenda.forecast.compaction.fragments_skipped;
             rewrites.retain(|rewritten| {
                 let holds = holds.next().flatten().is_some();

@@ -51,7 +51,7 @@ impl Rewritten {
         self.schema == schema_digest(dataset)
     }
 
-    /// Whether any of the old fragments is there. Without one, it is never committed.
+    /// Whether any of the old fragments is there. Without one, its files are never committed.
     pub fn has_source_in(&self, dataset: &Dataset) -> bool {
         (self.sources.iter()).any(|source| dataset.fragment_bitmap().contains(source.id))
     }

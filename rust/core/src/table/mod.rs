@@ -8,6 +8,7 @@ mod commit_handler;
 mod create;
 pub(crate) mod data_files;
 pub(crate) mod deferred_remaps;
+pub(crate) mod departures;
 pub(crate) mod filter;
 pub(crate) mod fragments;
 mod handlers;

@@ -3,20 +3,24 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use futures::FutureExt;
 use lance::Dataset;
 use lance::dataset::transaction::{Operation, Transaction};
 use lance_table::format::Manifest;
 use serde::{Deserialize, Serialize};
+use tokio::sync::Mutex;
 
 use super::checkpoints::{self, Checkpoint, Checkpoints, appends_through, matching_version};
 use super::files;
 use super::ledger::{self, Ledger, Status, Ticket};
 use super::prepare::existing;
+use super::upsert::Upsert;
 use super::written::Written;
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::job::Context;
 use crate::table::Table;
 use crate::table::commit::{until_known, until_won};
+use crate::table::departures::UPSERT_PROPERTY;
 
 /// The transaction property that shows users which checkpoint made a version.
 const CHECKPOINT_PROPERTY: &str = "lance_indexer.checkpoint";
@@ -28,7 +32,8 @@ pub struct Append {
     pub ticket: Ticket,
     /// Its place in its job, if the job can be restored.
     pub checkpoint: Option<Checkpoint>,
-    /// Its rows. There are none if a checkpoint had none.
+    /// Its rows. There are none if a checkpoint had none. Of several changes to a key, that of the
+    /// last part wins.
     pub parts: Vec<Written>,
 }
 
@@ -59,18 +64,25 @@ pub enum Outcome {
     Mismatch(String),
 }
 
-/// Appends rows in one version, unless the table has them already.
+/// Appends rows in one version, unless the table has them already. The same version deletes the rows
+/// whose keys they change.
 ///
 /// The future must not be dropped half way.
 pub async fn commit(context: &Context, append: &Append, required: Match) -> Result<Outcome> {
-    let table = context.table();
-    let attempt = || try_commit(table, append, required);
+    let (table, upsert) = (context.table(), Mutex::new(None));
+    let attempt =
+        || async { try_commit(context, append, required, &mut *upsert.lock().await).await };
     table.reporting(until_known(|| until_won(attempt))).await
 }
 
 /// Commits onto exactly the version that was checked, or returns `None`.
-async fn try_commit(table: &Table, append: &Append, required: Match) -> Result<Option<Outcome>> {
-    let parts = append.parts.as_slice();
+async fn try_commit(
+    context: &Context,
+    append: &Append,
+    required: Match,
+    upsert: &mut Option<Upsert>,
+) -> Result<Option<Outcome>> {
+    let (table, parts) = (context.table(), append.parts.as_slice());
     if parts.is_empty() {
         let reason = match required {
             Match::Exact => mismatch(table, existing(table).await?, append, true, required).await?,
@@ -96,7 +108,9 @@ async fn try_commit(table: &Table, append: &Append, required: Match) -> Result<O
     }
     files::check_uncommitted(&dataset, parts).await?;
     let checked = dataset.version_id();
-    let written = write_version(table, dataset, append).await;
+    let written = write_version(context, dataset, append, upsert)
+        .boxed()
+        .await;
     let dataset = match table.stale_if_gone(checked, written).await {
         Ok(Some(dataset)) => dataset,
         Err(error) if error.kind() != ErrorKind::Stale => return Err(error),
@@ -108,6 +122,11 @@ async fn try_commit(table: &Table, append: &Append, required: Match) -> Result<O
         return Ok(None);
     }
     files::check_committed(table, &dataset, parts).await?;
+    if let Some(upsert) = upsert
+        && let Err(error) = upsert.tidy(&dataset).await
+    {
+        log::warn!("unused deletion files remain: {}", table.report(error));
+    }
     Ok(Some(Outcome::Committed))
 }
 
@@ -185,14 +204,27 @@ async fn mismatch(
 
 /// Adds the rows and their records in one manifest.
 async fn write_version(
-    table: &Table,
+    context: &Context,
     dataset: Arc<Dataset>,
     append: &Append,
+    upsert: &mut Option<Upsert>,
 ) -> Result<Option<Dataset>> {
-    let version = dataset.manifest.version;
-    let fragments = append.parts.iter().flat_map(|part| &part.fragments);
-    let fragments = fragments.cloned().collect();
-    let mut transaction = Transaction::new(version, Operation::Append { fragments }, None);
+    let (table, version) = (context.table(), dataset.manifest.version);
+    if upsert.is_none() {
+        *upsert = Upsert::of(table, &dataset, &append.parts).await?;
+    }
+    let mut properties = HashMap::new();
+    let operation = match upsert {
+        Some(upsert) => {
+            properties.insert(UPSERT_PROPERTY.to_string(), true.to_string());
+            upsert.operation(context, &dataset).await?
+        }
+        None => {
+            let fragments = append.parts.iter().flat_map(|part| &part.fragments);
+            let fragments = fragments.cloned().collect();
+            Operation::Append { fragments }
+        }
+    };
 
     let mut ledger = Ledger::of(&dataset.manifest)?;
     ledger.record(append.ticket, version + 1);
@@ -201,9 +233,10 @@ async fn write_version(
         let mut jobs = Checkpoints::of(&dataset.manifest)?;
         jobs.record(checkpoint, append.ticket, version + 1);
         records.push((checkpoints::KEY.to_string(), jobs.encode()?));
-        let property = (CHECKPOINT_PROPERTY.to_string(), checkpoint.id.to_string());
-        transaction.transaction_properties = Some(Arc::new(HashMap::from([property])));
+        properties.insert(CHECKPOINT_PROPERTY.to_string(), checkpoint.id.to_string());
     }
+    let mut transaction = Transaction::new(version, operation, None);
+    transaction.transaction_properties = (!properties.is_empty()).then(|| Arc::new(properties));
     let edit = move |manifest: &mut Manifest, _: &mut Vec<_>| {
         manifest.table_metadata_mut().extend(records.clone());
     };

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use arrow::datatypes::{Schema, SchemaRef};
 use lance::Dataset;
 
-use super::fit;
 use super::limits::{self, Limits};
 use super::setup::{self, Setup};
+use super::{fit, key};
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::build::planning::plan;
 use crate::build::request::IndexConfig;
@@ -33,6 +33,8 @@ pub async fn check(
         let widened = setup.widened(&rows, &dataset)?;
         let schema = Schema::from(widened.as_ref().unwrap_or(dataset.schema()));
         fit::target(&rows, &schema)?;
+        key::check(&rows, Some(&dataset))?;
+        key::check_rows(&rows, &dataset).await?;
         Ok(Arc::new(schema))
     };
     let schema = table.reporting(fits).await?;
@@ -65,14 +67,16 @@ pub async fn create_if_missing(context: &Context, rows: SchemaRef) -> Result<()>
     prepare(context, rows, &Setup::default()).await.map(drop)
 }
 
-/// Creates an empty table for `rows` unless there is a table, which they must then fit. Gives the
-/// limits on the values of each column.
+/// Creates an empty table for `rows` unless there is a table, which they must then fit. A table
+/// without a key takes theirs. Gives the limits on the values of each column.
 ///
 /// Any number of callers may race: one creates the table or adds a column, and none replaces it.
 pub async fn prepare(context: &Context, rows: SchemaRef, setup: &Setup) -> Result<Vec<Limits>> {
     let table = context.table();
     let work = async {
-        if existing(table).await?.is_none() {
+        let found = existing(table).await?;
+        key::check(&rows, found.as_deref())?;
+        if found.is_none() {
             let version = setup.version()?;
             setup::check_storable(&rows, version.resolve())?;
             let created = table.create(rows.clone(), version, setup.stable_row_ids);
@@ -81,7 +85,9 @@ pub async fn prepare(context: &Context, rows: SchemaRef, setup: &Setup) -> Resul
             }
         }
         let dataset = setup.widen(table, &rows).await?;
-        limits::of_columns(&rows, &dataset)
+        let limits = limits::of_columns(&rows, &dataset)?;
+        key::record(table, &rows).await?;
+        Ok(limits)
     };
     table.reporting(Box::pin(work)).await
 }

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, HashMap};
 use lance::dataset::transaction::{Operation, Transaction, UpdateMap};
 use serde::Serialize;
 
+use super::key;
 use crate::base::error::Result;
 use crate::job::Context;
 use crate::table::commit::{until_known, until_won};
@@ -18,6 +19,10 @@ pub struct Summary {
     pub rows: usize,
     /// Its fragments.
     pub fragments: usize,
+    /// The deleted rows that they still hold.
+    pub deleted_rows: usize,
+    /// The columns of its primary key, if it has one.
+    pub key: Vec<String>,
     /// The table's metadata.
     pub metadata: HashMap<String, String>,
 }
@@ -31,6 +36,8 @@ pub async fn summary(context: &Context) -> Result<Summary> {
             version: dataset.version_id(),
             rows: dataset.count_rows(None).await?,
             fragments: dataset.count_fragments(),
+            deleted_rows: dataset.count_deleted_rows().await?,
+            key: key::of_table(dataset.schema())?,
             metadata: dataset.manifest.table_metadata.clone(),
         })
     };

@@ -14,8 +14,9 @@ use lance::dataset::{InsertBuilder, WriteMode, WriteParams};
 use lance_file::writer::FileWriterOptions;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::fit;
+use super::changelog::Changelog;
 use super::written::Written;
+use super::{fit, key};
 use crate::base::error::{Error, Result};
 use crate::job::Context;
 
@@ -26,10 +27,14 @@ const COLUMN_BUFFER_BYTES: u64 = 8 << 20;
 const BUFFER_BYTES: u64 = 64 << 20;
 
 /// One set of new fragments. Dropping it abandons them.
+///
+/// If the rows have a key, each replaces those with the same key, and the writer's memory grows with
+/// the number of distinct keys.
 pub struct FragmentWriter {
     context: Context,
     rows: SchemaRef,
     target: SchemaRef,
+    changelog: Option<Changelog>,
     batches: mpsc::Sender<RecordBatch>,
     /// Taken when its outcome has been reported.
     encoder: Option<AbortOnDropHandle<Result<Written>>>,
@@ -42,6 +47,10 @@ impl FragmentWriter {
         let work = async {
             let dataset = table.latest_writable().await?;
             let target = fit::target(&rows, &Schema::from(dataset.schema()))?;
+            key::check(&rows, Some(&dataset))?;
+            let key = Some(key::ids(&rows, dataset.schema())).filter(|key| !key.is_empty());
+            let changelog = key.map(|key| Changelog::new(dataset.clone(), key));
+            let changelog = changelog.transpose()?;
             let (batches, queue) = mpsc::channel(QUEUED_BATCHES);
             let stream = RecordBatchStreamAdapter::new(target.clone(), queue.map(Ok));
             let encoder = tokio::spawn(encode(dataset, Box::pin(stream)));
@@ -49,6 +58,7 @@ impl FragmentWriter {
                 context: context.clone(),
                 rows,
                 target,
+                changelog,
                 batches,
                 encoder: Some(AbortOnDropHandle::new(encoder)),
             })
@@ -63,7 +73,10 @@ impl FragmentWriter {
             if batch.schema_ref().fields() != self.rows.fields() {
                 return Err(Error::invalid("a batch has another schema than the first"));
             }
-            let batch = fit::conform(batch, &self.target)?;
+            let mut batch = fit::conform(batch, &self.target)?;
+            if let Some(changelog) = &mut self.changelog {
+                batch = changelog.upsert(&batch)?;
+            }
             if self.batches.send(batch).await.is_err() {
                 self.outcome().await?;
                 return Err(ended());
@@ -73,11 +86,32 @@ impl FragmentWriter {
         context.table().reporting(work).await
     }
 
-    /// Waits until every queued row is in storage.
+    /// Deletes `keys`, which has the key's columns. `rows_before` says for each how many of this
+    /// writer's rows precede its deletion, whether or not they have been written yet.
+    pub fn delete(&mut self, keys: &RecordBatch, rows_before: &[u64]) -> Result<()> {
+        let deleted = match &mut self.changelog {
+            _ if self.encoder.is_none() => Err(ended()),
+            Some(changelog) => changelog.delete(keys, rows_before),
+            None => Err(Error::invalid("rows without a key cannot be deleted")),
+        };
+        deleted.map_err(|error| self.context.table().report(error))
+    }
+
+    /// Waits until every queued row is in storage, and looks up the rows that they replace.
     pub async fn finish(&mut self) -> Result<Written> {
         self.batches.close_channel();
         let context = self.context.clone();
-        context.table().reporting(self.outcome()).await
+        let work = async {
+            let Some(changelog) = self.changelog.take() else {
+                return self.outcome().await;
+            };
+            let (written, changes) = tokio::join!(self.outcome(), changelog.changes(&context));
+            let mut written = written?;
+            written.changes = Some(changes?);
+            changelog.drop_superseded(&mut written.fragments).await?;
+            Ok(written)
+        };
+        context.table().reporting(work).await
     }
 
     async fn outcome(&mut self) -> Result<Written> {

@@ -7,7 +7,8 @@ use lance_core::datatypes::{Field, Schema};
 use lance_table::format::Fragment;
 use serde::{Deserialize, Serialize};
 
-use crate::base::document::document;
+use super::changelog::Changes;
+use crate::base::document;
 use crate::base::error::{Error, ErrorKind, Result};
 
 /// What one writer wrote between two commits. Savepoints keep it, in its encoded form.
@@ -18,9 +19,14 @@ pub struct Written {
     /// The written columns, with all fields below them.
     fields: Vec<StoredField>,
     pub(super) fragments: Vec<Fragment>,
+    /// There are none if the rows have no key.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) changes: Option<Changes>,
 }
 
-document!(Written, "append");
+const APPEND: &str = "append";
+/// A document of its own, so that a release which only appends refuses it.
+const UPSERT: &str = "upsert";
 
 /// Data files name fields by id alone, and an overwrite gives the same ids to other fields.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -56,7 +62,19 @@ impl Written {
             read_version: dataset.manifest.version,
             fields: schema.fields_pre_order().map(StoredField::of).collect(),
             fragments,
+            changes: None,
         }
+    }
+
+    /// Its bytes, to store or to send to another process. They hold no credentials.
+    pub fn encode(&self) -> Result<Vec<u8>> {
+        document::encode(self.changes.as_ref().map_or(APPEND, |_| UPSERT), self)
+    }
+
+    /// Reads what `encode` wrote. Refuses what is truncated, edited or of a newer version.
+    pub fn decode(bytes: &[u8]) -> Result<Self> {
+        let is_upsert = document::is(UPSERT, bytes);
+        document::decode(if is_upsert { UPSERT } else { APPEND }, bytes)
     }
 
     /// The size of the data files.

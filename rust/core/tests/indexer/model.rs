@@ -24,8 +24,8 @@ use crate::table::Table;
 
 const STEPS: usize = 14;
 
-fn seeds() -> Range<u64> {
-    let chosen = std::env::var("LANCE_INDEXER_SEQUENCES").unwrap_or("24".into());
+pub fn seeds(default: u64) -> Range<u64> {
+    let chosen = std::env::var("LANCE_INDEXER_SEQUENCES").unwrap_or(default.to_string());
     let (from, to) = chosen.split_once("..").unwrap_or(("0", &chosen));
     from.parse().unwrap()..to.parse().unwrap()
 }
@@ -223,7 +223,7 @@ impl Sequence {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn every_version_has_its_rows_and_answers_as_they_do() {
-    for seed in seeds() {
+    for seed in seeds(24) {
         let (column, config) = index_of_family(seed as usize);
         let stable_row_ids = seed / 4 % 2 == 1;
         println!("seed {seed}: {config:?}, stable row ids {stable_row_ids}");

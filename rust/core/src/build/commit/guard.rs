@@ -6,18 +6,24 @@
 //! - A fragment that is gone stays in the segment's bitmap. That makes Lance mask its rows.
 
 use lance::Dataset;
-use lance::dataset::transaction::Operation;
 use lance_table::system_index::frag_reuse::FRAG_REUSE_INDEX_NAME;
+use roaring::RoaringBitmap;
 
 use crate::base::concurrent::read_each;
 use crate::base::error::{Error, Result};
 use crate::build::plan::SegmentPlan;
 use crate::table::column::Column;
+use crate::table::departures::History;
 use crate::table::fragments::{self, named};
-use crate::table::{is_absent, stored_segments};
+use crate::table::stored_segments;
 
 /// Fails as stale, naming the fragments and the cause, unless `segment` holds on `latest`.
-pub(crate) async fn check(latest: &Dataset, column: &Column, segment: &SegmentPlan) -> Result<()> {
+pub(crate) async fn check(
+    latest: &Dataset,
+    column: &Column,
+    segment: &SegmentPlan,
+    history: &History,
+) -> Result<()> {
     if latest.version_id() < segment.version {
         return Err(Error::stale("the table was deleted and written again"));
     }
@@ -46,7 +52,7 @@ pub(crate) async fn check(latest: &Dataset, column: &Column, segment: &SegmentPl
         let ids = named(revived);
         causes.push(format!("a restore brought deleted rows back in {ids}"));
     }
-    if let Some(cause) = why_gone_matters(latest, segment, &gone).await? {
+    if let Some(cause) = why_gone_matters(latest, segment, &gone, history).await? {
         causes.push(format!("{cause} {}", named(gone)));
     }
     if causes.is_empty() {
@@ -64,55 +70,37 @@ async fn why_gone_matters(
     latest: &Dataset,
     segment: &SegmentPlan,
     gone: &[u32],
+    history: &History,
 ) -> Result<Option<&'static str>> {
-    let Some(highest) = gone.iter().max() else {
+    let gone = RoaringBitmap::from_iter(gone);
+    let Some(highest) = gone.max() else {
         return Ok(None);
     };
-    if latest.manifest().max_fragment_id() < Some(u64::from(*highest)) {
+    if latest.manifest().max_fragment_id() < Some(u64::from(highest)) {
         // The ids would be given out again, and then count as indexed.
         return Ok(Some("an overwrite or a restore removed"));
     }
-    if let Some(cause) = mover_of_rows(latest, segment, gone).await? {
-        return Ok(Some(cause));
+    // A segment whose rows were moved would answer rightly but leave them to a scan, so those are
+    // worth indexing, unless the plan has seen to that. Only the history tells a move from a delete,
+    // and only while it lasts.
+    let since = history.since(latest, segment.version).await?;
+    let news = &gone - RoaringBitmap::from_iter(&segment.gone);
+    if since.has_overwrite {
+        return Ok(Some("an overwrite replaced"));
+    } else if since.has_restore {
+        return Ok(Some("a restore removed"));
+    } else if !since.compacted.is_disjoint(&news) {
+        return Ok(Some("a compaction replaced"));
+    } else if gone.is_subset(&since.superseded) {
+        // A sink may replace its newest rows at every checkpoint, faster than any build.
+        return Ok(None);
     }
     let stored = stored_segments(latest).await?;
     if stored.iter().any(|s| s.name == FRAG_REUSE_INDEX_NAME) {
         // Lance would carry the coverage over to fragments that were never compared.
         return Ok(Some("a deferred compaction may have replaced"));
     }
-    let covers_nothing = gone.len() == segment.fragments.len();
-    let replaced = latest.fragment_bitmap().max() > Some(*highest);
+    let covers_nothing = gone.len() == segment.fragments.len() as u64;
+    let replaced = latest.fragment_bitmap().max() > Some(highest);
     Ok((covers_nothing && replaced).then_some("other fragments took the place of"))
-}
-
-/// A segment whose rows were moved would answer rightly but leave them to a scan, so those are
-/// worth indexing, unless the plan has seen to that. Only the history tells a move from a delete,
-/// and only while it lasts.
-async fn mover_of_rows(
-    latest: &Dataset,
-    segment: &SegmentPlan,
-    gone: &[u32],
-) -> Result<Option<&'static str>> {
-    let is_news =
-        |id: u32| gone.binary_search(&id).is_ok() && segment.gone.binary_search(&id).is_err();
-    let causes = read_each(
-        segment.version + 1..=latest.version_id(),
-        |version| async move {
-            let transaction = match Box::pin(latest.read_transaction_by_version(version)).await {
-                Err(error) if is_absent(&error) => None,
-                other => other?,
-            };
-            Ok(match transaction.map(|transaction| transaction.operation) {
-                Some(Operation::Overwrite { .. }) => Some("an overwrite replaced"),
-                Some(Operation::Restore { .. }) => Some("a restore removed"),
-                Some(Operation::Rewrite { groups, .. }) => {
-                    let mut sources = groups.iter().flat_map(|group| &group.old_fragments);
-                    let moved = sources.any(|source| is_news(source.id as u32));
-                    moved.then_some("a compaction replaced")
-                }
-                _ => None,
-            })
-        },
-    );
-    Ok(causes.await?.into_iter().flatten().next())
 }

@@ -22,6 +22,7 @@ use crate::build::results::{self, SavedBuild, SegmentResult};
 use crate::job::Context;
 use crate::kinds::Kind;
 use crate::table::commit::{until_known, until_won};
+use crate::table::departures::History;
 use crate::table::{self, Table, check_writable, fragments};
 
 /// What a commit did.
@@ -56,6 +57,7 @@ pub(crate) struct Build<'a> {
     results: Vec<SegmentResult>,
     /// Where the user chose the one segment's UUID.
     reservation: Option<Reservation>,
+    history: History,
 }
 
 /// What a commit does to the segments of one index.
@@ -202,6 +204,7 @@ impl<'a> Build<'a> {
         let chosen = plan.0.uuid.zip(results.first());
         Ok(Self {
             reservation: chosen.map(|(uuid, only)| Reservation::new(uuid, only.output.clone())),
+            history: History::default(),
             plan,
             results,
         })
@@ -232,7 +235,7 @@ impl<'a> Build<'a> {
         let target = context.target(latest.clone(), column, &plan.name, kind.name);
         let mut added = Vec::new();
         for (planned, result) in plan.segments.iter().zip(&self.results) {
-            guard::check(latest, &target.column, planned).await?;
+            guard::check(latest, &target.column, planned, &self.history).await?;
             added.push(IndexMetadata {
                 uuid: plan.uuid.unwrap_or(result.output.uuid),
                 dataset_version: planned.version,
