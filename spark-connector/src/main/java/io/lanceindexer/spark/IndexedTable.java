@@ -9,7 +9,7 @@ import io.lanceindexer.InvalidInputException;
 import io.lanceindexer.NotFoundException;
 import io.lanceindexer.spark.internal.arrow.SparkSchemas;
 import io.lanceindexer.spark.internal.read.PinnedTable;
-import io.lanceindexer.spark.internal.read.RowScanBuilder;
+import io.lanceindexer.spark.internal.read.ReadableTable;
 import io.lanceindexer.spark.internal.table.ColumnPaths;
 import io.lanceindexer.spark.internal.table.SessionTable;
 import io.lanceindexer.spark.internal.table.TimeTravel;
@@ -23,12 +23,10 @@ import java.util.Set;
 import java.util.TreeMap;
 import org.apache.spark.sql.catalyst.analysis.IndexAlreadyExistsException;
 import org.apache.spark.sql.catalyst.analysis.NoSuchIndexException;
-import org.apache.spark.sql.connector.catalog.SupportsRead;
 import org.apache.spark.sql.connector.catalog.TableCapability;
 import org.apache.spark.sql.connector.catalog.index.SupportsIndex;
 import org.apache.spark.sql.connector.catalog.index.TableIndex;
 import org.apache.spark.sql.connector.expressions.NamedReference;
-import org.apache.spark.sql.connector.read.ScanBuilder;
 import org.apache.spark.sql.types.StructField;
 import org.apache.spark.sql.types.StructType;
 import org.apache.spark.sql.util.CaseInsensitiveStringMap;
@@ -36,7 +34,7 @@ import org.jspecify.annotations.Nullable;
 import scala.Option;
 
 /** A Lance table as Spark reads it, and as the target of {@code CREATE} and {@code DROP INDEX}. */
-final class IndexedTable implements SupportsIndex, SupportsRead {
+final class IndexedTable implements SupportsIndex, ReadableTable {
   private final String name;
   private final SessionTable table;
   private final IndexActions actions;
@@ -90,7 +88,7 @@ final class IndexedTable implements SupportsIndex, SupportsRead {
   }
 
   @Override
-  public ScanBuilder newScanBuilder(CaseInsensitiveStringMap given) {
+  public PinnedTable pin(CaseInsensitiveStringMap given) {
     Map<String, String> options = new TreeMap<>(given);
     // Spark passes what it keeps for itself under names such as __required_write_privileges__.
     options.keySet().removeIf(option -> option.matches("__\\w+__"));
@@ -99,7 +97,7 @@ final class IndexedTable implements SupportsIndex, SupportsRead {
       options.keySet().removeAll(List.of("versionasof", "timestampasof"));
     }
     if (options.isEmpty() && rows != null) {
-      return new RowScanBuilder(rows);
+      return rows;
     }
     SessionTable chosen = TimeTravel.take(table, options);
     if (!options.isEmpty()) {
@@ -112,7 +110,7 @@ final class IndexedTable implements SupportsIndex, SupportsRead {
     // This also raises whatever made the first pinning fail.
     PinnedTable other = new PinnedTable(chosen.locate());
     requireColumnsIn(other);
-    return new RowScanBuilder(other);
+    return other;
   }
 
   /** Spark resolves a query's columns before it shows us the options. */

@@ -1,5 +1,6 @@
 package io.lanceindexer.spark;
 
+import io.lanceindexer.spark.internal.read.JoinPruning;
 import io.lanceindexer.spark.internal.sql.ShowIndexes;
 import io.lanceindexer.spark.internal.sql.StatementParser;
 import org.apache.spark.sql.SparkSessionExtensions;
@@ -11,6 +12,7 @@ final class SessionExtensions {
   static void inject(SparkSessionExtensions extensions) {
     StatementParser.inject(extensions, ShowIndexes::parse);
     extensions.injectResolutionRule(ExplainCreateIndex::new);
+    JoinPruning.inject(extensions);
     SearchFunctions.inject(extensions);
   }
 }

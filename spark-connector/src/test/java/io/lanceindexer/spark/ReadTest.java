@@ -136,8 +136,23 @@ class ReadTest extends SparkTestBase {
     assertThat(explain("SELECT label FROM $T LIMIT 3"))
         .contains("fragments: 1 of 4", "pushed limit: 3")
         .doesNotContain("vector");
-    // One fragment's 500 rows, at 16 bytes each.
-    assertThat(explain("COST SELECT id FROM $T WHERE id = 700")).contains("sizeInBytes=7.8 KiB");
+    // The rows that the index leaves, at 16 bytes each.
+    assertThat(explain("COST SELECT id FROM $T WHERE id > 1499")).contains("sizeInBytes=7.8 KiB");
+    assertThat(explain("COST SELECT id FROM $T WHERE id = 700")).contains("sizeInBytes=16.0 B");
+  }
+
+  @Test
+  void givesRowIdsOnlyWhenAsked() {
+    write("pa.table({'id': range(4)})", 2);
+    python("table().delete('id = 0')");
+    assertThat(sql("SELECT * FROM $T").get(0).size()).isEqualTo(1);
+    assertThat(sql("SELECT _rowid FROM $T"))
+        .extracting(row -> row.getLong(0))
+        .containsExactly(1L, 1L << 32, (1L << 32) + 1);
+    assertThat(sql("SELECT a._rowid, b.id FROM $T a JOIN $T b ON a._rowid = b._rowid - 1"))
+        .extracting(row -> row.mkString(" "))
+        .containsExactly("4294967296 3");
+    assertThat(sql("SELECT id FROM $T WHERE _rowid = 1 AND id > 0").get(0).getLong(0)).isEqualTo(1);
   }
 
   @Test

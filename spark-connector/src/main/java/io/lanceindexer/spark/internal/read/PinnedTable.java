@@ -43,8 +43,9 @@ public final class PinnedTable {
     return ask(access, table -> table.canPush(version, filters));
   }
 
-  ReadPlan plan(List<String> columns, List<String> filters, OptionalLong limit) {
-    return ask(access, table -> table.planRead(version, columns, filters, limit));
+  ReadPlan plan(List<String> columns, Filters filters, OptionalLong limit) {
+    return ask(
+        access, table -> table.planRead(version, columns, filters.exact(), filters.hints(), limit));
   }
 
   @Override

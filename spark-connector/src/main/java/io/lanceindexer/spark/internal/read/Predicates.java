@@ -8,6 +8,7 @@ import java.util.List;
 import java.util.Locale;
 import java.util.Map;
 import java.util.Optional;
+import java.util.function.Function;
 import org.apache.spark.sql.connector.expressions.Expression;
 import org.apache.spark.sql.connector.expressions.Literal;
 import org.apache.spark.sql.connector.expressions.NamedReference;
@@ -18,6 +19,7 @@ import org.apache.spark.sql.types.Decimal;
 import org.apache.spark.sql.types.DecimalType;
 import org.apache.spark.sql.types.StructType;
 import org.apache.spark.unsafe.types.UTF8String;
+import org.jspecify.annotations.Nullable;
 
 /**
  * Writes Spark's predicates as the JSON of {@code Predicate} in {@code read/predicate.rs}, which
@@ -40,7 +42,7 @@ final class Predicates {
     return node(predicate).map(JsonWriter::string);
   }
 
-  private Optional<Object> node(Expression expression) {
+  Optional<Object> node(Expression expression) {
     if (!(expression instanceof Predicate)) {
       return Optional.empty();
     }
@@ -49,7 +51,7 @@ final class Predicates {
     if (name.equals("AND") || name.equals("OR")) {
       List<Expression> terms = new ArrayList<>();
       collectTerms(name, expression, terms);
-      return balanced(name.toLowerCase(Locale.ROOT), terms);
+      return balanced(name.toLowerCase(Locale.ROOT), terms, this::node);
     }
     if (name.equals("NOT")) {
       return node(children.get(0)).map(Predicates::not);
@@ -77,14 +79,17 @@ final class Predicates {
   }
 
   /** The JSON's depth is limited, and a generated chain of ORs can be long. */
-  private Optional<Object> balanced(String operator, List<Expression> terms) {
-    if (terms.size() == 1) {
-      return node(terms.get(0));
+  static <T> Optional<Object> balanced(
+      String operator, List<T> terms, Function<T, Optional<Object>> node) {
+    if (terms.size() < 2) {
+      return terms.stream().findAny().flatMap(node);
     }
     int half = terms.size() / 2;
-    Optional<Object> right = balanced(operator, terms.subList(half, terms.size()));
-    return balanced(operator, terms.subList(0, half))
-        .flatMap(first -> right.map(second -> tagged(operator, first, second)));
+    return balanced(operator, terms.subList(0, half), node)
+        .flatMap(
+            first ->
+                balanced(operator, terms.subList(half, terms.size()), node)
+                    .map(second -> tagged(operator, first, second)));
   }
 
   private static Optional<Object> test(
@@ -98,23 +103,28 @@ final class Predicates {
       case "IN":
         return Optional.of(tagged("in", column, values));
       case "STARTS_WITH":
+      case "ENDS_WITH":
+      case "CONTAINS":
         return Optional.ofNullable(values.get(0).get("text"))
-            .map(prefix -> tagged("starts_with", column, prefix));
+            .map(text -> tagged(name.toLowerCase(Locale.ROOT), column, text));
       case "<>":
         return test("=", column, values).map(Predicates::not);
       case "<=>":
         return test("=", column, values).map(equal -> tagged("and", not(isNull), equal));
       default:
-        return Optional.ofNullable(COMPARISONS.get(name))
-            .map(how -> tagged("compare", column, how, values.get(0)));
+        return comparison(name).map(how -> tagged("compare", column, how, values.get(0)));
     }
   }
 
-  private static Object not(Object inner) {
+  static Optional<String> comparison(String operator) {
+    return Optional.ofNullable(COMPARISONS.get(operator));
+  }
+
+  static Object not(Object inner) {
     return Map.of("not", inner);
   }
 
-  private static Object tagged(String tag, Object... parts) {
+  static Object tagged(String tag, Object... parts) {
     return Map.of(tag, List.of(parts));
   }
 
@@ -134,7 +144,10 @@ final class Predicates {
     if (!(expression instanceof Literal) || !type.equals(((Literal<?>) expression).dataType())) {
       return Optional.empty();
     }
-    Object value = ((Literal<?>) expression).value();
+    return value(((Literal<?>) expression).value(), type);
+  }
+
+  static Optional<Map<String, Object>> value(@Nullable Object value, DataType type) {
     if (value instanceof Boolean) {
       return Optional.of(Map.of("boolean", value));
     }

@@ -8,6 +8,7 @@ import io.lanceindexer.spark.internal.table.TableAccess;
 import io.lanceindexer.spark.internal.task.IteratorReader;
 import io.lanceindexer.spark.internal.task.TaskInput;
 import java.util.Collections;
+import java.util.stream.IntStream;
 import java.util.stream.LongStream;
 import org.apache.spark.sql.catalyst.InternalRow;
 import org.apache.spark.sql.connector.read.InputPartition;
@@ -32,6 +33,31 @@ final class RowReaders implements PartitionReaderFactory {
     this.counts = counts;
   }
 
+  /** Tasks that bring their own plan. Spark makes the factory before it has the runtime filters. */
+  static InputPartition[] tasksOf(ReadPlan plan) {
+    return IntStream.range(0, plan.taskCount())
+        .mapToObj(number -> new FilteredTask(plan, number))
+        .toArray(InputPartition[]::new);
+  }
+
+  private static final class FilteredTask implements InputPartition {
+    private static final long serialVersionUID = 1L;
+
+    private final ReadPlan plan;
+    private final int number;
+
+    FilteredTask(ReadPlan plan, int number) {
+      this.plan = plan;
+      this.number = number;
+    }
+  }
+
+  private BatchReader read(ReadPlan planned, int task) {
+    return new BatchReader(
+        OpenTable.forQuery(access),
+        (builder, allocator) -> Queries.of(builder).readRows(planned, task, allocator));
+  }
+
   @Override
   public boolean supportColumnarReads(InputPartition task) {
     return counts == 0;
@@ -44,11 +70,11 @@ final class RowReaders implements PartitionReaderFactory {
 
   @Override
   public PartitionReader<ColumnarBatch> createColumnarReader(InputPartition task) {
+    if (task instanceof FilteredTask) {
+      return read(((FilteredTask) task).plan, ((FilteredTask) task).number);
+    }
     if (!plan.columns().isEmpty()) {
-      return new BatchReader(
-          OpenTable.forQuery(access),
-          (builder, allocator) ->
-              Queries.of(builder).readRows(plan, TaskInput.numberOf(task), allocator));
+      return read(plan, TaskInput.numberOf(task));
     }
     return new IteratorReader<>(
         LongStream.iterate(count(task), left -> left > 0, left -> left - EMPTY_BATCH_ROWS)

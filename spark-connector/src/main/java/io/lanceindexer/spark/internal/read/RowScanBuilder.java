@@ -3,6 +3,8 @@ package io.lanceindexer.spark.internal.read;
 import io.lanceindexer.internal.query.ReadPlan;
 import java.util.ArrayList;
 import java.util.Arrays;
+import java.util.Collections;
+import java.util.IdentityHashMap;
 import java.util.List;
 import java.util.OptionalLong;
 import java.util.Set;
@@ -19,49 +21,33 @@ import org.apache.spark.sql.types.StructField;
 import org.apache.spark.sql.types.StructType;
 
 /** Takes from a query the columns, filters, limit and count that Lance can serve. */
-public final class RowScanBuilder
+final class RowScanBuilder
     implements SupportsPushDownV2Filters,
         SupportsPushDownRequiredColumns,
         SupportsPushDownLimit,
         SupportsPushDownAggregates {
   private final PinnedTable table;
   private final List<Predicate> pushed = new ArrayList<>();
-  private final List<String> filters = new ArrayList<>();
+  private Filters filters;
   private StructType columns;
   private OptionalLong limit = OptionalLong.empty();
   private int counts;
 
-  public RowScanBuilder(PinnedTable table) {
+  RowScanBuilder(PinnedTable table, Filters filters) {
     this.table = table;
+    this.filters = filters;
     this.columns = table.schema();
   }
 
   @Override
   public Predicate[] pushPredicates(Predicate[] offered) {
     Predicates translator = new Predicates(table.schema());
-    List<Predicate> left = new ArrayList<>();
-    List<Predicate> translated = new ArrayList<>();
-    List<String> translations = new ArrayList<>();
-    for (Predicate predicate : offered) {
-      translator
-          .toJson(predicate)
-          .ifPresentOrElse(
-              json -> {
-                translated.add(predicate);
-                translations.add(json);
-              },
-              () -> left.add(predicate));
-    }
-    List<Boolean> accepted = table.canPush(translations);
-    for (int i = 0; i < translated.size(); i++) {
-      if (accepted.get(i)) {
-        pushed.add(translated.get(i));
-        filters.add(translations.get(i));
-      } else {
-        left.add(translated.get(i));
-      }
-    }
-    return left.toArray(Predicate[]::new);
+    filters = filters.with(table, List.of(offered), translator::toJson, pushed);
+    Set<Predicate> taken = Collections.newSetFromMap(new IdentityHashMap<>());
+    taken.addAll(pushed);
+    return Arrays.stream(offered)
+        .filter(filter -> !taken.contains(filter))
+        .toArray(Predicate[]::new);
   }
 
   @Override
@@ -78,6 +64,9 @@ public final class RowScanBuilder
             Arrays.stream(table.schema().fields())
                 .filter(field -> names.contains(field.name()))
                 .toArray(StructField[]::new));
+    if (names.contains(RowId.NAME) && columns.getFieldIndex(RowId.NAME).isEmpty()) {
+      columns = columns.add(required.apply(RowId.NAME));
+    }
   }
 
   /** Each task stops at the limit, and Spark cuts the rest. */
@@ -106,7 +95,7 @@ public final class RowScanBuilder
     for (int i = 0; i < counts; i++) {
       schema = schema.add("count_" + i, DataTypes.LongType, false);
     }
-    return new RowScan(table, plan, schema, counts > 0, describe(plan));
+    return new RowScan(table, plan, filters, limit.isPresent(), schema, counts > 0, describe(plan));
   }
 
   private String describe(ReadPlan plan) {
@@ -117,7 +106,7 @@ public final class RowScanBuilder
         + " of "
         + plan.tableFragments()
         + ", pushed filters: "
-        + pushed
+        + filters
         + (limit.isPresent() ? ", pushed limit: " + limit.getAsLong() : "")
         + (counts > 0 ? ", pushed count" : "");
   }

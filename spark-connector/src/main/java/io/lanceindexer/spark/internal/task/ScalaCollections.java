@@ -7,6 +7,7 @@ import java.util.Map;
 import scala.Tuple2;
 import scala.collection.Iterable;
 import scala.collection.Iterator;
+import scala.collection.mutable.ListBuffer;
 
 /** Copies Scala's collections. Its own converters moved between 2.12 and 2.13. */
 public final class ScalaCollections {
@@ -18,6 +19,13 @@ public final class ScalaCollections {
       list.add(all.next());
     }
     return list;
+  }
+
+  /** Spark takes this for a {@code Seq} on both lines. */
+  public static <T> scala.collection.immutable.List<T> seq(List<? extends T> items) {
+    ListBuffer<T> buffer = new ListBuffer<>();
+    items.forEach(buffer::$plus$eq);
+    return buffer.toList();
   }
 
   public static <K, V> Map<K, V> map(Iterable<Tuple2<K, V>> pairs) {
