@@ -4,8 +4,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use arrow::array::*;
-use arrow::datatypes::{Int64Type, SchemaRef};
-use lance::dataset::{MergeInsertBuilder, WhenMatched};
+use arrow::compute::cast;
+use arrow::datatypes::{DataType, Int64Type, SchemaRef, TimeUnit};
+use lance::dataset::{MergeInsertBuilder, WhenMatched, WriteParams};
+use lance_file::version::LanceFileVersion;
 use lance_indexer::ErrorKind::InvalidInput;
 use lance_indexer::write::{self, Append, FragmentWriter, Match, Outcome, Setup, Ticket, Written};
 use lance_indexer::{DistributedIndexBuilder, IndexConfig, Result};
@@ -224,6 +226,76 @@ async fn a_table_takes_up_a_key_of_several_columns_and_a_change_ends_its_duplica
     let column = |name: &str| found[name].as_primitive::<Int64Type>().values().to_vec();
     assert_eq!((column("id"), column("x")), (vec![2, 1, 1], vec![0, 0, 7]));
     assert_eq!(write::summary(context).await.unwrap().deleted_rows, 0);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn keys_of_each_type_are_found_from_the_first_row_of_a_table_of_any_file_version() {
+    use DataType::*;
+    use LanceFileVersion::{Legacy, V2_0, V2_1, V2_2};
+    let instant = |unit| Timestamp(unit, Some("+00:00".into()));
+    let cases = [
+        (Int32, Int32, Legacy),
+        (Utf8, LargeUtf8, V2_0),
+        (Binary, FixedSizeBinary(8), V2_1),
+        (Decimal128(5, 2), Decimal128(20, 2), V2_2),
+        (
+            instant(TimeUnit::Millisecond),
+            instant(TimeUnit::Nanosecond),
+            V2_2,
+        ),
+        (Boolean, Boolean, V2_2),
+    ];
+    for (ours, theirs, version) in cases {
+        println!("{ours} into {theirs}");
+        let rows = |kind: &DataType, keys: Vec<i64>, x: Vec<i64>| {
+            let keys = cast(&Int64Array::from(keys), kind).unwrap();
+            keyed(
+                &batch([("k", keys), ("x", Arc::new(Int64Array::from(x)))]),
+                &["k"],
+            )
+        };
+        let none = rows(&ours, vec![], vec![]);
+        let stored = batch([("k", new_empty_array(&theirs)), ("x", none["x"].clone())]);
+        let params = WriteParams {
+            data_storage_version: Some(version),
+            ..WriteParams::default()
+        };
+        let table = Table::with_params(stored, params).await;
+        let builder = table.builder();
+        write::create_if_missing(builder.context(), none.schema())
+            .await
+            .unwrap();
+
+        for (round, wanted) in [vec![2, 3], vec![2, 13], vec![23]].into_iter().enumerate() {
+            let mut writer = FragmentWriter::start(builder.context(), none.schema())
+                .await
+                .unwrap();
+            let x = 10 * round as i64;
+            if round == 0 {
+                writer
+                    .write(&rows(&ours, vec![1, 0], vec![1, 2]))
+                    .await
+                    .unwrap();
+            } else if round == 2 {
+                builder
+                    .execute(IndexConfig::new("k", "k", "btree"))
+                    .await
+                    .unwrap();
+                writer.delete(&rows(&ours, vec![0], vec![0]), &[0]).unwrap();
+            }
+            writer
+                .write(&rows(&ours, vec![1], vec![x + 3]))
+                .await
+                .unwrap();
+            commit(&table, writer.finish().await.unwrap()).await;
+
+            let found = table.open().await.scan().try_into_batch().await.unwrap();
+            assert_eq!(
+                found["x"].as_primitive::<Int64Type>().values().to_vec(),
+                wanted
+            );
+        }
+    }
 }
 
 #[tokio::test(flavor = "multi_thread")]
