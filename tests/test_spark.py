@@ -121,6 +121,7 @@ def run_the_manuals_examples(spark, folder):
         [
             "queries = spark.sql('SELECT 1 AS query_id, array(0.5, -1, 2) AS embedding')",
             *(manual.located(example, folder) for example in manual.blocks("docs/spark.md", "python")),
+            *(manual.located(example, folder) for example in manual.blocks("docs/spark-reads.md", "python")),
             *(manual.located(example, folder) for example in manual.blocks("docs/spark-search.md", "python")),
             "assert (len(hits.collect()), len(pairs.collect())) == (20, 5)",
         ]

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import lance
 
-from bench import btree, chart, cluster, flink, maintain, refresh, report, scale, search, upserts, workloads
+from bench import btree, chart, cluster, flink, joins, maintain, refresh, report, scale, search, upserts, workloads
 from bench.frame import KEPT, Chart, Figure, Settings
 from bench.generated import KEY_COLUMNS
 from harness.locations import ROOT
@@ -24,6 +24,7 @@ SECTIONS = {
     "maintain": maintain,
     "refresh": refresh,
     "search": search,
+    "joins": joins,
     "flink": flink,
     "upserts": upserts,
 }

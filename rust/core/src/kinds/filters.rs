@@ -21,6 +21,7 @@ use lance_index::scalar::expression::{
 use lance_index::scalar::{SargableQuery, TextQuery};
 
 use super::json_keys::{is_json, type_asked, type_held};
+use super::list_functions::without_renaming;
 use crate::base::error::Result;
 use crate::table::filter::{Filter, searches};
 
@@ -46,6 +47,7 @@ pub(crate) async fn guard(
     filter: Expr,
     damaged: &BTreeSet<String>,
 ) -> Result<Filter> {
+    let filter = without_renaming(dataset, filter)?;
     let indexes = dataset.scalar_index_info().await?;
     let unguarded = apply_scalar_indices(filter.clone(), &indexes)?.scalar_query;
     let mut json_types = HashMap::new();

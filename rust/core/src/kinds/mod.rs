@@ -7,6 +7,7 @@ pub(crate) mod compatibility;
 pub(crate) mod filters;
 mod fts;
 pub(crate) mod json_keys;
+mod list_functions;
 mod scalar;
 pub(crate) mod vector;
 

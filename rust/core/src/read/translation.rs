@@ -1,10 +1,5 @@
 //! An engine's filters as Lance expressions. No SQL text is parsed.
 
-use std::sync::Arc;
-
-use arrow::array::ListArray;
-use arrow::buffer::OffsetBuffer;
-use arrow::compute::cast;
 use arrow::datatypes::DataType;
 use datafusion::functions::string::expr_fn::{contains, ends_with};
 use datafusion::functions_nested::expr_fn::{array_has, array_has_any};
@@ -189,13 +184,9 @@ fn has_any(column: &Column, items: &[Literal]) -> Option<Expr> {
         (low == high).then_some(low)
     };
     let items = items.iter().map(only).collect::<Option<Vec<_>>>()?;
-    if let [one] = items.as_slice() {
-        return Some(array_has(column.expr(), lit(one.clone())));
+    if items.len() < 2 {
+        return Some(array_has(column.expr(), lit(items.first()?.clone())));
     }
-    // Lance would cast the column to a list of any other type, and then use no index.
-    let lengths = OffsetBuffer::from_lengths([items.len()]);
-    let items = ScalarValue::iter_to_array(items).ok()?;
-    let list = ListArray::try_new(Arc::clone(item), lengths, items, None).ok()?;
-    let list = ScalarValue::try_from_array(&cast(&list, &column.data_type).ok()?, 0).ok()?;
+    let list = ScalarValue::List(ScalarValue::new_list_nullable(&items, item.data_type()));
     Some(array_has_any(column.expr(), lit(list)))
 }

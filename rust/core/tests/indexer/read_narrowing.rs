@@ -61,6 +61,7 @@ async fn table(stable: bool, json_kind: &str) -> Table {
     for index in indexes {
         table.builder().execute(index).await.unwrap();
     }
+    table.assert_verified("labels").await;
     let odd = |_| json!({"n": {}, "x": "many", "s": [], "b": 2});
     table.append(rows(40..42, odd)).await;
     table.delete("id = 7").await;

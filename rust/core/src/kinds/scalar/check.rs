@@ -27,6 +27,7 @@ use crate::base::opaque::Opaque;
 use crate::family::Findings;
 use crate::family::accounting::live_rows;
 use crate::family::coverage::{CheckScope, QueryCounts, check_answer, check_held, remapped};
+use crate::kinds::list_functions::without_renaming;
 use crate::table::values::{Scan, VALUE, row_ids};
 use crate::table::{Target, fragments};
 
@@ -96,7 +97,8 @@ impl Comparison {
             .schema()
             .project_by_ids(&[target.column.id], true);
         let planner = Planner::new(Arc::new(Schema::from(&stored)));
-        let plan = planner.create_filter_plan(filter.clone(), &indexes, true)?;
+        let asked = without_renaming(&target.dataset, planner.optimize_expr(filter.clone())?)?;
+        let plan = planner.create_filter_plan(asked, &indexes, true)?;
         let Some(query) = &plan.index_query else {
             return Ok(None);
         };

@@ -124,7 +124,7 @@ class FiltersTest extends SparkTestBase {
         "hashed = [text, 'd', 'f', 'n', 'day', 'at', 'wall', 'fine', 'bytes', 's.`x.y`']",
         "columns = {'bloomfilter': hashed, 'ngram': [text], 'fm': [text, 'bytes'],",
         "           'labellist': ['labels', 'tags', 'weights'], 'json': [], 'minhashlsh': [text]}",
-        "options = {'zonemap': {'rows_per_zone': 2}}",
+        "options = {'zonemap': {'rows_per_zone': 2}, 'bloomfilter': {'number_of_items': 2}}",
         "for name in columns.get(kind, [*hashed, 'money', 'flag']):",
         "  table().create_scalar_index(name, IndexConfig(kind, options.get(kind, {})))",
         "for key in keys if kind == 'json' else ():",

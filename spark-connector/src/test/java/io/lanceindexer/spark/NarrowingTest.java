@@ -122,6 +122,9 @@ class NarrowingTest extends SparkTestBase {
     pruned("SELECT id FROM t JOIN (VALUES ('n5')) AS v(k) ON s.name = k", "by_s.name", "5", 1);
     pruned(
         "SELECT b.plain FROM t a JOIN t b ON b.id = a.plain + 1 WHERE a.id = 5", "by_id", "6", 2);
+    // Spark's own rule prunes this one first. The range counts as read.
+    String own = "SELECT t.id FROM t JOIN (SELECT * FROM range(3) WHERE id * id = 1) r ON t.id = r.id";
+    softly.assertThat(check(own, "1", 4).split("dynamicpruningexpression")).hasSizeLessThan(3);
     String outer = "SELECT plain FROM " + KEYS + " LEFT JOIN t ON id = k";
     pruned(outer, "by_id", "1700 1700 5 null null", 2);
     pruned("SELECT k FROM " + KEYS + " LEFT ANTI JOIN t ON id = k", "by_id", "-1 null", 2);
