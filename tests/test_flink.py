@@ -191,6 +191,8 @@ def test_a_debezium_changelog_and_a_group_by_are_mirrored_to_disk_and_s3(cluster
         "index.nearest.num_partitions": 2,
         "sink.on-bad-row": "skip",
     }
+    # Lance warns at every scan of these, as Flink does of a metric at every checkpoint.
+    old_files = {"sink.new-table.file-version": "2.0"}
     statements = [
         f"""CREATE TABLE changes ({product}) WITH ('connector' = 'filesystem', 'path' = '{shop.folder.as_uri()}',
             'format' = 'debezium-json', 'source.monitor-interval' = '100ms')"""
@@ -198,7 +200,7 @@ def test_a_debezium_changelog_and_a_group_by_are_mirrored_to_disk_and_s3(cluster
     inserts, tables = [], []
     for name, columns, key, options, query in (
         ("products", product, "id", searched, "SELECT * FROM changes"),
-        ("totals", total, "shop", {}, "SELECT shop, COUNT(*), SUM(price) FROM changes GROUP BY shop"),
+        ("totals", total, "shop", old_files, "SELECT shop, COUNT(*), SUM(price) FROM changes GROUP BY shop"),
     ):
         path, uri = tmp_path / f"{name}.lance", s3.new_uri()
         # Each kind of row id gets one store.

@@ -29,6 +29,10 @@ import org.apache.flink.table.runtime.typeutils.InternalTypeInfo;
 import org.apache.flink.table.types.logical.RowType;
 import org.junit.jupiter.api.BeforeEach;
 import org.junit.jupiter.api.Test;
+import org.junit.jupiter.params.ParameterizedTest;
+import org.junit.jupiter.params.provider.CsvSource;
+import org.apache.flink.runtime.jobgraph.JobGraph;
+import org.apache.flink.runtime.jobgraph.JobVertexID;
 import org.junit.jupiter.api.extension.ExtendWith;
 import org.junit.jupiter.api.io.TempDir;
 
@@ -117,6 +121,20 @@ class LongRunTest {
   }
 
   @Test
+  void inSqlANullKeyFailsByNameOrIsSkipped() throws Exception {
+    declare("name STRING PRIMARY KEY NOT ENFORCED, id BIGINT", ", 'sink.parallelism' = '3'");
+    String counts =
+        " SELECT name, COUNT(*) FROM (VALUES ('a'), (CAST(NULL AS STRING)), ('a')) AS v (name)"
+            + " GROUP BY name";
+
+    assertThat(Cluster.failure(submit("INSERT INTO events" + counts)))
+        .contains("(name = NULL, id = 1): column name is in the key, and takes no nulls");
+    Cluster.finish(submit("INSERT INTO events /*+ OPTIONS('sink.on-bad-row' = 'skip') */" + counts));
+
+    assertIds(table, LongStream.of(2));
+  }
+
+  @Test
   void twoInsertsIntoOneTableShareANewTableAndKeepTheirUids() throws Exception {
     declare(
         "id BIGINT",
@@ -144,6 +162,24 @@ class LongRunTest {
             .collect(toList());
     String root = "lance-indexer:" + table;
     assertThat(uids).contains(root, root + ":2").doesNotContain(root + ":3");
+  }
+
+  /** Savepoints know SQL's operators by IDs that depend on what follows them. */
+  @ParameterizedTest
+  @CsvSource({"BIGINT, 2", "BIGINT, 3", "BIGINT NOT NULL, 2", "BIGINT NOT NULL, 3"})
+  void aSourceHasTheIdThatItHasBeforeASinkWithoutACheck(String type, int writers) {
+    String parallelism = ", 'sink.parallelism' = '" + writers + "'";
+    sql.executeSql("CREATE TABLE numbers (id BIGINT) WITH ('connector' = 'datagen', 'number-of-rows' = '1')");
+    sql.executeSql("CREATE TABLE plain (id " + type + ") WITH ('connector' = 'print'" + parallelism + ")");
+    declare("id " + type, parallelism);
+
+    assertThat(sourceId("events")).isEqualTo(sourceId("plain"));
+  }
+
+  private JobVertexID sourceId(String target) {
+    sql.createStatementSet().addInsertSql("INSERT INTO " + target + " TABLE numbers").attachAsDataStream();
+    JobGraph graph = environment.getStreamGraph().getJobGraph();
+    return graph.getVerticesSortedTopologicallyFromSources().get(0).getID();
   }
 
   @Test
