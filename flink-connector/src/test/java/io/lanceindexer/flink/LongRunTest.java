@@ -18,6 +18,8 @@ import java.util.stream.LongStream;
 import org.apache.flink.api.common.typeinfo.TypeInformation;
 import org.apache.flink.core.execution.JobClient;
 import org.apache.flink.core.execution.SavepointFormatType;
+import org.apache.flink.runtime.jobgraph.JobGraph;
+import org.apache.flink.runtime.jobgraph.JobVertexID;
 import org.apache.flink.streaming.api.environment.StreamExecutionEnvironment;
 import org.apache.flink.streaming.api.graph.StreamNode;
 import org.apache.flink.table.api.bridge.java.StreamStatementSet;
@@ -29,12 +31,10 @@ import org.apache.flink.table.runtime.typeutils.InternalTypeInfo;
 import org.apache.flink.table.types.logical.RowType;
 import org.junit.jupiter.api.BeforeEach;
 import org.junit.jupiter.api.Test;
-import org.junit.jupiter.params.ParameterizedTest;
-import org.junit.jupiter.params.provider.CsvSource;
-import org.apache.flink.runtime.jobgraph.JobGraph;
-import org.apache.flink.runtime.jobgraph.JobVertexID;
 import org.junit.jupiter.api.extension.ExtendWith;
 import org.junit.jupiter.api.io.TempDir;
+import org.junit.jupiter.params.ParameterizedTest;
+import org.junit.jupiter.params.provider.CsvSource;
 
 /** What a job meets over months: bad rows, new columns, and more statements. */
 @ExtendWith({LanceExtension.class, Cluster.class})
@@ -129,7 +129,8 @@ class LongRunTest {
 
     assertThat(Cluster.failure(submit("INSERT INTO events" + counts)))
         .contains("(name = NULL, id = 1): column name is in the key, and takes no nulls");
-    Cluster.finish(submit("INSERT INTO events /*+ OPTIONS('sink.on-bad-row' = 'skip') */" + counts));
+    Cluster.finish(
+        submit("INSERT INTO events /*+ OPTIONS('sink.on-bad-row' = 'skip') */" + counts));
 
     assertIds(table, LongStream.of(2));
   }
@@ -169,15 +170,19 @@ class LongRunTest {
   @CsvSource({"BIGINT, 2", "BIGINT, 3", "BIGINT NOT NULL, 2", "BIGINT NOT NULL, 3"})
   void aSourceHasTheIdThatItHasBeforeASinkWithoutACheck(String type, int writers) {
     String parallelism = ", 'sink.parallelism' = '" + writers + "'";
-    sql.executeSql("CREATE TABLE numbers (id BIGINT) WITH ('connector' = 'datagen', 'number-of-rows' = '1')");
-    sql.executeSql("CREATE TABLE plain (id " + type + ") WITH ('connector' = 'print'" + parallelism + ")");
+    sql.executeSql(
+        "CREATE TABLE numbers (id BIGINT) WITH ('connector' = 'datagen', 'number-of-rows' = '1')");
+    sql.executeSql(
+        "CREATE TABLE plain (id " + type + ") WITH ('connector' = 'print'" + parallelism + ")");
     declare("id " + type, parallelism);
 
     assertThat(sourceId("events")).isEqualTo(sourceId("plain"));
   }
 
   private JobVertexID sourceId(String target) {
-    sql.createStatementSet().addInsertSql("INSERT INTO " + target + " TABLE numbers").attachAsDataStream();
+    sql.createStatementSet()
+        .addInsertSql("INSERT INTO " + target + " TABLE numbers")
+        .attachAsDataStream();
     JobGraph graph = environment.getStreamGraph().getJobGraph();
     return graph.getVerticesSortedTopologicallyFromSources().get(0).getID();
   }
