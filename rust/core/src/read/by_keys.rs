@@ -3,13 +3,11 @@
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, NullArray, RecordBatch};
-use lance::io::exec::Planner;
 use lance_core::datatypes::format_field_path;
 use serde::Deserialize;
 
 use super::predicate::Size;
-use super::translation::Translator;
-use super::{Predicate, TableVersion, open_version};
+use super::{Predicate, TableVersion, open_version, plan};
 use crate::base::error::{Error, Result};
 use crate::job::Context;
 use crate::lookup::request::Lookup;
@@ -46,12 +44,7 @@ pub async fn read_by_keys(
             )));
         }
         let dataset = open_version(context, version).await?;
-        let mut filter = None;
-        if !read.filters.is_empty() {
-            let all = Translator::exact(dataset.schema()).all_of(&read.filters);
-            let all = all.ok_or_else(|| Error::invalid("a filter cannot be pushed to Lance"))?;
-            filter = Some(Planner::new(Arc::new(dataset.schema().into())).optimize_expr(all)?);
-        }
+        let filter = plan::exact(&dataset, &read.filters)?;
         let paths = (read.columns.iter()).map(|name| format_field_path(&[name.as_str()]));
         let keys = RecordBatch::try_from_iter(read.keys.iter().zip(keys))?;
         let lookup = Lookup::keys(keys).select(paths);

@@ -201,7 +201,7 @@ fn reads_by_address(dataset: &Dataset) -> bool {
     dataset.manifest().data_storage_format.lance_file_format() != ConcreteFileVersion::V1
 }
 
-fn exact(dataset: &Dataset, filters: &[Predicate]) -> Result<Option<Expr>> {
+pub(super) fn exact(dataset: &Dataset, filters: &[Predicate]) -> Result<Option<Expr>> {
     if filters.is_empty() {
         return Ok(None);
     }
