@@ -7,7 +7,7 @@ use arrow::compute::{CastOptions, cast_with_options};
 use arrow::datatypes::DataType;
 use arrow::error::ArrowError;
 use arrow::ipc::reader::StreamReader;
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::{StreamExt, TryStreamExt};
 use jni::objects::{JClass, JString};
 use jni::sys::jlong;
 use jni::{EnvUnowned, jni_mangle};
@@ -144,18 +144,15 @@ pub fn lookup<'local>(
             from_byte_arrays(env, &documents)?,
         );
         let (schema, batches) = table.run(env, async move |builder| {
-            let mut rows = match documents.as_slice() {
+            let rows = match documents.as_slice() {
                 [version, keys] => {
                     let version = TableVersion::decode(version)?;
                     by_keys(builder.context(), &version, &request, Some(keys)).await?
                 }
                 _ => parsed::<GivenLookup>(&request)?.run(builder).await?,
             };
-            // Most lookups have one batch, so this call is where they fail or take long.
-            let first = rows.batches.try_next().await?;
-            let rest = first.is_some().then_some(rows.batches);
-            let batches = stream::iter(first.map(Result::Ok)).chain(stream::iter(rest).flatten());
-            Ok((rows.schema, batches.map(|batch| unsliced(&batch?)).boxed()))
+            let batches = rows.batches.map(|batch| unsliced(&batch?));
+            Ok((rows.schema, batches.boxed()))
         })?;
         let rows = Export::of_stream(schema, Pull::new(batches, 1, table.closed));
         // SAFETY: `ArrowStreams` passes an empty struct that it keeps open during the call.

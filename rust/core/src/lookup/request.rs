@@ -16,6 +16,8 @@ use crate::base::limits;
 use crate::job::Context;
 use crate::table::{filter, sql};
 
+const MOST_ATTEMPTS: usize = 5;
+
 /// The rows that hold some keys or pass a filter, found through the table's scalar indexes.
 #[derive(Debug, Clone)]
 pub struct Lookup {
@@ -74,18 +76,27 @@ impl Lookup {
         self
     }
 
-    /// Runs it on the chosen version.
+    /// Runs it on the chosen version, and again if a cleanup removes that before the first rows.
     pub(crate) async fn run(self, context: &Context) -> Result<Rows> {
         let run = async {
-            let texts: Result<Vec<_>> = self.filters.iter().map(|it| sql::checked(it)).collect();
-            let texts = texts?;
-            limits::FILTER_DEPTH.check(texts.len(), "the filter")?;
-            let dataset = context.table().snapshot(None).await?;
-            let filters = texts.iter().map(|text| sql::parse(&dataset, text));
-            let filters = filters.collect::<Result<Vec<_>>>()?;
-            (self.run_on(context, &dataset, filters.into_iter().reduce(Expr::and))).await
+            for _ in 1..MOST_ATTEMPTS {
+                match self.attempt(context).boxed().await {
+                    Err(error) if error.kind() == ErrorKind::Stale => {}
+                    outcome => return outcome,
+                }
+            }
+            self.attempt(context).boxed().await
         };
         context.table().reporting(run).await
+    }
+
+    async fn attempt(&self, context: &Context) -> Result<Rows> {
+        limits::FILTER_DEPTH.check(self.filters.len(), "the filter")?;
+        let texts: Result<Vec<_>> = self.filters.iter().map(|it| sql::checked(it)).collect();
+        let (texts, dataset) = (texts?, context.table().snapshot(None).await?);
+        let filters: Result<Vec<_>> = texts.iter().map(|it| sql::parse(&dataset, it)).collect();
+        let filter = filters?.into_iter().reduce(Expr::and);
+        self.run_on(context, &dataset, filter).await
     }
 
     /// `filter` is simplified, and stands for its own filters.
@@ -134,7 +145,7 @@ impl Lookup {
         let found = finding.matches(None).await?;
         let mut hits = Vec::from_iter(found.addresses.into_iter().zip(found.keys));
         hits.sort_unstable_by_key(|(address, key)| (*key, *address));
-        fetch.rows(stream::iter([Ok(hits)]).boxed())
+        fetch.rows(stream::iter([Ok(hits)]).boxed()).await
     }
 
     async fn by_filter(&self, context: &Context, fetch: Fetch, filter: Expr) -> Result<Rows> {
@@ -151,7 +162,7 @@ impl Lookup {
             let addresses = rows[ROW_ADDR].as_primitive::<UInt64Type>().values();
             Vec::from_iter(addresses.iter().map(|address| (*address, 0)))
         });
-        fetch.rows(hits.boxed())
+        fetch.rows(hits.boxed()).await
     }
 }
 

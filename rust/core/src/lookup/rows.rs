@@ -1,5 +1,6 @@
 //! Reads the selected columns of the rows that a lookup found, in batches of bounded size.
 
+use std::collections::VecDeque;
 use std::fmt;
 use std::sync::Arc;
 
@@ -22,7 +23,7 @@ use crate::family::fetch::{self, Selected};
 
 const KEY: &str = "_key";
 /// Nothing tells how wide the rows are before some are read.
-const FIRST_ROWS: usize = 1024;
+const FIRST_ROWS: usize = 256;
 const MOST_ROWS: usize = 1 << 14;
 const BATCH_BYTES: usize = 16 << 20;
 
@@ -84,32 +85,40 @@ impl Fetch {
         Ok(self)
     }
 
-    /// The rows of `hits`, in their order.
-    pub fn rows(self, hits: BoxStream<'static, Result<Vec<Hit>>>) -> Result<Rows> {
+    /// The rows of `hits`, in their order. Most lookups have one batch, so that is read at once: it
+    /// is then this call that fails or takes long.
+    pub async fn rows(self, hits: BoxStream<'static, Result<Vec<Hit>>>) -> Result<Rows> {
         if self.selected.is_empty() && !self.with_key {
             return Err(Error::invalid("a lookup by filter must select a column"));
         }
         let schema = (self.batch(&[], &[], &self.columns.no_rows())?).schema();
-        let start = (self, hits, Vec::<Hit>::new().into_iter());
+        let start = (self, hits.fuse(), VecDeque::<Hit>::new());
         let batches = stream::try_unfold(start, |(mut fetch, mut hits, mut waiting)| {
             let next = async move {
                 while fetch.rows_left > 0 {
-                    let some = Vec::from_iter(waiting.by_ref().take(fetch.next_rows));
-                    if !some.is_empty() {
-                        if let Some(batch) = fetch.read(some).await? {
-                            return Ok(Some((batch, (fetch, hits, waiting))));
-                        }
-                    } else if let Some(more) = hits.try_next().await? {
-                        waiting = more.into_iter();
-                    } else {
+                    // Rows of many fragments are read side by side.
+                    while waiting.len() < fetch.next_rows.min(fetch.rows_left)
+                        && let Some(more) = hits.try_next().await?
+                    {
+                        waiting.extend(more);
+                    }
+                    let some = Vec::from_iter(waiting.drain(..fetch.next_rows.min(waiting.len())));
+                    if some.is_empty() {
                         break;
+                    }
+                    if let Some(batch) = fetch.read(some).await? {
+                        return Ok(Some((batch, (fetch, hits, waiting))));
                     }
                 }
                 Ok::<_, Error>(None)
             };
             next.boxed()
         });
-        let batches = batches.boxed();
+        let mut rest = batches.boxed();
+        let batches = match rest.try_next().await? {
+            Some(first) => stream::iter([Ok(first)]).chain(rest).boxed(),
+            None => stream::empty().boxed(),
+        };
         Ok(Rows { schema, batches })
     }
 

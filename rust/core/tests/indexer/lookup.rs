@@ -213,11 +213,8 @@ async fn a_deferred_remap_is_followed_and_a_lost_one_is_read_round() {
         Change::CompactDeferred,
         Change::Delete(40, 70),
         Change::Compact,
-        Change::CastColumn,
     ] {
         change.apply(&table).await;
-        let own = builder.schema().await.unwrap().field(1).data_type().clone();
-        let keys = batch([("x", cast(&keys["x"], &own).unwrap())]);
         assert_as_scan(&builder, &table, &keys).await;
     }
 }

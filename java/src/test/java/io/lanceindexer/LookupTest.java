@@ -160,7 +160,7 @@ class LookupTest {
       try (DistributedIndexBuilder pinned = table.withTimeout(Duration.ofMinutes(1)).pin()) {
         long version = table.version();
         for (int round = 0; round < 5; round++) {
-          Tables.append(table.location().uri(), 1);
+          Tables.append(table.location().uri(), 2);
           assertThat(table.lookupAsJson(appended)).hasSize(1);
         }
         assertThat(pinned.lookupAsJson(appended)).isEmpty();

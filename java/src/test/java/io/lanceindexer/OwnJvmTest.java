@@ -100,6 +100,14 @@ class OwnJvmTest {
         .containsOnly("[]");
   }
 
+  /** Lance reads a table with overlays only where the environment allows it. */
+  @Test
+  void aLookupSeesEachOverlayOnItsKey() throws Exception {
+    String allowing = "LANCE_ENABLE_UNSTABLE_DATA_OVERLAY_FILES=1 exec";
+    assertThat(run(allowing, CLASS_PATH, LookUpOverlaid.class, NAMED_LIBRARY).lines())
+        .containsSubsequence("[{\"_key\":0}]", "[{\"_key\":1}]", "[{\"_key\":2}]");
+  }
+
   @Test
   void anotherPlatformIsExplainedEachTime() throws Exception {
     assertThat(run("exec", AS_IN_THE_JAR, BuildTwice.class, "-Dos.arch=riscv64").lines())
@@ -230,6 +238,32 @@ class OwnJvmTest {
             .getMethod("main", String[].class)
             .invoke(null, (Object) arguments);
         return new WeakReference<>(loader);
+      }
+    }
+  }
+
+  /** Gives the table's first row, whose id is 0, two other ids in turn. */
+  public static final class LookUpOverlaid {
+    private static final String OVERLAY =
+        String.join(
+            "\n",
+            "from lance.file import LanceFileWriter",
+            "table, name, op = lance.dataset(sys.argv[1]), sys.argv[2] + '.lance', lance.LanceOperation",
+            "with LanceFileWriter(f'{table.uri}/data/{name}', version=table.data_storage_version) as w:",
+            "    w.write_batch(pa.table({'id': [int(sys.argv[2])]}))",
+            "overlay = op.DataOverlayFile(lance.fragment.DataFile.create(table, name), [0])",
+            "change = op.DataOverlay([op.DataOverlayGroup(0, [overlay])])",
+            "lance.LanceDataset.commit(table.uri, change, read_version=table.version)");
+
+    public static void main(String[] args) {
+      Lookup lookup = Lookup.keys("id", List.of(0, 5000, 6000)).select();
+      try (DistributedIndexBuilder table = DistributedIndexBuilder.open(args[0])) {
+        table.execute(Tables.BY_ID);
+        System.out.println(table.lookupAsJson(lookup));
+        for (int id : List.of(5000, 6000)) {
+          Pylance.run(OVERLAY, args[0], id);
+          System.out.println(table.lookupAsJson(lookup));
+        }
       }
     }
   }
