@@ -248,8 +248,10 @@ class OwnJvmTest {
         String.join(
             "\n",
             "from lance.file import LanceFileWriter",
-            "table, name, op = lance.dataset(sys.argv[1]), sys.argv[2] + '.lance', lance.LanceOperation",
-            "with LanceFileWriter(f'{table.uri}/data/{name}', version=table.data_storage_version) as w:",
+            "table, name, op = lance.dataset(sys.argv[1]), sys.argv[2] + '.lance',"
+                + " lance.LanceOperation",
+            "with LanceFileWriter(f'{table.uri}/data/{name}', version=table.data_storage_version)"
+                + " as w:",
             "    w.write_batch(pa.table({'id': [int(sys.argv[2])]}))",
             "overlay = op.DataOverlayFile(lance.fragment.DataFile.create(table, name), [0])",
             "change = op.DataOverlay([op.DataOverlayGroup(0, [overlay])])",
