@@ -22,7 +22,12 @@ class ManualTest extends SparkTestBase {
   void theSqlExamplesRun() {
     for (Example example :
         Manual.examples(
-            "sql", folder, "README.md#Spark", "docs/spark.md", "docs/spark-reads.md", "docs/spark-search.md")) {
+            "sql",
+            folder,
+            "README.md#Spark",
+            "docs/spark.md",
+            "docs/spark-reads.md",
+            "docs/spark-search.md")) {
       if (example.code().contains("db.docs")) {
         runOnNamedTable(example);
       } else {

@@ -1,6 +1,5 @@
 package io.lanceindexer.spark;
 
-
 import java.util.List;
 import java.util.concurrent.CopyOnWriteArrayList;
 import java.util.concurrent.atomic.AtomicInteger;
@@ -123,7 +122,8 @@ class NarrowingTest extends SparkTestBase {
     pruned(
         "SELECT b.plain FROM t a JOIN t b ON b.id = a.plain + 1 WHERE a.id = 5", "by_id", "6", 2);
     // Spark's own rule prunes this one first. The range counts as read.
-    String own = "SELECT t.id FROM t JOIN (SELECT * FROM range(3) WHERE id * id = 1) r ON t.id = r.id";
+    String own =
+        "SELECT t.id FROM t JOIN (SELECT * FROM range(3) WHERE id * id = 1) r ON t.id = r.id";
     softly.assertThat(check(own, "1", 4).split("dynamicpruningexpression")).hasSizeLessThan(3);
     String outer = "SELECT plain FROM " + KEYS + " LEFT JOIN t ON id = k";
     pruned(outer, "by_id", "1700 1700 5 null null", 2);

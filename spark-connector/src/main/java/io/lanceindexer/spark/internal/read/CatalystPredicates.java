@@ -34,7 +34,7 @@ final class CatalystPredicates {
   }
 
   static boolean needsExtension(Expression condition) {
-    return condition instanceof And || condition instanceof Or || condition instanceof Not
+    return (condition instanceof And || condition instanceof Or || condition instanceof Not)
         ? list(condition.children()).stream().anyMatch(CatalystPredicates::needsExtension)
         : test(condition).isPresent();
   }
