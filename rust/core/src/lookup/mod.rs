@@ -3,7 +3,6 @@
 //! Each fragment is answered in one way: by the pages of a sound segment, by Lance from an index of
 //! another layout, or from its own key columns.
 
-mod cache;
 mod evaluated;
 mod hits;
 mod keys;
@@ -28,6 +27,7 @@ pub(crate) use self::keys::check_key;
 use crate::base::error::Result;
 use crate::job::Context;
 use crate::kinds::probe;
+use crate::table::key_cache::KeyCache;
 
 /// Live rows, each with a key that it holds. They ascend by address, and then by key.
 pub(crate) struct Matches {
@@ -55,6 +55,7 @@ pub(crate) async fn find(
 struct Finding<'a> {
     context: &'a Context,
     dataset: &'a Arc<Dataset>,
+    cache: &'a KeyCache,
     wanted: Wanted,
     /// Of the indexes that find the values of a key column.
     segments: Vec<IndexMetadata>,
@@ -73,9 +74,12 @@ impl<'a> Finding<'a> {
         };
         let listed = dataset.load_indices().await?;
         let segments = listed.iter().filter(serves).cloned().collect();
+        let cache = context.table().key_cache()?;
+        cache.follow(dataset, &listed);
         Ok(Self {
             context,
             dataset,
+            cache,
             wanted,
             segments,
         })

@@ -10,7 +10,6 @@ use lance_table::format::IndexMetadata;
 use roaring::RoaringBitmap;
 
 use super::Finding;
-use super::cache::Parts;
 use super::hits::{Hit, Hits, by_fragment};
 use super::take::Take;
 use crate::base::concurrent::{CONCURRENT_READS, read_each};
@@ -18,6 +17,7 @@ use crate::base::error::Result;
 use crate::health::untrusted;
 use crate::kinds::probe::{self, Directory, Pages, SortedKeys, Touched, Visit};
 use crate::kinds::target_of;
+use crate::table::key_cache::{Origin, Parts};
 use crate::table::{Target, deferred_remaps, fragments};
 
 /// Reading one row by its address costs about as much as reading so many in a run.
@@ -108,8 +108,8 @@ async fn indexes(on: &Finding<'_>, within: &RoaringBitmap) -> Result<Vec<(usize,
 
 /// A segment whose UUID the user chose may be built again.
 fn cached<'a>(on: &Finding<'a>, what: &str, segment: &IndexMetadata) -> Parts<'a> {
-    let built = (segment.uuid, segment.dataset_version, segment.created_at);
-    Parts::of(on.context, (what, built))
+    let contents = (what, segment.dataset_version, segment.created_at);
+    on.cache.parts(Origin::Segment(segment.uuid), contents)
 }
 
 impl Segment {
@@ -147,7 +147,7 @@ impl Segment {
         };
         let (cache, mut missing) = (cached(on, "pages", &self.metadata), Vec::new());
         for touched in touched {
-            match cache.get::<SortedKeys>(touched.page).await {
+            match cache.get::<SortedKeys>(touched.page) {
                 Some(page) => page.join(wanted, touched.keys.clone(), &mut visit_ids)?,
                 None => missing.push(touched),
             }
@@ -167,7 +167,7 @@ impl Segment {
             for page in pages {
                 let touched = missing[done];
                 page.join(wanted, touched.keys.clone(), &mut visit_ids)?;
-                cache.put(touched.page, Arc::new(page)).await;
+                cache.put(touched.page, Arc::new(page));
                 done += 1;
             }
         }

@@ -10,11 +10,11 @@ use lance_core::ROW_ADDR;
 use lance_table::format::Fragment;
 use roaring::RoaringBitmap;
 
-use super::cache::Parts;
 use super::hits::Hits;
 use super::{Finding, take};
 use crate::base::error::Result;
 use crate::kinds::probe::SortedKeys;
+use crate::table::key_cache::Origin;
 use crate::table::{fragments, stamp};
 
 /// A fragment's keys are read, sorted and cached in parts of so many rows.
@@ -28,10 +28,13 @@ pub(super) async fn find(on: &Finding<'_>, within: &RoaringBitmap, hits: &mut Hi
     for (fragment, rows) in fragments::find(on.dataset, &ids)?.into_iter().zip(sizes) {
         let columns = on.wanted.columns.iter();
         let files = columns.map(|it| (it.id, &it.data_type, stamp::values_digest(fragment, it)));
-        let parts = Parts::of(on.context, ("keys", fragment.id, Vec::from_iter(files)));
-        for start in (0..rows).step_by(PART_ROWS as usize) {
+        let parts = on
+            .cache
+            .parts(Origin::Fragment(fragment.id as u32), Vec::from_iter(files));
+        for part in 0..rows.div_ceil(PART_ROWS) {
+            let start = part * PART_ROWS;
             let offsets = start as usize..rows.min(start + PART_ROWS) as usize;
-            let load = async move { parts.load(start, read(on, fragment, offsets).boxed()).await };
+            let load = async move { parts.load(part, read(on, fragment, offsets).boxed()).await };
             loads.push(load.boxed());
         }
     }

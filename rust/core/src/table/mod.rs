@@ -13,6 +13,7 @@ pub(crate) mod filter;
 pub(crate) mod fragments;
 mod handlers;
 pub(crate) mod history;
+pub(crate) mod key_cache;
 mod local_reads;
 mod location;
 mod preview;

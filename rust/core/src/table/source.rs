@@ -10,7 +10,6 @@ use std::time::Duration;
 use lance::Dataset;
 use lance::dataset::builder::DatasetBuilder;
 use lance::session::Session;
-use lance_core::cache::{LanceCache, QuickCacheBackend, QuickCacheShardPolicy};
 use lance_io::object_store::ObjectStoreRegistry;
 use lance_table::format::is_detached_version;
 use lance_table::io::commit::{CommitHandler, ConditionalPutCommitHandler};
@@ -21,6 +20,7 @@ use crate::base::error::{Error, ErrorKind, Result};
 use crate::table::address::Source;
 use crate::table::catalog::TableLocation;
 use crate::table::handlers::KeptHandler;
+use crate::table::key_cache::KeyCache;
 use crate::table::snapshots::{self, Snapshot, Snapshots};
 use crate::table::storage::Storage;
 use crate::table::versions::At;
@@ -47,7 +47,7 @@ pub(crate) struct Table {
     snapshots: Arc<Snapshots>,
     /// The version that every query reads, with no request to find it.
     held: Option<Arc<Dataset>>,
-    lookup_cache: Arc<OnceLock<LanceCache>>,
+    key_cache: Arc<OnceLock<Arc<KeyCache>>>,
     /// Shown in every version that is opened.
     pub(super) preview: Option<Arc<Preview>>,
     /// The size of the index cache that searches and reads share.
@@ -61,7 +61,7 @@ impl Table {
             storage,
             snapshots: Arc::default(),
             held: None,
-            lookup_cache: Arc::default(),
+            key_cache: Arc::default(),
             preview: None,
             query_cache_bytes,
             stores: Arc::default(),
@@ -226,11 +226,9 @@ impl Table {
     }
 
     /// What lookups have read. It may be as large as the index cache.
-    pub fn lookup_cache(&self) -> &LanceCache {
-        self.lookup_cache.get_or_init(|| {
-            let (bytes, whole) = (self.query_cache_bytes, QuickCacheShardPolicy::Single);
-            LanceCache::with_backend(Arc::new(QuickCacheBackend::with_shard_policy(bytes, whole)))
-        })
+    pub fn key_cache(&self) -> Result<&KeyCache> {
+        let table = self.uri()?;
+        Ok((self.key_cache).get_or_init(|| KeyCache::shared(table, self.query_cache_bytes)))
     }
 
     pub async fn open_for_queries(&self, version: Option<u64>) -> Result<Dataset> {

@@ -149,7 +149,9 @@ async fn lookups_follow_a_table_that_others_change() {
     for seed in 0..seeds {
         let (mut random, stable) = (StdRng::seed_from_u64(seed), seed % 2 == 1);
         let table = Table::of_events(Store::Memory, stable).await;
-        let builder = table.builder();
+        // The last has room for a few pages only.
+        let builder = (table.builder())
+            .index_cache_size([1 << 20, 1 << 20, 1 << 20, 4000][seed as usize % 4]);
         if seed % 3 == 0 {
             let (mut dataset, params) = (table.open().await, ScalarIndexParams::default());
             let create =
@@ -266,6 +268,20 @@ async fn only_the_needed_files_are_read_and_only_once() {
     assert_eq!(places(&[1]).await, [0, 1, 3]);
     table.overwrite_files("data", |size| vec![0; size]).await;
     assert_eq!(places(&[1]).await, [0, 1, 3]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn builders_share_what_they_read_until_it_leaves_the_table() {
+    let table = events::table(false).await;
+    let (first, second) = (table.builder(), table.builder().pin().await.unwrap());
+    let keys = Lookup::keys(batch([("x", numbers([7]))])).select([""; 0]);
+    let keys = keys.allow_scan(true);
+    assert_eq!(rows(&first, keys.clone()).await.num_rows(), 1);
+    table.delete("id < 50").await;
+    table.overwrite_files("data", |size| vec![0; size]).await;
+    assert_eq!(rows(&second, keys.clone()).await.num_rows(), 1);
+    assert_eq!(rows(&first, keys.clone()).await.num_rows(), 0);
+    assert!(second.lookup(keys).await.is_err());
 }
 
 #[tokio::test(flavor = "multi_thread")]
