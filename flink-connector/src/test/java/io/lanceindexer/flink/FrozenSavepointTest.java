@@ -22,8 +22,9 @@ import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.ValueSource;
 
 /**
- * Each {@code savepoint-v*.zip} is what {@link #freeze} wrote on Flink 1.20. None may change: a new
- * form of the state gets a file of its own.
+ * Each {@code savepoint-v*.zip} is what {@link #freeze} wrote on Flink 1.20, and each {@code
+ * upserts-v*.zip} what {@link #freezeUpserts} did. None may change: a new form of the state gets a
+ * file of its own.
  */
 @ExtendWith({LanceExtension.class, Cluster.class})
 class FrozenSavepointTest {
@@ -53,9 +54,14 @@ class FrozenSavepointTest {
 
   /** Gives the option that restores the savepoint. */
   private String unpack(int version) throws Exception {
-    Path frozen = Path.of(getClass().getResource("savepoint-v" + version + ".zip").toURI());
-    Pylance.run("import shutil; shutil.unpack_archive(*sys.argv[1:])", frozen, folder);
+    String restore = unpack("savepoint-v" + version + ".zip");
     Events.assertIds(table(), range(0, 10));
+    return restore;
+  }
+
+  private String unpack(String zip) throws Exception {
+    Path frozen = Path.of(getClass().getResource(zip).toURI());
+    Pylance.run("import shutil; shutil.unpack_archive(*sys.argv[1:])", frozen, folder);
     return "execution.state-recovery.path=" + folder.resolve("savepoint");
   }
 
@@ -84,6 +90,31 @@ class FrozenSavepointTest {
     Events.assertIndexEqualsScan(table(), "id >= 0", "id = 15");
   }
 
+  private JobClient startUpserts(StreamExecutionEnvironment environment) throws Exception {
+    String changes = "+I 1 10,+I 2 20,+I 3 30, +U 1 11,-D 2,+I 4 40,-U 3, +U 4 41";
+    LanceSink.to(table().toString(), UpsertTest.PAIR)
+        .primaryKey("id")
+        .uid("events")
+        .parallelism(environment.getParallelism())
+        .attach(UpsertTest.script(Feed.ids(environment, 0), changes.split(", ?")));
+    return environment.executeAsync();
+  }
+
+  @Test
+  void aRestoreAppliesTheSavedChangesOnceAndThenTheHalfOfAnUpdate() throws Exception {
+    String restore = unpack("upserts-v1.zip");
+    assertThat(UpsertTest.pairs(table())).isEqualTo("1=10 2=20 3=30");
+
+    JobClient job = startUpserts(Cluster.environment(3, ExactlyOnceTest.BY_HAND, restore));
+    await("the saved changes", () -> UpsertTest.pairs(table()).equals("1=11 3=30 4=40"));
+    Feed.release(8);
+    Feed.fail();
+    checkpoint(job);
+    checkpoint(job);
+
+    await("the delete", () -> UpsertTest.pairs(table()).equals("1=11 4=41"));
+  }
+
   /** Savepoints of jobs that set no UID hold this one. */
   @Test
   void theDefaultUidStays() {
@@ -99,11 +130,26 @@ class FrozenSavepointTest {
     JobClient job = start(Cluster.environment(2, ExactlyOnceTest.BY_HAND));
     commitAndIndex(job, 10);
     Feed.release(20);
+    zip(job);
+  }
+
+  /** Zips a table of three rows, and a savepoint with changes to them and half an update. */
+  @Test
+  @EnabledIfEnvironmentVariable(named = FREEZE_TO, matches = ".+\\.zip")
+  void freezeUpserts() throws Exception {
+    JobClient job = startUpserts(Cluster.environment(2, ExactlyOnceTest.BY_HAND));
+    Feed.release(3);
+    checkpoint(job);
+    await("the rows", () -> Events.count(table()) == 3);
+    Feed.release(7);
+    zip(job);
+  }
+
+  private void zip(JobClient job) throws Exception {
     String savepoint = job.triggerSavepoint(folder.toString(), SavepointFormatType.CANONICAL).get();
     job.cancel().get();
     await("the end", () -> job.getJobStatus().get().isTerminalState());
 
-    Events.assertIds(table(), range(0, 10));
     Files.move(Path.of(URI.create(savepoint)), folder.resolve("savepoint"));
     Pylance.run(
         "import shutil; shutil.make_archive(sys.argv[1][:-4], 'zip', sys.argv[2])",

@@ -78,7 +78,6 @@ class SqlTest {
       delimiter = '|',
       quoteCharacter = '"',
       value = {
-        "id DOUBLE PRIMARY KEY NOT ENFORCED | | key column id",
         "id BIGINT | 'upkeep.option.retrian' = 'false' | retrain",
         "id BIGINT | 'upkeep.option.keep_versions' = '1d' | upkeep.keep-versions",
         "id BIGINT | 'upkeep.row' = '1' | unknown option 'upkeep.row'",

@@ -13,6 +13,7 @@ import java.util.List;
 import org.apache.flink.api.common.typeinfo.Types;
 import org.apache.flink.streaming.api.datastream.DataStream;
 import org.apache.flink.streaming.api.environment.StreamExecutionEnvironment;
+import org.apache.flink.table.api.EnvironmentSettings;
 import org.apache.flink.table.api.Schema;
 import org.apache.flink.table.api.TableResult;
 import org.apache.flink.table.api.bridge.java.StreamTableEnvironment;
@@ -110,6 +111,43 @@ class UpsertSqlTest {
   @Test
   void theManualsAggregateLosesAGroupThatEmpties() throws Exception {
     assertThat(rows(runExample("Aggregates"))).isEqualTo("[('north', 2), ('west', 1)]");
+  }
+
+  private Path declare(String columns) throws Exception {
+    Path table = folder.resolve("mirror.lance");
+    run("DROP TABLE IF EXISTS mirror");
+    run(
+        String.format(
+            "CREATE TABLE mirror (%s) WITH ('connector' = 'lance-indexer', 'path' = '%s',"
+                + " 'sink.parallelism' = '2', 'upkeep.parallelism' = '1')",
+            columns, table));
+    return table;
+  }
+
+  @Test
+  void aKeyOtherThanTheQuerysChangesAndInsertsReplaceRowsInBothModes() throws Exception {
+    String onConflict = CatalogTest.isFlinkTwo() ? " ON CONFLICT DO DEDUPLICATE" : "";
+    String columns = "title STRING PRIMARY KEY NOT ENFORCED, id BIGINT";
+    Path table = declare(columns);
+    run("INSERT INTO mirror SELECT title, id FROM changes" + onConflict);
+    assertThat(rows(table)).isEqualTo("[('blue jay', 2), ('grey fox', 1), ('red deer', 4)]");
+
+    run("INSERT INTO mirror VALUES ('blue jay', 5), ('blue jay', 6)" + onConflict);
+    sql =
+        StreamTableEnvironment.create(
+            Cluster.environment(1, "restart-strategy.type=none", "execution.runtime-mode=BATCH"),
+            EnvironmentSettings.inBatchMode());
+    declare(columns);
+    run("INSERT INTO mirror VALUES ('red deer', 7), ('red deer', 8)");
+    assertThat(rows(table)).isEqualTo("[('blue jay', 6), ('grey fox', 1), ('red deer', 8)]");
+  }
+
+  @Test
+  void aKeyOfFloatsIsRefusedAtSubmission() throws Exception {
+    Path table = declare("price DOUBLE PRIMARY KEY NOT ENFORCED");
+    assertThat(failure("INSERT INTO mirror SELECT DISTINCT CAST(id AS DOUBLE) FROM changes"))
+        .contains("column price of type Float64 cannot be part of a key");
+    assertThat(table).doesNotExist();
   }
 
   @Test
