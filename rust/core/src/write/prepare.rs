@@ -30,10 +30,10 @@ pub async fn check(
         return dry_run(table, rows, indexes, setup).await;
     };
     let fits = async {
+        key::check(&rows, Some(&dataset))?;
         let widened = setup.widened(&rows, &dataset)?;
         let schema = Schema::from(widened.as_ref().unwrap_or(dataset.schema()));
         fit::target(&rows, &schema)?;
-        key::check(&rows, Some(&dataset))?;
         key::check_rows(&rows, &dataset).await?;
         Ok(Arc::new(schema))
     };
