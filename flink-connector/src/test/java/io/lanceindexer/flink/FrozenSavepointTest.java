@@ -100,12 +100,13 @@ class FrozenSavepointTest {
     return environment.executeAsync();
   }
 
-  @Test
-  void aRestoreAppliesTheSavedChangesOnceAndThenTheHalfOfAnUpdate() throws Exception {
+  @ParameterizedTest
+  @ValueSource(strings = {"hashmap", "rocksdb"})
+  void aRestoreAppliesTheSavedChangesOnceAndThenTheHalfOfAnUpdate(String backend) throws Exception {
     String restore = unpack("upserts-v1.zip");
     assertThat(UpsertTest.pairs(table())).isEqualTo("1=10 2=20 3=30");
 
-    JobClient job = startUpserts(Cluster.environment(3, ExactlyOnceTest.BY_HAND, restore));
+    JobClient job = startUpserts(Cluster.environment(3, ExactlyOnceTest.BY_HAND, restore, "state.backend.type=" + backend, "execution.checkpointing.dir=" + folder.resolve("checkpoints").toUri()));
     await("the saved changes", () -> UpsertTest.pairs(table()).equals("1=11 3=30 4=40"));
     Feed.release(8);
     Feed.fail();
