@@ -50,6 +50,11 @@ def searches_equal_brute_force(spark, docs):
     queries = spark.table("lake.db.docs").where("id IN (7, 8)")
     pairs = docs.join_neighbours("near", queries, "embedding", k=3, columns=["id"], nprobes=4).collect()
     assert {(row.id, row.neighbour.id) for row in pairs} == {(n, near) for n in (7, 8) for near in nearest(vectors[n])}
+    others = docs.join_neighbours("near", queries, "embedding", k=2, exclude_self=True, nprobes=4)
+    assert others.columns == [*queries.columns, "neighbour"]
+    assert {(row.id, row.neighbour.id) for row in others.collect()} == {
+        (n, near) for n in (7, 8) for near in nearest(vectors[n])[1:]
+    }
 
 
 def text_stays_text_and_versions_differ(spark):

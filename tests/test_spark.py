@@ -123,6 +123,7 @@ def run_the_manuals_examples(spark, folder):
             *(manual.located(example, folder) for example in manual.blocks("docs/spark.md", "python")),
             *(manual.located(example, folder) for example in manual.blocks("docs/spark-reads.md", "python")),
             *(manual.located(example, folder) for example in manual.blocks("docs/spark-search.md", "python")),
+            *(manual.located(example, folder) for example in manual.blocks("docs/spark-joins.md", "python")),
             "assert (len(hits.collect()), len(pairs.collect())) == (20, 5)",
         ]
     )

@@ -120,18 +120,28 @@ class Table:
         self,
         index: str,
         queries: DataFrame,
-        vector_column: str,
+        vector_column: str | None = None,
         *,
+        text_column: str | None = None,
+        exclude_self: bool = False,
         k: int | None = None,
         columns: Sequence[str] | None = None,
         filter: str | None = None,
         **options: object,
     ) -> DataFrame:
-        """Each row of `queries` once for each of its `k` neighbours, which is in the struct `neighbour`."""
+        """Each row of `queries` once for each of its `k` neighbours, which is in the struct `neighbour`.
+
+        A row without a neighbour comes once, with `None` there. With `exclude_self`, the queries are rows of this table.
+        """
+        # A view hides the metadata columns of what it is made from.
+        adds_row_id = exclude_self and "_rowid" not in queries.columns
+        if adds_row_id:
+            queries = queries.select("*", "_rowid")
         # Spark Connect looks the view up whenever the result runs, so it stays until the session ends.
         queries.createTempView(view := f"lance_queries_{uuid4().hex}")
-        more = {"queries": view, "vector_column": vector_column, "filter": filter}
-        return self._find("lance_neighbours", index, k, columns, options, **more)
+        more = {"queries": view, "vector_column": vector_column, "text_column": text_column, "filter": filter}
+        pairs = self._find("lance_neighbours", index, k, columns, options, exclude_self=exclude_self, **more)
+        return pairs.drop("_rowid") if adds_row_id else pairs
 
     def _catalog(self) -> str:
         if not (found := _CATALOG.match(self.name)):

@@ -10,7 +10,21 @@ from pathlib import Path
 
 import lance
 
-from bench import btree, chart, cluster, flink, joins, maintain, refresh, report, scale, search, upserts, workloads
+from bench import (
+    btree,
+    chart,
+    cluster,
+    flink,
+    joins,
+    maintain,
+    nearest,
+    refresh,
+    report,
+    scale,
+    search,
+    upserts,
+    workloads,
+)
 from bench.frame import KEPT, Chart, Figure, Settings
 from bench.generated import KEY_COLUMNS
 from harness.locations import ROOT
@@ -25,6 +39,7 @@ SECTIONS = {
     "refresh": refresh,
     "search": search,
     "joins": joins,
+    "nearest": nearest,
     "flink": flink,
     "upserts": upserts,
 }

@@ -110,6 +110,14 @@ def stock_lance(way: str = "one-node") -> AbstractContextManager[Builder]:
 
 @contextmanager
 def spark(settings: Settings, master: str, storage: Mapping[str, str] | None = None) -> Iterator[Builder]:
+    with spark_application(settings, master, "bench.spark_builder", storage) as running:
+        yield Builder(running)
+
+
+@contextmanager
+def spark_application(
+    settings: Settings, master: str, module: str, storage: Mapping[str, str] | None = None
+) -> Iterator[subprocess.Popen[str]]:
     """A stock Spark distribution with the packaged jar, and default settings but for addresses and folders."""
     with tempfile.TemporaryDirectory(dir=settings.scratch) as folder:
         # A cluster's workers write below SPARK_HOME.
@@ -118,6 +126,7 @@ def spark(settings: Settings, master: str, storage: Mapping[str, str] | None = N
         java_options = " ".join(["-Djava.net.preferIPv4Stack=true", *library_options(settings)])
         configuration = {
             "spark.sql.catalog.lake": "io.lanceindexer.spark.LanceIndexerCatalog",
+            "spark.sql.extensions": "io.lanceindexer.spark.LanceIndexerExtensions",
             **{f"spark.sql.catalog.lake.secret.{name}": value for name, value in (storage or {}).items()},
             "spark.driver.host": LOOPBACK,
             "spark.driver.extraJavaOptions": java_options,
@@ -131,13 +140,13 @@ def spark(settings: Settings, master: str, storage: Mapping[str, str] | None = N
         }
         arguments = ["--master", master, "--jars", str(connector_jar(SPARK_LINE))]
         arguments += [word for name, value in configuration.items() for word in ("--conf", f"{name}={value}")]
-        with _builder(
-            [sys.executable, "-m", "bench.spark_builder"],
+        with process(
+            [sys.executable, "-m", module],
             SPARK_HOME=folder,
             SPARK_LOCAL_IP=LOOPBACK,
             SPARK_LOCAL_HOSTNAME=LOOPBACK,
             PYTHONPATH=os.pathsep.join(map(str, [ROOT / "tests", *Path(folder, "python", "lib").glob("*.zip")])),
             PYSPARK_PYTHON=sys.executable,
             PYSPARK_SUBMIT_ARGS=shlex.join([*arguments, "pyspark-shell"]),
-        ) as builder:
-            yield builder
+        ) as running:
+            yield running

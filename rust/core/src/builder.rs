@@ -26,6 +26,7 @@ use crate::build::results::{PartitionResult, SegmentResult};
 use crate::build::resume::{self, Remaining};
 use crate::build::several::{Requests, Several};
 use crate::build::tasks::{self, Input};
+use crate::family::search::Queries;
 use crate::health::listing::{self, IndexInfo};
 use crate::job::{self, Context, local};
 use crate::lookup::request::Lookup;
@@ -407,16 +408,29 @@ impl DistributedIndexBuilder {
         search::fetch_hits(&self.0, plan, hits).await
     }
 
-    /// Finds the neighbours of many vectors on this node, visiting each segment once.
+    /// Finds the neighbours of many vectors or texts on this node, visiting each segment once.
     ///
-    /// The plan comes from [`Search::neighbours`]. The rows start with `_query`, the vector's place
-    /// in `vectors`, and ascend by that. With no vectors, the result only gives the schema.
+    /// The plan comes from [`Search::neighbours`]. The rows start with `_query`, the query's place
+    /// in `queries`, and ascend by that. With no queries, the result only gives the schema.
+    ///
+    /// Queries that are rows of the table can leave themselves out: `own_rows` has the `_rowid` of
+    /// each in the plan's version, and the limit then counts the other rows.
+    pub async fn join(
+        &self,
+        plan: &SearchPlan,
+        queries: Queries<'_>,
+        own_rows: Option<&[u64]>,
+    ) -> Result<RecordBatch> {
+        search::join(&self.0, plan, queries, own_rows, None).await
+    }
+
+    /// A [`join`](Self::join) of vectors that leaves out no row.
     pub async fn join_neighbours(
         &self,
         plan: &SearchPlan,
         vectors: &[Vec<f64>],
     ) -> Result<RecordBatch> {
-        search::join_neighbours(&self.0, plan, vectors).await
+        self.join(plan, Queries::Vectors(vectors), None).await
     }
 }
 

@@ -48,6 +48,7 @@ pub use build::results::{PartitionResult, SavedBuild, SegmentResult};
 pub use build::resume::Remaining;
 pub use build::tasks::Input;
 pub use builder::DistributedIndexBuilder;
+pub use family::search::Queries;
 pub use health::listing::{IndexInfo, IndexState, SegmentInfo};
 #[doc(hidden)]
 pub use job::Context;

@@ -48,7 +48,13 @@ enum Call {
     Commit,
     SearchAsJson(Search),
     SearchSchema(Search),
+    /// Nothing, or the plan of the read among whose rows the neighbours are.
     PlanJoin(Search),
+    /// A version.
+    VectorIndex {
+        column: String,
+        metric: String,
+    },
     Pin,
     /// A version.
     ReadSchema(Option<Vec<String>>),
@@ -126,7 +132,13 @@ impl Call {
                 let columns = read::search_columns(context, search).await?;
                 return to_ipc(read::portable(&columns)?.schema_ref());
             }
-            Self::PlanJoin(search) => return builder.plan_search(search).await?.encode(),
+            Self::PlanJoin(search) => {
+                let among = (!first.is_empty()).then(|| ReadPlan::decode(first));
+                return (read::plan_join(context, search, among.transpose()?).await?).encode();
+            }
+            Self::VectorIndex { column, metric } => {
+                json!({ "found": read::vector_index(context, &version()?, &column, &metric).await? })
+            }
             Self::Pin => return read::pin(context).await?.encode(),
             Self::ReadSchema(columns) => {
                 let schema = read::read_schema(context, &version()?, columns.as_deref()).await?;

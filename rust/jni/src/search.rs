@@ -5,13 +5,13 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use arrow::json::WriterBuilder;
 use arrow::json::writer::{EncoderOptions, LineDelimited, make_encoder};
-use jni::objects::{JByteArray, JClass, JDoubleArray, JIntArray, JString};
+use jni::objects::{JByteArray, JClass, JDoubleArray, JIntArray, JLongArray, JString};
 use jni::sys::{jboolean, jint, jlong};
 use jni::{Env, EnvUnowned, jni_mangle};
-use lance_indexer::read::portable;
-use lance_indexer::{Search, SearchPlan};
+use lance_indexer::read::{self, JoinPlan, portable};
+use lance_indexer::{Queries, Search};
 
-use crate::entry::{Result, entry, from_json, invalid};
+use crate::entry::{ByteArrays, Result, entry, from_byte_arrays, from_json, invalid};
 use crate::export::{Export, unsliced};
 use crate::handles;
 use crate::table::Table;
@@ -60,6 +60,20 @@ fn vectors_of(env: &Env, values: &JDoubleArray, lengths: &JIntArray) -> Result<V
     Ok(counts.into_iter().map(next).collect())
 }
 
+fn texts_of(env: &mut Env, texts: &ByteArrays) -> Result<Vec<String>> {
+    let text = |bytes: Vec<u8>| String::from_utf8_lossy(&bytes).into_owned();
+    Ok(from_byte_arrays(env, texts)?
+        .into_iter()
+        .map(text)
+        .collect())
+}
+
+fn row_ids_of(env: &Env, ids: &JLongArray) -> Result<Vec<u64>> {
+    let mut signed = vec![0; ids.len(env)?];
+    ids.get_region(env, 0, &mut signed)?;
+    Ok(signed.into_iter().map(|id| id as u64).collect())
+}
+
 #[jni_mangle("io.lanceindexer.internal.jni.Native")]
 pub fn search<'local>(
     env: EnvUnowned<'local>,
@@ -87,14 +101,23 @@ pub fn join_neighbours<'local>(
     plan: JByteArray<'local>,
     values: JDoubleArray<'local>,
     lengths: JIntArray<'local>,
+    texts: ByteArrays<'local>,
+    own_rows: JLongArray<'local>,
     in_portable_types: jboolean,
     stream_address: jlong,
 ) -> jlong {
     entry(env, |env| {
-        let plan = SearchPlan::decode(&env.convert_byte_array(&plan)?)?;
+        let plan = JoinPlan::decode(&env.convert_byte_array(&plan)?)?;
         let vectors = vectors_of(env, &values, &lengths)?;
+        let texts = (!texts.is_null())
+            .then(|| texts_of(env, &texts))
+            .transpose()?;
+        let own_rows = (!own_rows.is_null())
+            .then(|| row_ids_of(env, &own_rows))
+            .transpose()?;
         let rows = handles::get::<Table>(table)?.run(env, async move |builder| {
-            let rows = builder.join_neighbours(&plan, &vectors).await?;
+            let queries = (texts.as_deref()).map_or(Queries::Vectors(&vectors), Queries::Texts);
+            let rows = read::join(builder.context(), &plan, queries, own_rows.as_deref()).await?;
             for_java(rows, in_portable_types)
         })?;
         // SAFETY: `ArrowStreams` passes an empty struct that it keeps open during the call.

@@ -4,6 +4,7 @@
 
 mod by_keys;
 mod comparison;
+mod join;
 mod json;
 mod like;
 mod plan;
@@ -25,6 +26,7 @@ use lance_core::ROW_ID;
 use serde::{Deserialize, Serialize};
 
 pub use self::by_keys::{KeyedRead, read_by_keys};
+pub use self::join::{JoinPlan, VectorIndex, join, plan_join, vector_index};
 pub use self::plan::ReadPlan;
 pub use self::portable::portable;
 use self::predicate::Size;

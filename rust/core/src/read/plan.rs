@@ -173,16 +173,21 @@ impl ReadPlan {
         Ok(scanner)
     }
 
+    /// The filters as one, without the hints.
+    pub(super) async fn filter(&self, dataset: &Arc<Dataset>) -> Result<Option<Filter>> {
+        match exact(dataset, &self.read.filters)? {
+            Some(expr) => Ok(Some(guard(dataset, expr, &self.damaged_indexes).await?)),
+            None => Ok(None),
+        }
+    }
+
     async fn scanner_through_indexes(
         &self,
         dataset: &Arc<Dataset>,
         ids: &[u32],
         projected: &[i32],
     ) -> Result<Scanner> {
-        let filter = match exact(dataset, &self.read.filters)? {
-            Some(expr) => Some(guard(dataset, expr, &self.damaged_indexes).await?),
-            None => None,
-        };
+        let filter = self.filter(dataset).await?;
         let mut scanner = filter::scanner(dataset, Some(ids), projected, filter.as_ref()).await?;
         if reads_by_address(dataset)
             && let Some(expr) = superset(dataset, &self.read.hints).await?

@@ -14,9 +14,9 @@ mod request;
 pub(crate) mod segments;
 mod stages;
 
-pub(crate) use self::join::join_neighbours;
+pub(crate) use self::join::join;
 pub use self::plan::{Hits, SearchPlan, Statistics};
-pub(crate) use self::planning::plan_search;
+pub(crate) use self::planning::{plan_search, plan_search_at};
 pub use self::request::Search;
 pub use self::stages::search_columns;
 pub(crate) use self::stages::{fetch_hits, gather_statistics, search_task};

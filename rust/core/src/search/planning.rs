@@ -26,16 +26,34 @@ pub(crate) async fn plan_search(context: &Context, search: Search) -> Result<Sea
     plan(context, search, false).await
 }
 
+/// As [`plan_search`], on a version that was pinned before.
+pub(crate) async fn plan_search_at(
+    context: &Context,
+    search: Search,
+    snapshot: Snapshot,
+) -> Result<SearchPlan> {
+    pin_and_plan(context, search, Some(snapshot), false).await
+}
+
 /// `on_one_node` says that all tasks will run in this process.
 pub(super) async fn plan(
     context: &Context,
+    search: Search,
+    on_one_node: bool,
+) -> Result<SearchPlan> {
+    pin_and_plan(context, search, None, on_one_node).await
+}
+
+async fn pin_and_plan(
+    context: &Context,
     mut search: Search,
+    snapshot: Option<Snapshot>,
     on_one_node: bool,
 ) -> Result<SearchPlan> {
     let pin = async {
         search.check()?;
         search.filter = search.filter.as_deref().map(sql::checked).transpose()?;
-        context.table().snapshot(None).await
+        context.table().snapshot(snapshot).await
     };
     let dataset = context.table().reporting(pin).await?;
     let plan = plan_on(context, &dataset, search, on_one_node);

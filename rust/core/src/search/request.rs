@@ -66,8 +66,8 @@ impl Search {
         Self::new(index, Query::Vector(vector))
     }
 
-    /// The rows nearest to each vector that is later given to
-    /// [`join_neighbours`](crate::DistributedIndexBuilder::join_neighbours).
+    /// The rows nearest to each vector or text that is later given to
+    /// [`join`](crate::DistributedIndexBuilder::join).
     pub fn neighbours(index: impl Into<String>) -> Self {
         Self::new(index, Query::Neighbours)
     }

@@ -19,6 +19,7 @@ mod guard;
 mod health;
 mod hybrid;
 mod jobs;
+mod join;
 mod locations;
 mod long_values;
 mod lookup;

@@ -26,6 +26,7 @@ mod kernels;
 pub(crate) mod matrix;
 mod part;
 mod parts;
+mod probes;
 mod quantizer;
 mod recall;
 mod rounds;

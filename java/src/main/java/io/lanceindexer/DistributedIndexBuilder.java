@@ -12,6 +12,7 @@ import io.lanceindexer.internal.engine.ThreadPoolEngine;
 import io.lanceindexer.internal.engine.Worker;
 import io.lanceindexer.internal.engine.WorkerOwner;
 import io.lanceindexer.internal.jni.ArrowStreams;
+import io.lanceindexer.internal.jni.JoinQueries;
 import io.lanceindexer.internal.jni.Json;
 import io.lanceindexer.internal.jni.Native;
 import io.lanceindexer.internal.jni.NativeHandle;
@@ -361,10 +362,35 @@ public final class DistributedIndexBuilder extends WorkerOwner implements AutoCl
    * vector's place in {@code vectors}, and ascend by that. With no vectors there is only a schema.
    */
   public ArrowReader joinNeighbours(Search search, double[][] vectors, BufferAllocator allocator) {
+    return join(search, JoinQueries.ofVectors(vectors), allocator);
+  }
+
+  /** The same for texts, on a {@code minhash} index. */
+  public ArrowReader joinNeighbours(Search search, List<String> texts, BufferAllocator allocator) {
+    return join(search, JoinQueries.ofTexts(texts), allocator);
+  }
+
+  /**
+   * The same for the vectors of the table's own rows, each of which is not its own neighbour.
+   *
+   * @param rowIds the {@code _rowid} of each, in the version that this builder searches
+   */
+  public ArrowReader joinNeighbours(
+      Search search, double[][] vectors, long[] rowIds, BufferAllocator allocator) {
+    return join(search, JoinQueries.ofVectors(vectors).excluding(rowIds), allocator);
+  }
+
+  /** The same for the texts of the table's own rows. */
+  public ArrowReader joinNeighbours(
+      Search search, List<String> texts, long[] rowIds, BufferAllocator allocator) {
+    return join(search, JoinQueries.ofTexts(texts).excluding(rowIds), allocator);
+  }
+
+  private ArrowReader join(Search search, JoinQueries queries, BufferAllocator allocator) {
     Function<Round, ArrowReader> attempt =
         first -> {
           byte[] plan = table.call("plan_join", search.toJson());
-          return table.joinNeighbours(plan, vectors, /* portable= */ false, allocator);
+          return table.joinNeighbours(plan, queries, /* portable= */ false, allocator);
         };
     return table.timed(() -> Driver.restarting(FirstRound.ofSearch(search.toJson()), attempt));
   }

@@ -64,7 +64,7 @@ public final class Search implements Serializable {
     return vector(index, doubles(vector));
   }
 
-  /** The rows nearest to each vector given to {@link DistributedIndexBuilder#joinNeighbours}. */
+  /** The rows nearest to each query given to {@link DistributedIndexBuilder#joinNeighbours}. */
   public static Search neighbours(String index) {
     return new Search(index, "neighbours");
   }

@@ -165,6 +165,11 @@ class SearchTest {
 
     assertThat(rows(table.joinNeighbours(near, new double[][] {{199.5, 0}, {0, 2}}, allocator), 3))
         .containsExactly("0|199|0.25", "0|200|0.25", "1|0|4.0", "1|1|5.0");
+    assertThat(
+            rows(table.joinNeighbours(near, new double[][] {{0, 0}}, new long[] {0}, allocator), 2))
+        .containsExactly("0|1", "0|2");
+    assertThatThrownBy(() -> table.joinNeighbours(near, List.of("red fox"), allocator))
+        .hasMessageContaining("takes a vector");
     assertThat(rows(table.joinNeighbours(near, new double[0][], allocator), 3)).isEmpty();
     assertThatThrownBy(() -> table.joinNeighbours(near, new double[][] {{1}, {1, 2, 3}}, allocator))
         .isInstanceOf(InvalidInputException.class)

@@ -22,7 +22,6 @@ import io.lanceindexer.internal.engine.Progress;
 import io.lanceindexer.internal.engine.Round;
 import io.lanceindexer.internal.engine.Worker;
 import io.lanceindexer.spark.internal.build.SparkEngine;
-import io.lanceindexer.spark.internal.search.NeighbourJoin;
 import io.lanceindexer.spark.internal.search.SearchRounds;
 import io.lanceindexer.spark.internal.table.OpenTable;
 import io.lanceindexer.spark.internal.table.SessionTable;
@@ -200,13 +199,27 @@ public final class IndexActions {
 
   /**
    * Repeats each row of {@code queries} for each of its nearest neighbours. The added struct {@code
-   * neighbour} has the selected columns and {@code _distance}.
+   * neighbour} has the selected columns and {@code _distance}. A row whose query is null, or that
+   * has no neighbour, comes once with a null there.
    *
-   * @param vectorColumn an array of numbers; a row in which it is null is left out
+   * @param queryColumn an array of numbers, or a string for a {@code minhash} index
    * @param search made by {@link Search#neighbours}
    */
-  public Dataset<Row> joinNeighbours(Dataset<?> queries, String vectorColumn, Search search) {
-    return NeighbourJoin.of(table.locate().get(), queries, vectorColumn, search);
+  public Dataset<Row> joinNeighbours(Dataset<?> queries, String queryColumn, Search search) {
+    return DataFrames.of(
+        queries.sparkSession(),
+        NeighbourFrames.join(table, queries, queryColumn, search, /* excludeSelf= */ false));
+  }
+
+  /**
+   * As {@link #joinNeighbours}, for queries that are read from this table. No row is its own
+   * neighbour, and the join searches the version that they are read from.
+   */
+  public Dataset<Row> joinNeighboursExcludingSelf(
+      Dataset<?> queries, String queryColumn, Search search) {
+    return DataFrames.of(
+        queries.sparkSession(),
+        NeighbourFrames.join(table, queries, queryColumn, search, /* excludeSelf= */ true));
   }
 
   Committed execute(Request request) {

@@ -24,7 +24,7 @@ import org.apache.spark.sql.SparkSession;
 import org.apache.spark.sql.SparkSessionExtensions;
 import org.apache.spark.sql.catalyst.plans.logical.LogicalPlan;
 
-/** The table functions {@code lance_search} and {@code lance_neighbours}. */
+/** The table function {@code lance_search}, and the parameters that others share with it. */
 final class SearchFunctions {
   private SearchFunctions() {}
 
@@ -41,18 +41,10 @@ final class SearchFunctions {
             optional("vector_index", "STRING", "The index for the vector of a hybrid search"),
             optional("offset", "INT", "How many of the best rows to pass over")),
         SearchFunctions::search);
-    inject(
-        extensions,
-        "lance_neighbours",
-        List.of(
-            required("queries", "STRING", "The name of a table or a view"),
-            required("vector_column", "STRING", "Its column of query vectors")),
-        List.of(),
-        SearchFunctions::neighbours);
   }
 
   /** By position, {@code own} parameters come before the shared ones, and {@code last} after. */
-  private static void inject(
+  static void inject(
       SparkSessionExtensions extensions,
       String name,
       List<Parameter> own,
@@ -93,22 +85,12 @@ final class SearchFunctions {
     return SearchScan.of(table(arguments), narrowed(search, arguments));
   }
 
-  private static LogicalPlan neighbours(Arguments arguments) {
-    return new IndexActions(table(arguments))
-        .joinNeighbours(
-            SparkSession.active().table(arguments.text("queries")),
-            arguments.text("vector_column"),
-            narrowed(Search.neighbours(arguments.text("index")), arguments))
-        .queryExecution()
-        .analyzed();
-  }
-
-  private static SessionTable table(Arguments arguments) {
+  static SessionTable table(Arguments arguments) {
     return TableArguments.choose(
         TableName.parse(SparkSession.active(), arguments.text(TABLE.name())), arguments);
   }
 
-  private static Search narrowed(Search query, Arguments arguments) {
+  static Search narrowed(Search query, Arguments arguments) {
     Search search = arguments.find("k", Integer.class).map(query::limit).orElse(query);
     search = arguments.find("filter", String.class).map(search::filter).orElse(search);
     search = arguments.<String>items("columns").map(search::select).orElse(search);

@@ -14,5 +14,6 @@ final class SessionExtensions {
     extensions.injectResolutionRule(ExplainCreateIndex::new);
     JoinPruning.inject(extensions);
     SearchFunctions.inject(extensions);
+    NeighbourFunction.inject(extensions);
   }
 }

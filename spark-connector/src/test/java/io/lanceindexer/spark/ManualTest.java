@@ -27,7 +27,11 @@ class ManualTest extends SparkTestBase {
             "README.md#Spark",
             "docs/spark.md",
             "docs/spark-reads.md",
-            "docs/spark-search.md")) {
+            "docs/spark-search.md",
+            "docs/spark-joins.md")) {
+      if (example.code().contains(" NEAREST ") && SPARK.version().startsWith("3.")) {
+        continue;
+      }
       if (example.code().contains("db.docs")) {
         runOnNamedTable(example);
       } else {
@@ -60,7 +64,7 @@ class ManualTest extends SparkTestBase {
       if (example.code().contains("'words'")) {
         docs.create("words", "text", "fts").execute();
       }
-      if (example.code().contains("'near'")) {
+      if (example.code().contains("'near'") || example.code().contains(" NEAREST ")) {
         docs.create("near", "embedding", "ivf_flat").execute();
       }
       run(example, session);

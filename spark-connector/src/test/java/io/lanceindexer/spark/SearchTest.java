@@ -187,7 +187,7 @@ class SearchTest extends SparkTestBase {
     Dataset<Row> joined = table.joinNeighbours(queries, "vector", neighbours);
     assertThat(joined.columns()).containsExactly("id", "vector", "neighbour");
     Map<Long, List<Row>> found =
-        joined.select("id", "neighbour").collectAsList().stream()
+        joined.where("id != 3").select("id", "neighbour").collectAsList().stream()
             .collect(
                 Collectors.groupingBy(
                     row -> row.getLong(0),
@@ -198,6 +198,9 @@ class SearchTest extends SparkTestBase {
       Search one = Search.vector("near", query.<Number>getList(1)).option("nprobes", 4).limit(k);
       assertThat(shown(found.get(query.getLong(0)))).isEqualTo(inProcess(one, 1));
     }
+    assertThat(joined.where("neighbour IS NULL").select("id").collectAsList())
+        .extracting(row -> row.getLong(0))
+        .containsExactly(3L);
     assertThat(joined.limit(1).collectAsList()).hasSize(1);
 
     assertRefused(Map.of("index", "near", "vector", "[1, 2]"), "dimension 2");
@@ -207,7 +210,7 @@ class SearchTest extends SparkTestBase {
     assertThatThrownBy(() -> table.joinNeighbours(queries, "vector", near))
         .hasMessageContaining("not for a join");
     assertJoinFails("array(1, 2)", "dimension 2");
-    assertJoinFails("array(1, NULL)", "holds a null");
+    assertJoinFails("array_repeat(CAST(NULL AS INT), 16)", "holds a null");
   }
 
   @Test
@@ -228,7 +231,8 @@ class SearchTest extends SparkTestBase {
 
   private void assertJoinFails(String vector, String named) {
     Dataset<Row> queries = SPARK.sql("SELECT " + vector + " AS v");
-    assertThatThrownBy(table.joinNeighbours(queries, "v", Search.neighbours("near"))::collectAsList)
+    assertThatThrownBy(
+            () -> table.joinNeighbours(queries, "v", Search.neighbours("near")).collectAsList())
         .hasMessageContaining(named);
   }
 }

@@ -69,12 +69,14 @@ public final class Native {
 
   public static native long search(long table, String search, long streamAddress);
 
-  /** The vectors lie end to end in {@code values}. */
+  /** The vectors lie end to end in {@code values}, and count only if there are no texts. */
   static native long joinNeighbours(
       long table,
       byte[] plan,
       double[] values,
       int[] lengths,
+      byte @Nullable [][] texts,
+      long @Nullable [] ownRows,
       boolean portable,
       long streamAddress);
 

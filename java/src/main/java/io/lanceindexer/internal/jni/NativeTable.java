@@ -3,9 +3,7 @@ package io.lanceindexer.internal.jni;
 import static java.nio.charset.StandardCharsets.UTF_8;
 
 import com.grack.nanojson.JsonObject;
-import java.nio.DoubleBuffer;
 import java.time.Duration;
-import java.util.Arrays;
 import java.util.concurrent.TimeUnit;
 import java.util.function.Supplier;
 import org.apache.arrow.memory.BufferAllocator;
@@ -64,18 +62,23 @@ public final class NativeTable implements AutoCloseable {
     return Json.parse(new String(call(name, argument, documents), UTF_8));
   }
 
-  /**
-   * Finds the neighbours of vectors, in the table's own types or in those that every engine has.
-   */
+  /** Finds the queries' neighbours, in the table's own types or in those that every engine has. */
   public ArrowReader joinNeighbours(
-      byte[] plan, double[][] vectors, boolean portable, BufferAllocator allocator) {
-    int[] lengths = Arrays.stream(vectors).mapToInt(vector -> vector.length).toArray();
-    double[] values = new double[Arrays.stream(lengths).reduce(0, Math::addExact)];
-    Arrays.stream(vectors).forEachOrdered(DoubleBuffer.wrap(values)::put);
+      byte[] plan, JoinQueries queries, boolean portable, BufferAllocator allocator) {
     return ArrowStreams.read(
         allocator,
         stream ->
-            timed(() -> Native.joinNeighbours(id(), plan, values, lengths, portable, stream)));
+            timed(
+                () ->
+                    Native.joinNeighbours(
+                        id(),
+                        plan,
+                        queries.values,
+                        queries.lengths,
+                        queries.texts,
+                        queries.ownRows,
+                        portable,
+                        stream)));
   }
 
   @Override

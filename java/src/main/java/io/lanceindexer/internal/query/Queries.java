@@ -9,10 +9,13 @@ import io.lanceindexer.Request;
 import io.lanceindexer.Search;
 import io.lanceindexer.internal.engine.Worker;
 import io.lanceindexer.internal.jni.ArrowStreams;
+import io.lanceindexer.internal.jni.JoinQueries;
 import io.lanceindexer.internal.jni.Json;
 import io.lanceindexer.internal.jni.Native;
 import io.lanceindexer.internal.jni.NativeTable;
 import java.util.List;
+import java.util.Map;
+import java.util.Optional;
 import java.util.OptionalLong;
 import java.util.stream.Stream;
 import org.apache.arrow.memory.BufferAllocator;
@@ -56,12 +59,28 @@ public final class Queries {
 
   /** Checks a search for neighbours, and pins the latest version. The plan holds no credentials. */
   public byte[] planJoin(Search search) {
-    return table.call("plan_join", search.toString());
+    return planJoin(search, null);
+  }
+
+  /** The same, on the version of a read and among the rows that pass its filters. */
+  public byte[] planJoin(Search search, @Nullable ReadPlan among) {
+    return table.call("plan_join", search.toString(), among == null ? new byte[0] : among.bytes());
+  }
+
+  /** The {@code index} that best ranks a column by a metric, and the column's {@code dimension}. */
+  public Optional<JsonObject> vectorIndex(byte[] version, String column, String metric) {
+    String asked = JsonWriter.string(Map.of("column", column, "metric", metric));
+    return Optional.ofNullable(table.report("vector_index", asked, version).getObject("found"));
   }
 
   /** As {@link DistributedIndexBuilder#joinNeighbours}, with one plan for many batches. */
   public ArrowReader joinNeighbours(byte[] plan, double[][] vectors, BufferAllocator allocator) {
-    return table.joinNeighbours(plan, vectors, portable, allocator);
+    return joinNeighbours(plan, JoinQueries.ofVectors(vectors), allocator);
+  }
+
+  /** The same for any queries. */
+  public ArrowReader joinNeighbours(byte[] plan, JoinQueries queries, BufferAllocator allocator) {
+    return table.joinNeighbours(plan, queries, portable, allocator);
   }
 
   /** Names the latest version, for every part of a query to read. It holds no credentials. */

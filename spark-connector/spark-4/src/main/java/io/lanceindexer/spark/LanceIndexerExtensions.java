@@ -7,7 +7,8 @@ import scala.runtime.BoxedUnit;
 
 /**
  * Adds {@code SHOW INDEXES}, {@code EXPLAIN CREATE INDEX}, {@code lance_search} and {@code
- * lance_neighbours} for the tables of a {@link LanceIndexerCatalog}.
+ * lance_neighbours} for the tables of a {@link LanceIndexerCatalog}, and serves {@code APPROX
+ * NEAREST BY} from their indexes.
  *
  * <pre>{@code
  * spark.sql.extensions = io.lanceindexer.spark.LanceIndexerExtensions
@@ -26,6 +27,7 @@ public final class LanceIndexerExtensions
   public BoxedUnit apply(SparkSessionExtensions extensions) {
     requireLine();
     SessionExtensions.inject(extensions);
+    NearestBy.inject(extensions);
     return BoxedUnit.UNIT;
   }
 }

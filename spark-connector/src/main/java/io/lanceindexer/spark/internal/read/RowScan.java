@@ -1,6 +1,7 @@
 package io.lanceindexer.spark.internal.read;
 
 import io.lanceindexer.internal.query.ReadPlan;
+import io.lanceindexer.spark.internal.table.TableAccess;
 import io.lanceindexer.spark.internal.task.ScalaCollections;
 import io.lanceindexer.spark.internal.task.TaskInput;
 import java.util.ArrayList;
@@ -29,7 +30,11 @@ import org.jspecify.annotations.Nullable;
 
 /** A planned read of a table's rows, or of their count. */
 final class RowScan
-    implements SupportsReportStatistics, SupportsRuntimeV2Filtering, Statistics, Batch {
+    implements SupportsReportStatistics,
+        SupportsRuntimeV2Filtering,
+        Statistics,
+        Batch,
+        PlannedRead {
   /** A longer list of a join's keys is ignored. */
   static final int MOST_KEYS = 100_000;
 
@@ -64,6 +69,16 @@ final class RowScan
     this.schema = schema;
     this.counting = counting;
     this.description = description;
+  }
+
+  @Override
+  public TableAccess access() {
+    return table.access();
+  }
+
+  @Override
+  public ReadPlan plan() {
+    return plan;
   }
 
   @Override

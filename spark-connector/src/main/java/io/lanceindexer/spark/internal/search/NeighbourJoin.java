@@ -1,203 +1,167 @@
 package io.lanceindexer.spark.internal.search;
 
-import io.lanceindexer.InvalidInputException;
+import static io.lanceindexer.spark.internal.task.ScalaCollections.list;
+import static io.lanceindexer.spark.internal.task.ScalaCollections.seq;
+
 import io.lanceindexer.Search;
+import io.lanceindexer.internal.jni.JoinQueries;
 import io.lanceindexer.internal.query.Queries;
-import io.lanceindexer.spark.internal.arrow.BorrowedBatch;
-import io.lanceindexer.spark.internal.arrow.RowCopier;
+import io.lanceindexer.internal.query.ReadPlan;
 import io.lanceindexer.spark.internal.arrow.SparkSchemas;
 import io.lanceindexer.spark.internal.table.OpenTable;
 import io.lanceindexer.spark.internal.table.TableAccess;
-import io.lanceindexer.spark.internal.task.Jobs;
-import java.io.IOException;
 import java.util.ArrayList;
-import java.util.Arrays;
-import java.util.Iterator;
+import java.util.Collections;
 import java.util.List;
-import java.util.NoSuchElementException;
-import java.util.function.Function;
 import org.apache.arrow.memory.BufferAllocator;
-import org.apache.arrow.vector.FieldVector;
-import org.apache.arrow.vector.VectorSchemaRoot;
 import org.apache.arrow.vector.ipc.ArrowReader;
 import org.apache.arrow.vector.types.pojo.Field;
 import org.apache.arrow.vector.types.pojo.Schema;
-import org.apache.spark.api.java.function.MapPartitionsFunction;
-import org.apache.spark.sql.Column;
-import org.apache.spark.sql.Dataset;
-import org.apache.spark.sql.Encoders;
-import org.apache.spark.sql.Row;
-import org.apache.spark.sql.RowFactory;
-import org.apache.spark.sql.catalyst.InternalRow;
-import org.apache.spark.sql.functions;
+import org.apache.spark.sql.catalyst.expressions.Alias;
+import org.apache.spark.sql.catalyst.expressions.Attribute;
+import org.apache.spark.sql.catalyst.expressions.AttributeReference;
+import org.apache.spark.sql.catalyst.expressions.CreateNamedStruct;
+import org.apache.spark.sql.catalyst.expressions.ExprId;
+import org.apache.spark.sql.catalyst.expressions.Expression;
+import org.apache.spark.sql.catalyst.expressions.GetStructField;
+import org.apache.spark.sql.catalyst.expressions.Literal;
+import org.apache.spark.sql.catalyst.expressions.NamedExpression;
+import org.apache.spark.sql.catalyst.plans.logical.LogicalPlan;
+import org.apache.spark.sql.catalyst.plans.logical.MapPartitions;
+import org.apache.spark.sql.catalyst.plans.logical.Project;
 import org.apache.spark.sql.types.ArrayType;
-import org.apache.spark.sql.types.DataType;
 import org.apache.spark.sql.types.DataTypes;
-import org.apache.spark.sql.types.NumericType;
+import org.apache.spark.sql.types.Metadata;
 import org.apache.spark.sql.types.StructType;
+import org.apache.spark.unsafe.types.UTF8String;
 import org.jspecify.annotations.Nullable;
+import scala.Option;
 
 /**
- * Gives each row of a DataFrame its nearest neighbours. A task searches every segment for its own
- * rows, a batch at a time, so nothing is shuffled.
+ * A planned join, and the nodes that run it. It is an outer join: a row without neighbours comes
+ * once, with a null in their place.
  */
-public final class NeighbourJoin implements MapPartitionsFunction<Row, Row> {
-  private static final long serialVersionUID = 1L;
-
-  /** A struct, because the queries' columns are often named like the table's. */
-  private static final String NEIGHBOUR = "neighbour";
-
-  private static final int MAX_BATCH_VECTORS = 1024;
-  private static final int MAX_BATCH_NEIGHBOURS = 1 << 14;
-
+public final class NeighbourJoin {
   private final TableAccess access;
-  private final String index;
-  private final int batchVectors;
+  private final Search search;
+  private final Expression query;
   private final byte[] plan;
-  private final RowCopier copier;
+  private final StructType neighbour;
 
-  private NeighbourJoin(TableAccess access, Search search, byte[] plan, StructType neighbour) {
+  /**
+   * Checks the search and pins its version.
+   *
+   * @param among a read, whose version and filters the search takes
+   * @param query an array of numbers, or a text
+   */
+  public NeighbourJoin(
+      TableAccess access, Search search, @Nullable ReadPlan among, Expression query) {
     this.access = access;
-    this.index = search.index();
-    this.batchVectors =
-        Math.max(1, Math.min(MAX_BATCH_NEIGHBOURS / search.limit(), MAX_BATCH_VECTORS));
-    this.plan = plan;
-    this.copier = new RowCopier(neighbour);
-  }
-
-  public static Dataset<Row> of(
-      TableAccess access, Dataset<?> queries, String column, Search search) {
-    Column vector = queries.col(column);
-    DataType type = queries.select(vector).schema().fields()[0].dataType();
-    if (!(type instanceof ArrayType && ((ArrayType) type).elementType() instanceof NumericType)) {
-      throw new InvalidInputException(
-          "the query column " + column + " must be an array of numbers, not " + type.sql());
-    }
-    if (Arrays.stream(queries.columns()).anyMatch(NEIGHBOUR::equalsIgnoreCase)) {
-      throw new InvalidInputException(
-          "the join adds the column " + NEIGHBOUR + ", so rename the one that the queries have");
-    }
+    this.search = search;
+    this.query = query;
+    JoinQueries none =
+        query.dataType() instanceof ArrayType
+            ? JoinQueries.ofVectors(new double[0][])
+            : JoinQueries.ofTexts(List.of());
     try (OpenTable table = OpenTable.forQuery(access)) {
-      byte[] plan = table.call(builder -> Queries.of(builder).planJoin(search));
+      byte[] planned = table.call(builder -> Queries.of(builder).planJoin(search, among));
       BufferAllocator allocator = table.newAllocator();
-      ArrowReader none =
-          table.own(
-              builder -> Queries.of(builder).joinNeighbours(plan, new double[0][], allocator));
+      ArrowReader found =
+          table.own(builder -> Queries.of(builder).joinNeighbours(planned, none, allocator));
       List<Field> fields =
-          table.call(builder -> none.getVectorSchemaRoot().getSchema().getFields());
-      StructType neighbour = SparkSchemas.of(new Schema(fields.subList(1, fields.size())));
-      // The query vector goes in the last column, which its neighbour then replaces.
-      Column doubles = vector.cast(DataTypes.createArrayType(DataTypes.DoubleType));
-      return queries
-          .where(vector.isNotNull())
-          .select(functions.col("*"), doubles.as(NEIGHBOUR))
-          .mapPartitions(
-              new NeighbourJoin(access, search, plan, neighbour),
-              Encoders.row(queries.schema().add(NEIGHBOUR, neighbour, false)));
+          table.call(builder -> found.getVectorSchemaRoot().getSchema().getFields());
+      plan = planned;
+      neighbour = SparkSchemas.of(new Schema(fields.subList(1, fields.size())));
     }
   }
 
-  @Override
-  public Iterator<Row> call(Iterator<Row> queries) {
-    OpenTable table = OpenTable.forQuery(access);
-    BufferAllocator allocator = table.newAllocator();
-    return table.own(builder -> new Joined(table, allocator, queries));
+  /** Refuses a length of query vectors that an index does not take. */
+  public static void checkDimension(TableAccess access, String index, int length) {
+    Search search = Search.vector(index, Collections.nCopies(length, 1)).select(List.of());
+    try (OpenTable table = OpenTable.forQuery(access)) {
+      table.call(builder -> Queries.of(builder).searchSchema(search));
+    }
   }
 
-  /** Spark shows this in plans. */
-  @Override
-  public String toString() {
-    return Jobs.name(index, "join neighbours");
+  /** The selected columns, and then {@code _distance}. */
+  public StructType neighbourType() {
+    return neighbour;
   }
 
-  private static double[] vectorOf(Row query) {
-    List<Double> values = query.getList(query.size() - 1);
-    double[] vector = new double[values.size()];
-    int at = 0;
-    for (Double value : values) {
-      if (value == null) {
-        throw new InvalidInputException("a query vector holds a null");
-      }
-      vector[at++] = value;
+  /**
+   * Joins the rows of a plan.
+   *
+   * @param kept those of its columns that are wanted afterwards
+   * @param ownRow the id of the row that is not the query's neighbour
+   */
+  public Joined over(LogicalPlan rows, List<Attribute> kept, @Nullable Expression ownRow) {
+    // One struct goes in and one comes out, so no value leaves Catalyst's own form.
+    List<Expression> members = new ArrayList<>();
+    kept.forEach(column -> members.addAll(List.of(text(column.name()), column)));
+    members.addAll(List.of(text("query"), query));
+    if (ownRow != null) {
+      members.addAll(List.of(text("own_row"), ownRow));
     }
-    return vector;
+    CreateNamedStruct asked = new CreateNamedStruct(seq(members));
+    StructType pair =
+        new StructType().add("asked", asked.dataType(), false).add("neighbour", neighbour);
+    return new Joined(
+        new MapPartitions(
+            new NeighbourTask(access, search, plan, asked.dataType(), ownRow != null, neighbour),
+            new AttributeReference(
+                "joined",
+                pair,
+                false,
+                Metadata.empty(),
+                NamedExpression.newExprId(),
+                seq(List.of())),
+            new Project(seq(List.of(named(asked, "asked", Metadata.empty()))), rows)));
   }
 
-  /** Copies one neighbour at a time to the heap. The first column of a result is its query. */
-  private final class Joined implements Iterator<Row>, AutoCloseable {
-    private final OpenTable table;
-    private final BufferAllocator allocator;
-    private final Iterator<Row> queries;
-    private final Function<InternalRow, Row> copy = copier.start();
-    private final List<Row> batchQueries = new ArrayList<>();
-    private @Nullable ArrowReader found;
-    private Iterator<InternalRow> queryIndexes = List.<InternalRow>of().iterator();
-    private Iterator<InternalRow> neighbours = queryIndexes;
+  private static Expression text(String value) {
+    return new Literal(UTF8String.fromString(value), DataTypes.StringType);
+  }
 
-    Joined(OpenTable table, BufferAllocator allocator, Iterator<Row> queries) {
-      this.table = table;
-      this.allocator = allocator;
-      this.queries = queries;
+  /** A new column. */
+  public static NamedExpression named(Expression value, String name, Metadata metadata) {
+    return alias(value, name, metadata, NamedExpression.newExprId(), List.of());
+  }
+
+  /** A value that takes the place of a column, for the nodes that refer to that. */
+  public static NamedExpression standingFor(Attribute column, Expression value) {
+    return alias(
+        value, column.name(), column.metadata(), column.exprId(), list(column.qualifier()));
+  }
+
+  private static NamedExpression alias(
+      Expression value, String name, Metadata metadata, ExprId id, List<String> qualifier) {
+    return new Alias(value, name, id, seq(qualifier), Option.apply(metadata), seq(List.of()));
+  }
+
+  /** A struct's member. */
+  public static Expression member(Expression struct, int place) {
+    return new GetStructField(struct, place, Option.empty());
+  }
+
+  /** The joined rows. A projection must stand above them, since they are not in binary form. */
+  public static final class Joined {
+    private final MapPartitions plan;
+
+    private Joined(MapPartitions plan) {
+      this.plan = plan;
     }
 
-    @Override
-    public boolean hasNext() {
-      while (!neighbours.hasNext()) {
-        if (!table.call(builder -> loadNeighbours())) {
-          if (!queries.hasNext()) {
-            return false;
-          }
-          searchNextBatch();
-        }
-      }
-      return true;
+    public LogicalPlan plan() {
+      return plan;
     }
 
-    private boolean loadNeighbours() throws IOException {
-      if (found == null) {
-        return false;
-      }
-      if (!found.loadNextBatch()) {
-        close();
-        return false;
-      }
-      VectorSchemaRoot batch = found.getVectorSchemaRoot();
-      List<FieldVector> columns = batch.getFieldVectors();
-      int rows = batch.getRowCount();
-      queryIndexes = new BorrowedBatch(columns.subList(0, 1), rows).rowIterator();
-      neighbours = new BorrowedBatch(columns.subList(1, columns.size()), rows).rowIterator();
-      return true;
+    /** One of the kept columns. */
+    public Expression kept(int place) {
+      return member(member(plan.outputObjAttr(), 0), place);
     }
 
-    private void searchNextBatch() {
-      batchQueries.clear();
-      while (batchQueries.size() < batchVectors && queries.hasNext()) {
-        batchQueries.add(queries.next());
-      }
-      double[][] vectors =
-          batchQueries.stream().map(NeighbourJoin::vectorOf).toArray(double[][]::new);
-      found = table.call(builder -> Queries.of(builder).joinNeighbours(plan, vectors, allocator));
-    }
-
-    @Override
-    public Row next() {
-      if (!hasNext()) {
-        throw new NoSuchElementException();
-      }
-      Row query = batchQueries.get(queryIndexes.next().getInt(0));
-      Object[] values = new Object[query.size()];
-      Arrays.setAll(values, query::get);
-      values[values.length - 1] = copy.apply(neighbours.next());
-      return RowFactory.create(values);
-    }
-
-    @Override
-    public void close() throws IOException {
-      ArrowReader open = found;
-      found = null;
-      if (open != null) {
-        open.close();
-      }
+    public Expression neighbour() {
+      return member(plan.outputObjAttr(), 1);
     }
   }
 }

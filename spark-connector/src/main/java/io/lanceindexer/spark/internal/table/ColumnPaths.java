@@ -45,7 +45,8 @@ public final class ColumnPaths {
     return Expressions.column(quoted(names));
   }
 
-  private static String quoted(List<String> names) {
+  /** The path of the column that these names lead to. */
+  public static String quoted(List<String> names) {
     return names.stream()
         .map(name -> "`" + name.replace("`", "``") + "`")
         .collect(Collectors.joining("."));
