@@ -74,6 +74,9 @@ pub(super) fn equal_values(own: &DataType, value: &Literal) -> Option<Equal> {
 
 /// The value in a column's own type, if that holds it exactly.
 pub(super) fn in_own_type(own: &DataType, value: &ScalarValue) -> Option<ScalarValue> {
+    if value.data_type() == *own {
+        return Some(value.clone());
+    }
     let given = value.to_array().ok()?;
     let held = cast(&given, own).ok()?;
     let back = cast(&held, given.data_type()).ok()?;
