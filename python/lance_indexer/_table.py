@@ -131,7 +131,7 @@ class Table:
     ) -> DataFrame:
         """Each row of `queries` once for each of its `k` neighbours, which is in the struct `neighbour`.
 
-        A row without a neighbour comes once, with `None` there. With `exclude_self`, the queries are rows of this table.
+        A row without a neighbour comes once, with `None` there. `exclude_self` is for rows of this table.
         """
         # A view hides the metadata columns of what it is made from.
         adds_row_id = exclude_self and "_rowid" not in queries.columns
