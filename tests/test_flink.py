@@ -191,7 +191,6 @@ def test_a_debezium_changelog_and_a_group_by_are_mirrored_to_disk_and_s3(cluster
         "index.nearest.num_partitions": 2,
         "sink.on-bad-row": "skip",
     }
-    # Lance warns at every scan of these, as Flink does of a metric at every checkpoint.
     old_files = {"sink.new-table.file-version": "2.0"}
     statements = [
         f"""CREATE TABLE changes ({product}) WITH ('connector' = 'filesystem', 'path' = '{shop.folder.as_uri()}',
@@ -233,6 +232,7 @@ def test_a_debezium_changelog_and_a_group_by_are_mirrored_to_disk_and_s3(cluster
         finally:
             client.kill()
 
+    # Left alone, Flink warns of a name collision among the committer's metrics at every checkpoint.
     warnings = Counter(re.findall(r" WARN +(.*)", log))
     assert [warning for warning, count in warnings.items() if count > 1] == []
     assert log.count(f"the row with key (id = {spoilt}): column embedding takes {DIMENSION} elements") == 2

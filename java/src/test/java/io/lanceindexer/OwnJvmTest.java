@@ -162,6 +162,29 @@ class OwnJvmTest {
         .contains("DEBUG io.lanceindexer.rust.lance");
   }
 
+  @Test
+  void aWarningThatLanceGivesAtEveryScanIsLoggedOnce() throws Exception {
+    Pylance.run(
+        "rows = pa.table({'id': [1, 2], 'text': ['red fox', 'red owl']})\n"
+            + "t = lance.write_dataset(rows, sys.argv[1], mode='overwrite',"
+            + " data_storage_version='2.0')\n"
+            + "t.create_scalar_index('text', 'INVERTED', name='words')",
+        uri);
+
+    assertThat(run("exec", CLASS_PATH, SearchThrice.class, NAMED_LIBRARY))
+        .containsOnlyOnce("not supported for v2.0 files");
+  }
+
+  public static final class SearchThrice {
+    public static void main(String[] arguments) {
+      try (DistributedIndexBuilder table = DistributedIndexBuilder.open(arguments[0])) {
+        for (int id = 0; id < 3; id++) {
+          table.searchAsJson(Search.text("words", "red").filter("id > " + id));
+        }
+      }
+    }
+  }
+
   public static final class Build {
     public static void main(String[] arguments) {
       try (DistributedIndexBuilder table = DistributedIndexBuilder.open(arguments[0])) {
