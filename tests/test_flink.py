@@ -74,7 +74,7 @@ class Faults:
         return Fault.DROP_REPLY if is_append and next(self.commits) == 1 else None
 
 
-def test_two_sql_jobs_in_turn_write_to_disk_and_through_faults_to_a_new_table_on_s3(
+def test_sql_jobs_in_turn_write_to_disk_and_through_faults_to_a_new_table_on_s3_and_read_that(
     cluster, events, s3, proxy, tmp_path
 ):
     uri, trigger = s3.new_uri(), tmp_path / "trigger"
@@ -86,6 +86,10 @@ def test_two_sql_jobs_in_turn_write_to_disk_and_through_faults_to_a_new_table_on
         events_table("on_s3", uri, **storage(cluster, proxy.s3)),
         "INSERT INTO on_disk SELECT id, 'new' FROM numbers",
         f"INSERT INTO on_s3 SELECT fail_once(id, '{trigger}'), 'new' FROM numbers",
+        events_table("joined", tmp_path / "joined.lance"),
+        f"""INSERT INTO joined SELECT s.id, t.text
+            FROM (SELECT id, PROCTIME() AS now FROM on_s3 WHERE id < {ROWS + 3}) s
+            JOIN on_s3 FOR SYSTEM_TIME AS OF s.now t ON t.id = s.id""",
     ]
 
     with cluster.start_sql(statements) as client:
@@ -108,6 +112,8 @@ def test_two_sql_jobs_in_turn_write_to_disk_and_through_faults_to_a_new_table_on
         assert sorted(table.to_table(columns=["id"])["id"].to_pylist()) == list(range(first, 2 * ROWS))
         answers.assert_covered(table, "by_id")
         answers.assert_equals_scan(table, "by_id", "id")
+    joined = lance.dataset(tmp_path / "joined.lance").to_table().sort_by("id")
+    assert joined.to_pylist() == [{"id": ROWS + row, "text": "new"} for row in range(3)]
 
 
 class Shop:

@@ -15,6 +15,7 @@ from bench import (
     chart,
     cluster,
     flink,
+    flink_lookup,
     joins,
     maintain,
     nearest,
@@ -41,6 +42,7 @@ SECTIONS = {
     "joins": joins,
     "nearest": nearest,
     "flink": flink,
+    "flink-lookup": flink_lookup,
     "upserts": upserts,
 }
 
@@ -52,7 +54,7 @@ def positive(text: str) -> int:
 
 
 def parse_arguments() -> argparse.Namespace:
-    listing = "\n".join(f"  {name:11}{section.__doc__}" for name, section in SECTIONS.items())
+    listing = "\n".join(f"  {name:14}{section.__doc__}" for name, section in SECTIONS.items())
     parser = argparse.ArgumentParser(
         prog="./dev bench",
         description=f"{__doc__}\n\nsections:\n{listing}",

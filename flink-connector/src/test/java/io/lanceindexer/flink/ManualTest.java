@@ -1,5 +1,7 @@
 package io.lanceindexer.flink;
 
+import static org.assertj.core.api.Assertions.assertThat;
+
 import io.lanceindexer.testing.Example;
 import io.lanceindexer.testing.JavaExamples;
 import io.lanceindexer.testing.LanceExtension;
@@ -58,6 +60,30 @@ class ManualTest {
       assertWroteTheSource(example);
       example.assertIndexesAreRight();
     }
+  }
+
+  @Test
+  void theExamplesOfQueriesGiveTheirRows() {
+    Example example =
+        new Example("queries", queriesIn("Scans") + queriesIn("Lookup joins"), folder);
+    example.writeTables();
+    Session session = new Session(1);
+    session.sql.executeSql(
+        "CREATE TABLE clicks (doc BIGINT, arrived AS PROCTIME()) WITH ('connector' = 'datagen',"
+            + " 'fields.doc.kind' = 'sequence', 'fields.doc.start' = '999', 'fields.doc.end' ="
+            + " '1000')");
+    List<String> statements = example.statements();
+    session.sql.executeSql(statements.get(0));
+
+    assertThat(session.lines(statements.get(1))).containsExactly("7 grey hen", "8 red owl");
+    assertThat(session.lines(statements.get(2))).containsExactly("7 grey hen");
+    assertThat(session.lines(statements.get(3)).get(0))
+        .contains("indexes=[by_id], fragments=[1 of 2]");
+    assertThat(session.lines(statements.get(4))).containsExactly("999 grey fox", "1000 null");
+  }
+
+  private static String queriesIn(String section) {
+    return Manual.text("docs/flink-queries.md#" + section).split("```(sql)?\n")[1];
   }
 
   /** SET is the SQL client's statement, and a table environment does not take it. */

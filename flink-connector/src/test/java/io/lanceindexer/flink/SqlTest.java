@@ -151,7 +151,9 @@ class SqlTest {
     assertThat(failure("INSERT INTO events VALUES (1)"))
         .contains("name it 'storage.secret." + option + "'")
         .doesNotContain("c2VjcmV0");
-    assertThat(failure("SELECT * FROM events")).contains("only a sink").doesNotContain("c2VjcmV0");
+    assertThat(failure("SELECT * FROM events"))
+        .contains("name it 'storage.secret." + option + "'")
+        .doesNotContain("c2VjcmV0");
 
     declare("id BIGINT", "'storage.secret." + option + "' = '" + value + "'");
     assertThat(sql.explainSql("INSERT INTO events VALUES (1)", ExplainDetail.JSON_EXECUTION_PLAN))

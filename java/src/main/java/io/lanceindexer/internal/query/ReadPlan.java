@@ -39,6 +39,11 @@ public final class ReadPlan implements Serializable {
     tableFragments = outline.getInt("table_fragments");
   }
 
+  /** A plan from its stored parts, which serves only to run its tasks. */
+  public static ReadPlan restored(byte[] version, List<String> columns, byte[] bytes) {
+    return new ReadPlan(version, columns, bytes, Json.parse("{\"indexes\": []}"));
+  }
+
   /** What {@link Queries#pin} gave. */
   public byte[] version() {
     return version;

@@ -173,7 +173,7 @@ public final class ArrowSchemas {
     }
   }
 
-  private static TimeUnit unit(LogicalType timestamp) {
+  static TimeUnit unit(LogicalType timestamp) {
     int digits = LogicalTypeChecks.getPrecision(timestamp);
     if (digits == 0) {
       return TimeUnit.SECOND;

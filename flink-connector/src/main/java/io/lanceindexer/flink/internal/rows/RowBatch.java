@@ -47,6 +47,12 @@ public final class RowBatch implements AutoCloseable {
     return rows >= FULL_ROWS || bytes >= FULL_BYTES;
   }
 
+  /** The rows so far, in vectors that are the batch's own. */
+  public VectorSchemaRoot vectors() {
+    vectors.setRowCount(rows);
+    return vectors;
+  }
+
   /** Hands the rows over as an Arrow IPC stream and its length, and is empty again. */
   public void moveTo(ObjIntConsumer<byte[]> writer) throws IOException {
     vectors.setRowCount(rows);

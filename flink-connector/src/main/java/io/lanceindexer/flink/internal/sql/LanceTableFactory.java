@@ -58,14 +58,16 @@ public final class LanceTableFactory implements DynamicTableSinkFactory, Dynamic
   @Override
   public DynamicTableSink createDynamicTableSink(Context context) {
     ResolvedCatalogTable table = context.getCatalogTable();
-    TableSettings named =
-        catalog == null ? null : catalog.apply(context.getObjectIdentifier().toObjectPath());
-    return new LanceTableSink(table.getResolvedSchema(), table.getOptions(), named);
+    return new LanceTableSink(table.getResolvedSchema(), table.getOptions(), named(context));
   }
 
-  /** Without a source, Flink would refuse a {@code SELECT} with an error that has every option. */
+  /** Checks nothing either. */
   @Override
   public DynamicTableSource createDynamicTableSource(Context context) {
-    return new UnreadableSource(context.getObjectIdentifier().asSummaryString());
+    return new SourceOfLine(context, named(context));
+  }
+
+  private @Nullable TableSettings named(Context context) {
+    return catalog == null ? null : catalog.apply(context.getObjectIdentifier().toObjectPath());
   }
 }
