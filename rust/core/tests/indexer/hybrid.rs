@@ -11,6 +11,7 @@ use lance_indexer::{DistributedIndexBuilder, IndexConfig, Search, SearchPlan, re
 use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
 
+use crate::documents::{body_of, sealed};
 use crate::table::{Table, assert_refused, batch};
 
 const DIMENSION: usize = 8;
@@ -296,9 +297,31 @@ async fn all_indexes_of_a_plan_keep_to_its_version() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn a_plan_with_only_the_fields_of_one_index_still_runs() {
+    const FROZEN: &[u8] = include_bytes!("frozen/search-plan-v1.json");
+    assert_eq!(SearchPlan::decode(FROZEN).unwrap().task_count(), 2);
+    let table = table("ivf_flat", false).await;
+    let builder = table.builder().workers(2);
+    let same = Search::text("words", "red fox").limit(3).filter("id > 5");
+    let fresh = builder.plan_search(same.clone()).await.unwrap();
+    // A plan names its table and its segments, so the sample gets this table's.
+    let (mut frozen, fresh) = (body_of(FROZEN), body_of(&fresh.encode().unwrap()));
+    for field in ["table", "snapshot", "tasks"] {
+        frozen[field] = fresh[field].clone();
+    }
+
+    let plan = SearchPlan::decode(&sealed("search plan", &frozen)).unwrap();
+
+    let right = builder.search(same).await.unwrap();
+    assert_eq!(in_stages(&builder, &plan).await, right);
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn bad_combinations_are_refused_when_they_are_planned() {
     let table = table("ivf_flat", false).await;
     let builder = table.builder();
+    let copies = IndexConfig::new("copies", "text", "minhash");
+    builder.execute(copies).await.unwrap();
     let key = [0.5; DIMENSION];
     let (words, near) = (
         || Search::text("words", "fox"),
@@ -315,6 +338,7 @@ async fn bad_combinations_are_refused_when_they_are_planned() {
         (Search::neighbours("near").offset(1), "takes no offset"),
         (words().also_in("words"), "'words' is given twice"),
         (words().also_in("near"), "takes a vector"),
+        (words().also_in("copies"), "is a minhash index"),
         (near().also_in("words"), "only a text or structured query"),
         (words().and_vector("titles", key), "takes words"),
         (words().and_vector("near", [1.0]), "dimension 1"),
