@@ -7,7 +7,7 @@ use arrow::datatypes::UInt64Type;
 use datafusion::logical_expr::Expr;
 use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 use lance::Dataset;
-use lance_core::ROW_ADDR;
+use lance_core::{ROW_ADDR, ROW_ID};
 
 use super::rows::{Fetch, Rows};
 use super::{Finding, evaluated};
@@ -150,8 +150,9 @@ impl Lookup {
 
     async fn by_filter(&self, context: &Context, fetch: Fetch, filter: Expr) -> Result<Rows> {
         let dataset = &fetch.dataset;
+        let reads_columns = filter.column_refs().iter().any(|it| it.name != ROW_ID);
         let unchecked = evaluated::guarded(dataset, filter).await?;
-        if unchecked.1.index_query.is_none() && !self.allow_scan {
+        if unchecked.1.index_query.is_none() && reads_columns && !self.allow_scan {
             return Err(no_index("serves the filter"));
         }
         let filter = evaluated::trusted(context, dataset, unchecked).await?;

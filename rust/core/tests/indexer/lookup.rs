@@ -339,6 +339,9 @@ async fn filters_limits_and_a_pinned_version_apply() {
         rows(&builder, Lookup::matching("x = 1")).await.num_rows(),
         0
     );
+    let by_row_id = Lookup::matching("_rowid IN (7, 2000)");
+    assert_eq!(ids(&builder, by_row_id.clone()).await, [2000]);
+    assert_eq!(ids(&pinned, by_row_id).await, [7, 2000]);
     assert_eq!(pinned.version().await.unwrap(), version);
     assert_eq!(pinned.list().await.unwrap().len(), 1);
     let build = pinned.execute(btree("id", 16)).await;
