@@ -7,6 +7,7 @@ import io.lanceindexer.Namespace;
 import io.lanceindexer.TableSettings;
 import io.lanceindexer.flink.internal.rows.ArrowSchemas;
 import io.lanceindexer.flink.internal.sink.AppendSink;
+import io.lanceindexer.flink.internal.sink.ChainedAsWriter;
 import io.lanceindexer.flink.internal.sink.Changelog;
 import io.lanceindexer.flink.internal.sink.NotNullEnforcer;
 import io.lanceindexer.flink.internal.sink.PrimaryKey;
@@ -33,6 +34,7 @@ import org.apache.flink.streaming.api.datastream.DataStream;
 import org.apache.flink.streaming.api.datastream.DataStreamSink;
 import org.apache.flink.streaming.api.datastream.SingleOutputStreamOperator;
 import org.apache.flink.streaming.api.environment.StreamExecutionEnvironment;
+import org.apache.flink.streaming.api.operators.ProcessOperator;
 import org.apache.flink.table.data.RowData;
 import org.apache.flink.table.types.logical.RowType;
 import org.apache.flink.util.OutputTag;
@@ -290,33 +292,40 @@ public final class LanceSink {
     // An inherited parallelism stays open to the batch scheduler, as the input's own does.
     boolean chosen = parallelism != null || rows.getTransformation().isParallelismConfigured();
     // SQL's operators have no UIDs, and Flink derives their IDs from which edges it can chain. So
-    // the gate takes the place of the enforcer, or else the parallelism of the writers. A changelog
-    // must keep its own, or its order would be lost.
+    // the gate takes the place of the enforcer, or else that of the writers. A changelog must keep
+    // its own parallelism, or its order would be lost.
     Optional<DataStream<RowData>> unenforced = NotNullEnforcer.inputOf(rows, !key.isEmpty());
     DataStream<RowData> input = unenforced.orElse(rows);
     if (!key.isEmpty()) {
       input = Changelog.paired(input, key, root);
     }
-    SingleOutputStreamOperator<RowData> checked = gate(input, sink).uid(root + "/check");
-    if (unenforced.isPresent() || !key.isEmpty()) {
+    boolean asWriter = unenforced.isEmpty() && key.isEmpty();
+    SingleOutputStreamOperator<RowData> checked = gate(input, sink, asWriter).uid(root + "/check");
+    if (asWriter) {
+      checked.getTransformation().setParallelism(writers, chosen);
+    } else {
       boolean configured = input.getTransformation().isParallelismConfigured();
       checked.getTransformation().setParallelism(input.getParallelism(), configured);
-    } else {
-      checked.getTransformation().setParallelism(writers, chosen);
     }
     DataStreamSink<RowData> attached = checked.sinkTo(sink).uid(root).name("Lance");
     attached.getTransformation().setParallelism(writers, chosen);
     return attached;
   }
 
-  private SingleOutputStreamOperator<RowData> gate(DataStream<RowData> rows, AppendSink sink) {
+  private SingleOutputStreamOperator<RowData> gate(
+      DataStream<RowData> rows, AppendSink sink, boolean asWriter) {
     OutputTag<BadRow> skipped =
         onBadRow == OnBadRow.SKIP ? new OutputTag<>("bad rows", BadRow.type(rows.getType())) : null;
     // On a keyed stream it would be a keyed operator, whose input a batch job sorts.
+    DataStream<RowData> unkeyed =
+        new DataStream<>(rows.getExecutionEnvironment(), rows.getTransformation());
+    ProcessOperator<RowData, RowData> gate =
+        new ProcessOperator<>(new RowGate<>(sink, skipped, BadRow::new));
+    String name = "Lance: Check";
     SingleOutputStreamOperator<RowData> checked =
-        new DataStream<>(rows.getExecutionEnvironment(), rows.getTransformation())
-            .process(new RowGate<>(sink, skipped, BadRow::new), rows.getType())
-            .name("Lance: Check");
+        asWriter
+            ? unkeyed.transform(name, rows.getType(), new ChainedAsWriter(gate))
+            : unkeyed.transform(name, rows.getType(), gate);
     badRows = skipped == null ? null : checked.getSideOutput(skipped);
     return checked;
   }

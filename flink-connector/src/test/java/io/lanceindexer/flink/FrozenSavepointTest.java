@@ -13,12 +13,15 @@ import java.nio.file.Files;
 import java.nio.file.Path;
 import org.apache.flink.core.execution.JobClient;
 import org.apache.flink.core.execution.SavepointFormatType;
+import org.apache.flink.runtime.jobgraph.JobGraph;
 import org.apache.flink.streaming.api.environment.StreamExecutionEnvironment;
+import org.apache.flink.table.api.bridge.java.StreamTableEnvironment;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.condition.EnabledIfEnvironmentVariable;
 import org.junit.jupiter.api.extension.ExtendWith;
 import org.junit.jupiter.api.io.TempDir;
 import org.junit.jupiter.params.ParameterizedTest;
+import org.junit.jupiter.params.provider.CsvSource;
 import org.junit.jupiter.params.provider.ValueSource;
 
 /**
@@ -106,7 +109,14 @@ class FrozenSavepointTest {
     String restore = unpack("upserts-v1.zip");
     assertThat(UpsertTest.pairs(table())).isEqualTo("1=10 2=20 3=30");
 
-    JobClient job = startUpserts(Cluster.environment(3, ExactlyOnceTest.BY_HAND, restore, "state.backend.type=" + backend, "execution.checkpointing.dir=" + folder.resolve("checkpoints").toUri()));
+    JobClient job =
+        startUpserts(
+            Cluster.environment(
+                3,
+                ExactlyOnceTest.BY_HAND,
+                restore,
+                "state.backend.type=" + backend,
+                "execution.checkpointing.dir=" + folder.resolve("checkpoints").toUri()));
     await("the saved changes", () -> UpsertTest.pairs(table()).equals("1=11 3=30 4=40"));
     Feed.release(8);
     Feed.fail();
@@ -122,6 +132,30 @@ class FrozenSavepointTest {
     var rows = Events.rows(Cluster.environment(1).fromSequence(0, 1));
     assertThat(Events.sink(table()).attach(rows).getTransformation().getUid())
         .isEqualTo("lance-indexer:" + table());
+  }
+
+  /** SQL gives its operators no UIDs, and Flink derives their IDs from the edges that it chains. */
+  @ParameterizedTest
+  @CsvSource({
+    "BIGINT, 2, bc764cd8ddf7a0cff126f51c16239658",
+    "BIGINT, 3, bc764cd8ddf7a0cff126f51c16239658",
+    "BIGINT NOT NULL, 3, cbc357ccb763df2852fee8c4fc7d55f2"
+  })
+  void aSourceInSqlKeepsTheIdUnderWhichItsStateWasSaved(String type, int writers, String id) {
+    StreamExecutionEnvironment environment = Cluster.environment(2, ExactlyOnceTest.BY_HAND);
+    StreamTableEnvironment sql = StreamTableEnvironment.create(environment);
+    sql.executeSql("CREATE TABLE ids (id BIGINT) WITH ('connector' = 'datagen')");
+    sql.executeSql(
+        String.format(
+            "CREATE TABLE events (id %s) WITH ('connector' = 'lance-indexer', 'path' = '%s',"
+                + " 'sink.parallelism' = '%d')",
+            type, table(), writers));
+    sql.createStatementSet()
+        .addInsertSql("INSERT INTO events SELECT * FROM ids")
+        .attachAsDataStream();
+
+    JobGraph graph = environment.getStreamGraph().getJobGraph();
+    assertThat(graph.getVerticesSortedTopologicallyFromSources().get(0).getID()).hasToString(id);
   }
 
   /** Zips a table of ten indexed rows, and a savepoint with ten more that are not committed. */
