@@ -146,3 +146,21 @@ async fn a_bad_query_is_named() {
     let other = builder.plan_search(search().option("metric", "l2")).await;
     assert_refused(other, invalid, &["metric cosine, not by l2"]);
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_query_fills_its_limit_from_farther_partitions_only_if_told() {
+    let table = events::table(false).await;
+    let index = IndexConfig::new("v", "v", "ivf_flat");
+    let index = index.option(
+        "centroids",
+        "[[25,25,25,25],[100,100,100,100],[175,175,175,175]]",
+    );
+    table.builder().execute(index).await.unwrap();
+    let search = Search::neighbours("v").limit(2).filter("x >= 150");
+    let (search, places) = (search.option("nprobes", 1), [180.25, 0.0, 160.25, 100.0]);
+
+    let found = join(&table, search.clone(), &places, None).await;
+    assert_eq!(found, [&[180, 181][..], &[], &[160, 161], &[]]);
+    let found = join(&table, search.option("fill_limit", true), &places, None).await;
+    assert_eq!(found, [[180, 181], [150, 151], [160, 161], [150, 151]]);
+}

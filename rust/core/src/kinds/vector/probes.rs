@@ -5,7 +5,8 @@ use std::future::ready;
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, FixedSizeListArray};
+use arrow::array::{Array, ArrayRef, AsArray, FixedSizeListArray, UInt32Array};
+use arrow::compute::take;
 use datafusion::physical_plan::ExecutionPlan;
 use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 use lance::index::DatasetIndexInternalExt;
@@ -37,6 +38,31 @@ pub(super) struct Probes<'a> {
 
 impl Probes<'_> {
     pub async fn of_segments(&self, uuids: &[Uuid]) -> Result<Vec<Hit>> {
+        let mut hits = self.probe(uuids).await?;
+        if !self.settings.fill_limit || self.settings.nprobes.is_none() {
+            return Ok(hits);
+        }
+        let mut counts = vec![0; self.vectors.len()];
+        hits.iter().for_each(|hit| counts[hit.query as usize] += 1);
+        let is_short = |query: &u32| counts[*query as usize] < self.on.limit;
+        let short = UInt32Array::from_iter_values((0..counts.len() as u32).filter(is_short));
+        if !short.is_empty() {
+            let again = Probes {
+                on: self.on,
+                settings: &self.settings.without_nprobes(),
+                vectors: take(&self.vectors, &short, None)?
+                    .as_fixed_size_list()
+                    .clone(),
+            };
+            let mut found = again.probe(uuids).await?;
+            (found.iter_mut()).for_each(|hit| hit.query = short.value(hit.query as usize));
+            hits.retain(|hit| !is_short(&hit.query));
+            hits.extend(found);
+        }
+        Ok(hits)
+    }
+
+    async fn probe(&self, uuids: &[Uuid]) -> Result<Vec<Hit>> {
         let segments = self.on.segments_among(uuids);
         if self.vectors.len() == 1 {
             let plan = self.for_one(0, &segments, self.on.prefilter(&segments).await?)?;

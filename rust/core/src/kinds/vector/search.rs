@@ -28,10 +28,12 @@ const REFINED_AT_ONCE: usize = 16 << 20;
 
 pub(crate) struct Nearest;
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Settings {
     metric: String,
     pub nprobes: Option<usize>,
+    #[serde(default)]
+    pub fill_limit: bool,
     refine_factor: Option<usize>,
     pub ef: Option<usize>,
     /// Lance is given only its lower end. With the upper one it would drop candidates by their
@@ -47,6 +49,14 @@ impl Settings {
 
     pub fn candidates(&self, on: &Searching) -> usize {
         on.limit.saturating_mul(self.refine_factor.unwrap_or(1))
+    }
+
+    /// Lance then probes partitions until it has enough rows.
+    pub fn without_nprobes(&self) -> Self {
+        Self {
+            nprobes: None,
+            ..self.clone()
+        }
     }
 
     fn check(&self, on: &Searching, given: Queries<'_>) -> Result<()> {
@@ -87,6 +97,7 @@ impl Searcher for Nearest {
         let settings = Settings {
             metric: metric.unwrap_or_else(|| DistanceType::L2.to_string()),
             nprobes: options.number("nprobes", 1..=u32::MAX as usize)?,
+            fill_limit: options.flag("fill_limit")? == Some(true),
             refine_factor: options.number("refine_factor", 1..=most)?,
             ef: options.number("ef", 1..=most)?,
             range: DistanceRange::of(options)?,

@@ -137,11 +137,17 @@ final class NearestBy extends Rule<LogicalPlan> {
   }
 
   private Search withOptions(Search plain) {
-    Search search = plain;
-    for (var setting : new TreeMap<>(ScalaCollections.map(spark.conf().getAll())).entrySet()) {
+    Map<String, String> options = new TreeMap<>(String.CASE_INSENSITIVE_ORDER);
+    // An inner join would drop a row whose nearest partitions have no row that passes the filters.
+    options.put("fill_limit", "true");
+    for (var setting : ScalaCollections.map(spark.conf().getAll()).entrySet()) {
       if (setting.getKey().startsWith(OPTIONS)) {
-        search = search.option(setting.getKey().substring(OPTIONS.length()), setting.getValue());
+        options.put(setting.getKey().substring(OPTIONS.length()), setting.getValue());
       }
+    }
+    Search search = plain;
+    for (var option : options.entrySet()) {
+      search = search.option(option.getKey(), option.getValue());
     }
     return search;
   }

@@ -87,7 +87,8 @@ class NearestByTest extends SparkTestBase {
             + L2.replace("q.e", "array(1F, 2F, 0F, -1F)")
             + ")",
         l2);
-    query("CREATE TEMPORARY VIEW few AS SELECT v, id FROM $T WHERE id IN (1, 2, 360)");
+    session.conf().set("spark.lance_indexer.nearest.nprobes", 1);
+    query("CREATE TEMPORARY VIEW few AS SELECT v, id FROM $T WHERE id IN (1, 2, 3)");
     assertThat(assertEqualsExact("SELECT count(*) FROM asked q JOIN few d" + L2, l2))
         .extracting(row -> row.getLong(0))
         .containsExactly(9L);
