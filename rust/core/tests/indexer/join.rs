@@ -152,7 +152,7 @@ async fn a_query_fills_its_limit_from_farther_partitions_only_if_told() {
     let table = events::table(false).await;
     let index = IndexConfig::new("v", "v", "ivf_flat");
     let index = index.option(
-        "centroids",
+        "ivf_centroids",
         "[[25,25,25,25],[100,100,100,100],[175,175,175,175]]",
     );
     table.builder().execute(index).await.unwrap();
