@@ -127,13 +127,19 @@ class SearchTest extends SparkTestBase {
                 + " array('labels'), vector_index => 'near', vector => '%s', k => 7, offset => 3,"
                 + " columns => array('id'), options => map('boosts', '1,2'))",
             name, Arrays.toString(VECTOR));
-    List<String> views = List.of("of_text", "of_frame", "stored");
+    List<String> views = new ArrayList<>(List.of("of_text", "of_frame"));
     TaskProbe.reset();
     sql("CREATE TEMPORARY VIEW of_text AS " + select);
     SPARK.sql(select).createOrReplaceTempView("of_frame");
-    sql("CREATE VIEW stored AS " + select);
+    if (SPARK.version().startsWith("3.")) {
+      assertThatThrownBy(() -> sql("CREATE VIEW stored AS " + select))
+          .hasMessageContaining("INVALID_TEMP_OBJ_REFERENCE");
+    } else {
+      sql("CREATE VIEW stored AS " + select);
+      views.add("stored");
+    }
     assertThat(TaskProbe.stagesOf("search")).isEmpty();
-    assertThat(SPARK.table("stored").columns())
+    assertThat(SPARK.table("of_text").columns())
         .containsExactly("id", "_score", "_distance", "_relevance_score");
     views.forEach(view -> assertThat(shown(sql("SELECT * FROM " + view))).isEqualTo(before));
 
