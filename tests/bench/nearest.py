@@ -5,6 +5,7 @@ from statistics import median
 from typing import Any
 
 import lance
+import numpy as np
 import pyarrow as pa
 
 from bench import builders, generated
@@ -12,8 +13,9 @@ from bench.frame import Figure, Settings
 
 QUERIES = 1000
 K = 10
-FEW, MORE = 2, 22
-"""Spark's own plan is timed on these numbers of queries. The difference leaves out its one scan of the table."""
+FEW = 2
+"""Spark's own plan takes many seconds for each query, so it is timed on these."""
+JUDGED = 100
 FEWEST_ROWS = 4000
 CASES = ({}, {"nprobes": 20}, {"nprobes": 20, "refine_factor": 10})
 OPTIONS = "spark.lance_indexer.nearest"
@@ -24,11 +26,23 @@ def _figure(plan: str, rows: int, seconds: str, recall: float, gain: str) -> Fig
     return Figure("nearest", {**cells, "Against Spark's": gain})
 
 
+def _nearest(path: str, queries: pa.FixedSizeListArray) -> set[tuple[int, int]]:
+    """Each query's place with the id of each of its nearest rows. The vectors have unit length."""
+    asked = queries.flatten().to_numpy().reshape(len(queries), -1)
+    ids, products = [], []
+    for batch in lance.dataset(path).to_batches(with_row_id=True):
+        ids.append(batch["_rowid"].to_numpy())
+        products.append(asked @ batch["vector"].flatten().to_numpy().reshape(len(batch), -1).T)
+    best = np.concatenate(ids)[np.argpartition(-np.hstack(products), K)[:, :K]]
+    return {(query, int(row)) for query, rows in enumerate(best) for row in rows}
+
+
 def run(settings: Settings) -> Iterator[Figure]:
     rows, asked = max(settings.vectors, FEWEST_ROWS), settings.scratch / "queries.lance"
     vectors = generated.vectors(rows, rows + QUERIES)["vector"]
     lance.write_dataset(pa.table({"n": range(QUERIES), "vector": vectors}), asked)
     with generated.table(settings, generated.vectors, rows) as path:
+        right = _nearest(path, vectors[:JUDGED])
         with builders.thread_pool(settings) as pool:
             pool.create(path, "vector", "ivf_pq")
         with builders.spark_application(settings, "local[*]", "bench.spark_queries") as spark:
@@ -36,17 +50,21 @@ def run(settings: Settings) -> Iterator[Figure]:
             def sql(statement: str) -> dict[str, Any]:
                 return builders.ask(spark, {"sql": statement})
 
-            def join(mode: str, queries: int) -> str:
+            def join(mode: str, queries: int, among: str = f"lake.`{path}`") -> str:
                 return (
-                    f"SELECT n, d._rowid FROM (SELECT * FROM lake.`{asked}` WHERE n < {queries}) q JOIN lake.`{path}` d"
+                    f"SELECT n, d._rowid FROM (SELECT * FROM lake.`{asked}` WHERE n < {queries}) q JOIN {among} d"
                     f" {mode} NEAREST {K} BY DISTANCE vector_l2_distance(q.vector, d.vector)"
                 )
 
-            _, few, more = (sql(join("EXACT", queries)) for queries in (FEW, FEW, MORE))
-            own = few["seconds"] + (more["seconds"] - few["seconds"]) / (MORE - FEW) * (QUERIES - FEW)
-            right = set(map(tuple, more["rows"]))
-            timed = f"{own:,.0f} s, from {few['seconds']:.1f} s for {FEW} and {more['seconds']:.1f} s for {MORE}"
-            yield _figure("Spark's own", rows, timed, 1, "")
+            def recall(answer: dict[str, Any], queries: int) -> float:
+                return len(right & set(map(tuple, answer["rows"]))) / (queries * K)
+
+            sql(join("EXACT", 10, f"lake.`{asked}`"))
+            scan = sql(f"SELECT max(vector[0]) FROM lake.`{path}`")["seconds"]
+            few = sql(join("EXACT", FEW))
+            own = scan + (few["seconds"] - scan) / FEW * QUERIES
+            timed = f"{own:,.0f} s, from {few['seconds']:.1f} s for {FEW}"
+            yield _figure("Spark's own", rows, timed, recall(few, FEW), "")
             for options in CASES:
                 for name, value in options.items():
                     sql(f"SET {OPTIONS}.{name} = {value}")
@@ -54,6 +72,5 @@ def run(settings: Settings) -> Iterator[Figure]:
                     raise RuntimeError("the index does not serve the join")
                 _, *runs = (sql(join("APPROX", QUERIES)) for _ in range(1 + settings.runs))
                 seconds = median(run["seconds"] for run in runs)
-                recall = len(right & set(map(tuple, runs[0]["rows"]))) / len(right)
                 plan = ", ".join(["`ivf_pq`", *(f"`{name}={value}`" for name, value in options.items())])
-                yield _figure(plan, rows, f"{seconds:.1f} s", recall, f"{own / seconds:,.0f}x as fast")
+                yield _figure(plan, rows, f"{seconds:.1f} s", recall(runs[0], JUDGED), f"{own / seconds:,.0f}x as fast")
