@@ -139,6 +139,7 @@ class FrozenSavepointTest {
   @CsvSource({
     "BIGINT, 2, bc764cd8ddf7a0cff126f51c16239658",
     "BIGINT, 3, bc764cd8ddf7a0cff126f51c16239658",
+    "BIGINT NOT NULL, 2, cbc357ccb763df2852fee8c4fc7d55f2",
     "BIGINT NOT NULL, 3, cbc357ccb763df2852fee8c4fc7d55f2"
   })
   void aSourceInSqlKeepsTheIdUnderWhichItsStateWasSaved(String type, int writers, String id) {

@@ -18,8 +18,6 @@ import java.util.stream.LongStream;
 import org.apache.flink.api.common.typeinfo.TypeInformation;
 import org.apache.flink.core.execution.JobClient;
 import org.apache.flink.core.execution.SavepointFormatType;
-import org.apache.flink.runtime.jobgraph.JobGraph;
-import org.apache.flink.runtime.jobgraph.JobVertexID;
 import org.apache.flink.streaming.api.environment.StreamExecutionEnvironment;
 import org.apache.flink.streaming.api.graph.StreamNode;
 import org.apache.flink.table.api.bridge.java.StreamStatementSet;
@@ -33,8 +31,6 @@ import org.junit.jupiter.api.BeforeEach;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.extension.ExtendWith;
 import org.junit.jupiter.api.io.TempDir;
-import org.junit.jupiter.params.ParameterizedTest;
-import org.junit.jupiter.params.provider.CsvSource;
 
 /** What a job meets over months: bad rows, new columns, and more statements. */
 @ExtendWith({LanceExtension.class, Cluster.class})
@@ -163,28 +159,6 @@ class LongRunTest {
             .collect(toList());
     String root = "lance-indexer:" + table;
     assertThat(uids).contains(root, root + ":2").doesNotContain(root + ":3");
-  }
-
-  /** Savepoints know SQL's operators by IDs that depend on what follows them. */
-  @ParameterizedTest
-  @CsvSource({"BIGINT, 2", "BIGINT, 3", "BIGINT NOT NULL, 2", "BIGINT NOT NULL, 3"})
-  void aSourceHasTheIdThatItHasBeforeASinkWithoutACheck(String type, int writers) {
-    String parallelism = ", 'sink.parallelism' = '" + writers + "'";
-    sql.executeSql(
-        "CREATE TABLE numbers (id BIGINT) WITH ('connector' = 'datagen', 'number-of-rows' = '1')");
-    sql.executeSql(
-        "CREATE TABLE plain (id " + type + ") WITH ('connector' = 'print'" + parallelism + ")");
-    declare("id " + type, parallelism);
-
-    assertThat(sourceId("events")).isEqualTo(sourceId("plain"));
-  }
-
-  private JobVertexID sourceId(String target) {
-    sql.createStatementSet()
-        .addInsertSql("INSERT INTO " + target + " TABLE numbers")
-        .attachAsDataStream();
-    JobGraph graph = environment.getStreamGraph().getJobGraph();
-    return graph.getVerticesSortedTopologicallyFromSources().get(0).getID();
   }
 
   @Test

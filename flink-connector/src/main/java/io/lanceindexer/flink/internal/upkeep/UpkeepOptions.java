@@ -39,7 +39,8 @@ public final class UpkeepOptions {
         empty.createIfMissing(schema);
         builder.maintain(request.dryRun(true));
       } catch (InvalidInputException e) {
-        throw new InvalidInputException(e.getMessage().replace(table.uri(), "of the sink"));
+        String message = String.valueOf(e.getMessage());
+        throw new InvalidInputException(message.replace(table.uri(), "of the sink"));
       } finally {
         FileUtils.deleteDirectory(scratch.toFile());
       }
