@@ -42,6 +42,7 @@ public final class TimeUpserts {
 
   private TimeUpserts() {}
 
+  @SuppressWarnings("try") // Nothing interrupts the closing of the cluster.
   public static void main(String[] arguments) throws Exception {
     RowType type = (RowType) LogicalTypeParser.parse(arguments[0], TimeSink.class.getClassLoader());
     MiniClusterConfiguration.Builder settings = new MiniClusterConfiguration.Builder();
