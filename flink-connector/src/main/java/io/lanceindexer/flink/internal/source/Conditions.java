@@ -166,15 +166,20 @@ final class Conditions {
       String wider = OR_EQUAL.getOrDefault(how, how);
       return literal.map(value -> Condition.of("compare", column.names, wider, value).loose());
     }
+    if (column.type.is(LogicalTypeRoot.VARBINARY)) {
+      // Flink has more than one order of bytes, and finds none of them in a list.
+      return literal
+          .filter(value -> how.equals("eq"))
+          .map(value -> Condition.of("compare", column.names, how, value).loose());
+    }
     return literal
-        .filter(value -> how.equals("eq") || ordersAlike(column, constant))
+        .filter(value -> how.equals("eq") || ordersAlike(constant))
         .map(value -> Condition.of("compare", column.names, how, value));
   }
 
   /** UTF-16 units and UTF-8 bytes are in different orders only from the surrogates upwards. */
-  private static boolean ordersAlike(Operand column, ResolvedExpression constant) {
-    return !column.type.is(LogicalTypeRoot.VARBINARY)
-        && Operand.text(constant).orElse("").chars().allMatch(c -> c < Character.MIN_SURROGATE);
+  private static boolean ordersAlike(ResolvedExpression constant) {
+    return Operand.text(constant).orElse("").chars().allMatch(c -> c < Character.MIN_SURROGATE);
   }
 
   private static Optional<Condition> like(Operand column, String pattern) {

@@ -21,7 +21,7 @@ final class SourceOptions {
   private static final ConfigOption<Duration> MAX_STALENESS =
       key("read.max-staleness").durationType().defaultValue(Duration.ofSeconds(10));
   private static final ConfigOption<MemorySize> INDEX_CACHE =
-      key("read.index-cache").memoryType().defaultValue(MemorySize.ofMebiBytes(256));
+      key("read.index-cache").memoryType().noDefaultValue();
 
   static final Set<ConfigOption<?>> FIXED =
       Set.of(VERSION, MAX_STALENESS, INDEX_CACHE, SOURCE_PARALLELISM);
@@ -35,7 +35,8 @@ final class SourceOptions {
   SourceOptions(TableSettings given, Map<String, String> options) {
     SinkOptions.requireKnown(options);
     Configuration fixed = Configuration.fromMap(options);
-    TableSettings cached = given.indexCacheSize(fixed.get(INDEX_CACHE).getBytes());
+    TableSettings cached = 
+        fixed.getOptional(INDEX_CACHE).map(MemorySize::getBytes).map(given::indexCacheSize).orElse(given);
     table = fixed.getOptional(VERSION).map(TableVersion::parse).map(cached::at).orElse(cached);
     maxStaleness = fixed.get(MAX_STALENESS);
     parallelism = fixed.getOptional(SOURCE_PARALLELISM);
