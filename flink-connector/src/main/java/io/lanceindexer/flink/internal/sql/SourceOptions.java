@@ -35,8 +35,12 @@ final class SourceOptions {
   SourceOptions(TableSettings given, Map<String, String> options) {
     SinkOptions.requireKnown(options);
     Configuration fixed = Configuration.fromMap(options);
-    TableSettings cached = 
-        fixed.getOptional(INDEX_CACHE).map(MemorySize::getBytes).map(given::indexCacheSize).orElse(given);
+    TableSettings cached =
+        fixed
+            .getOptional(INDEX_CACHE)
+            .map(MemorySize::getBytes)
+            .map(given::indexCacheSize)
+            .orElse(given);
     table = fixed.getOptional(VERSION).map(TableVersion::parse).map(cached::at).orElse(cached);
     maxStaleness = fixed.get(MAX_STALENESS);
     parallelism = fixed.getOptional(SOURCE_PARALLELISM);
