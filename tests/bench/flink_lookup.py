@@ -15,7 +15,7 @@ from bench.flink import KEYS, LINE
 from bench.frame import Figure, Settings
 from harness import flink
 
-LOOKUPS = {100: 50_000, 10_000: 400_000}
+LOOKUPS = {100: 30_000, 10_000: 300_000}
 """The keys of a job, by the join's capacity."""
 
 
