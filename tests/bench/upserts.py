@@ -18,6 +18,8 @@ CHANGES = 10_000
 NEW_KEYS = 2_000
 WARM_UP = 3
 """Checkpoints that fill the caches, and are not counted."""
+WARM_UP_JOBS = 8
+"""Jobs before the first that counts. A JVM that still compiles would make the small table look slow."""
 
 Times = list[tuple[float, float]]
 """The seconds and the CPU seconds of each batch."""
@@ -60,11 +62,11 @@ def _outcome(path: str, batches: list[pa.RecordBatch]) -> tuple[int, list[pa.Chu
     return table.count_rows(), changed.sort_by("id").columns
 
 
-def _measure(settings: Settings, jvm: subprocess.Popen[str], rows: int, warm_jvm: bool) -> dict[str, Times]:
+def _measure(settings: Settings, jvm: subprocess.Popen[str], rows: int, jobs: int) -> dict[str, Times]:
     with generated.table(settings, generated.keys, rows) as stock:
         lance.dataset(stock).create_scalar_index("id", "BTREE")
         batches = _changes(lance.dataset(stock), WARM_UP + 4 * settings.runs)
-        for _ in range(2 if warm_jvm else 1):
+        for _ in range(jobs):
             with generated.copy_of(settings, Path(stock)) as path:
                 os.sync()
                 ours = _sink(jvm, path, batches)
@@ -80,7 +82,7 @@ def run(settings: Settings) -> Iterator[Figure]:
     on_small: dict[str, float] = {}
     with flink.start_program(settings, "TimeUpserts", f"ROW<{columns}>") as jvm:
         for rows in (small, settings.rows):
-            for writer, times in _measure(settings, jvm, rows, warm_jvm=rows == small).items():
+            for writer, times in _measure(settings, jvm, rows, jobs=1 + WARM_UP_JOBS if rows == small else 1).items():
                 seconds, cpu = zip(*times, strict=True)
                 cells = {
                     "Rows": f"{rows:,}",
