@@ -14,7 +14,11 @@ import java.util.List;
 import java.util.Random;
 import java.util.Set;
 import java.util.UUID;
+import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.ConcurrentHashMap;
+import java.util.concurrent.Executor;
+import java.util.concurrent.Future;
+import java.util.concurrent.TimeUnit;
 import java.util.stream.IntStream;
 import org.apache.flink.api.common.typeinfo.Types;
 import org.apache.flink.core.execution.JobClient;
@@ -189,7 +193,10 @@ class UpsertModelTest {
     Feed.fail();
   }
 
-  /** A file in place of the folder of transactions fails each commit. */
+  /**
+   * A file in place of the folder of transactions fails each attempt at a commit, after it has
+   * written its deletions. The job fails while the committer still tries.
+   */
   private void failInTheCommit() throws Exception {
     lookUp();
     Path transactions = table.resolve("_transactions");
@@ -201,10 +208,12 @@ class UpsertModelTest {
         // Upkeep has made the folder again.
       }
     }
-    int starts = Feed.starts();
     Cluster.checkpoint(job);
-    Feed.awaitRestart(starts);
-    Files.delete(transactions);
+    Executor later = CompletableFuture.delayedExecutor(300, TimeUnit.MILLISECONDS);
+    Future<Boolean> mended = CompletableFuture.supplyAsync(transactions.toFile()::delete, later);
+    Thread.sleep(100);
+    Feed.fail();
+    assertThat(mended.get()).isTrue();
   }
 
   private void rescaleFromAnUnalignedCheckpoint() throws Exception {
