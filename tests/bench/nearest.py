@@ -13,8 +13,8 @@ from bench.frame import Figure, Settings
 
 QUERIES = 1000
 K = 10
-FEW = 2
-"""Spark's own plan takes many seconds for each query, so it is timed on these."""
+FEW = 1
+"""Spark's own plan takes many seconds for each query, so it is timed on so few."""
 JUDGED = 100
 FEWEST_ROWS = 4000
 CASES = ({}, {"nprobes": 20}, {"nprobes": 20, "refine_factor": 10})
@@ -52,7 +52,7 @@ def run(settings: Settings) -> Iterator[Figure]:
 
             def join(mode: str, queries: int, among: str = f"lake.`{path}`") -> str:
                 return (
-                    f"SELECT n, d._rowid FROM (SELECT * FROM lake.`{asked}` WHERE n < {queries}) q JOIN {among} d"
+                    f"SELECT q.n, d._rowid FROM (SELECT * FROM lake.`{asked}` WHERE n < {queries}) q JOIN {among} d"
                     f" {mode} NEAREST {K} BY DISTANCE vector_l2_distance(q.vector, d.vector)"
                 )
 
