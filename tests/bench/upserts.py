@@ -3,7 +3,8 @@
 import os
 import subprocess
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from statistics import mean, median
 
@@ -62,19 +63,22 @@ def _outcome(path: str, batches: list[pa.RecordBatch]) -> tuple[int, list[pa.Chu
     return table.count_rows(), changed.sort_by("id").columns
 
 
-def _measure(settings: Settings, jvm: subprocess.Popen[str], rows: int, jobs: int) -> dict[str, Times]:
-    with generated.table(settings, generated.keys, rows) as stock:
-        lance.dataset(stock).create_scalar_index("id", "BTREE")
-        batches = _changes(lance.dataset(stock), WARM_UP + 4 * settings.runs)
-        for _ in range(jobs):
-            with generated.copy_of(settings, Path(stock)) as path:
+def _measure(settings: Settings, jvm: subprocess.Popen[str], rows: int, warm_up_jobs: int) -> dict[str, Times]:
+    with generated.table(settings, generated.keys, rows) as table:
+        lance.dataset(table).create_scalar_index("id", "BTREE")
+        batches = _changes(lance.dataset(table), WARM_UP + 4 * settings.runs)
+
+        def turn(write: Callable[[str, list[pa.RecordBatch]], Times]) -> tuple[Times, object]:
+            with generated.copy_of(settings, Path(table)) as path:
                 os.sync()
-                ours = _sink(jvm, path, batches)
-                outcome = _outcome(path, batches)
-        theirs = _merge_insert(stock, batches)
-        if outcome != _outcome(stock, batches):
-            raise RuntimeError("the sink and merge_insert left different rows")
-    return {"Sink": ours[WARM_UP:], "`merge_insert`": theirs[WARM_UP:]}
+                return write(path, batches)[WARM_UP:], _outcome(path, batches)
+
+        for _ in range(warm_up_jobs):
+            turn(partial(_sink, jvm))
+        (theirs, right), (ours, found) = turn(_merge_insert), turn(partial(_sink, jvm))
+    if found != right:
+        raise RuntimeError("the sink and merge_insert left different rows")
+    return {"Sink": ours, "`merge_insert`": theirs}
 
 
 def run(settings: Settings) -> Iterator[Figure]:
@@ -82,7 +86,7 @@ def run(settings: Settings) -> Iterator[Figure]:
     on_small: dict[str, float] = {}
     with flink.start_program(settings, "TimeUpserts", f"ROW<{columns}>") as jvm:
         for rows in (small, settings.rows):
-            for writer, times in _measure(settings, jvm, rows, jobs=1 + WARM_UP_JOBS if rows == small else 1).items():
+            for writer, times in _measure(settings, jvm, rows, WARM_UP_JOBS if rows == small else 0).items():
                 seconds, cpu = zip(*times, strict=True)
                 cells = {
                     "Rows": f"{rows:,}",
