@@ -64,7 +64,7 @@ pub struct Read {
     pub hints: Vec<Predicate>,
     /// The engine wants this many rows at most. Each task stops there, and the engine cuts the rest.
     pub limit: Option<u64>,
-    /// Leaves the rows in the table's own types, and not in [`portable`] ones.
+    /// Leaves the rows in the table's own types, and not in portable ones.
     #[serde(default)]
     pub own_types: bool,
 }
