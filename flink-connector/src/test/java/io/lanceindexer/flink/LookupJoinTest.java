@@ -155,6 +155,24 @@ class LookupJoinTest {
   }
 
   @Test
+  void joinsThatOnlyTheirHintsTellApartAreRefusedWithinOneStatement() {
+    write(0, 1);
+    Session.index(table, "id:btree");
+    write(1, 2);
+    declareKeys(1);
+    session.declare("t", COLUMNS, table);
+    session.declare("again", COLUMNS, table);
+    String latest = "SELECT t.name FROM k LEFT JOIN t" + NOW + " AS t ON t.id = k.id";
+    String earlier = latest.replace("JOIN t", "JOIN t /*+ OPTIONS('read.version' = '2') */");
+
+    assertThat(session.refusal(latest + " UNION ALL " + earlier))
+        .contains("default_database.t is joined twice by [id] with different OPTIONS");
+    assertThat(session.plan(earlier + " UNION ALL " + earlier)).contains("LookupJoin");
+    assertThat(session.lines(latest + " UNION ALL " + earlier.replace("JOIN t", "JOIN again")))
+        .containsExactlyInAnyOrder("it's 1", "null");
+  }
+
+  @Test
   void aCatalogsTableIsScannedAndLookedUpOnABranchAndNoPlanHasItsSecrets() {
     try (TestCatalog catalog = TestCatalog.rest(table)) {
       catalog.python(

@@ -7,9 +7,15 @@ import io.lanceindexer.testing.Example;
 import io.lanceindexer.testing.LanceExtension;
 import io.lanceindexer.testing.Manual;
 import io.lanceindexer.testing.Pylance;
+import java.net.URL;
+import java.net.URLClassLoader;
 import java.nio.file.Path;
 import java.util.List;
 import java.util.stream.Collectors;
+import java.util.stream.LongStream;
+import org.apache.flink.table.api.EnvironmentSettings;
+import org.apache.flink.table.api.TableEnvironment;
+import org.apache.flink.table.api.bridge.java.StreamTableEnvironment;
 import org.apache.flink.types.Row;
 import org.apache.flink.util.CloseableIterator;
 import org.junit.jupiter.api.BeforeEach;
@@ -141,6 +147,38 @@ class VectorSearchTest {
 
     Events.python(table, "t.drop_index('by_v')");
     assertThat(session.refusal(query)).contains("column v", "no index to search");
+  }
+
+  @Test
+  void aFlinkWithoutTheInterfaceStillReadsAndWrites() throws Exception {
+    URL classes = LanceSink.class.getProtectionDomain().getCodeSource().getLocation();
+    try (URLClassLoader older =
+        new URLClassLoader(new URL[] {classes}, getClass().getClassLoader()) {
+          @Override
+          protected Class<?> loadClass(String name, boolean resolve) throws ClassNotFoundException {
+            if (name.contains("VectorSearch")) {
+              throw new ClassNotFoundException(name);
+            }
+            if (!name.startsWith("io.lanceindexer.flink.internal.sql.")) {
+              return super.loadClass(name, resolve);
+            }
+            Class<?> loaded = findLoadedClass(name);
+            return loaded == null ? findClass(name) : loaded;
+          }
+        }) {
+      TableEnvironment sql =
+          StreamTableEnvironment.create(
+              session.environment,
+              EnvironmentSettings.newInstance().withClassLoader(older).build());
+      sql.executeSql(
+          "CREATE TABLE t (id BIGINT) WITH ('connector' = 'lance-indexer', 'path' = '"
+              + table
+              + "')");
+
+      sql.executeSql("INSERT INTO t SELECT id + 300 FROM t WHERE id < 2").await();
+    }
+
+    Events.assertIds(table, LongStream.range(0, 302));
   }
 
   @Test

@@ -64,7 +64,7 @@ public final class LanceTableFactory implements DynamicTableSinkFactory, Dynamic
   /** Checks nothing either. */
   @Override
   public DynamicTableSource createDynamicTableSource(Context context) {
-    return new SourceOfLine(context, named(context));
+    return SourceOfLine.of(context, named(context), StatementJoins.of(context));
   }
 
   private @Nullable TableSettings named(Context context) {

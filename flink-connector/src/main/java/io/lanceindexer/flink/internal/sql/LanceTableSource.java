@@ -35,7 +35,7 @@ import org.apache.flink.table.types.logical.RowType;
 import org.jspecify.annotations.Nullable;
 
 /** A table as a query reads it. {@link SourceOfLine} adds what only one line of Flink has. */
-abstract class LanceTableSource
+class LanceTableSource
     implements ScanTableSource,
         LookupTableSource,
         SupportsProjectionPushDown,
@@ -46,13 +46,16 @@ abstract class LanceTableSource
   /** The table, if a catalog has named it. */
   private final @Nullable TableSettings named;
 
+  private final StatementJoins joins;
   private RowType type;
   private Filters filters = Filters.NONE;
   private OptionalLong limit = OptionalLong.empty();
 
-  LanceTableSource(DynamicTableFactory.Context declared, @Nullable TableSettings named) {
+  LanceTableSource(
+      DynamicTableFactory.Context declared, @Nullable TableSettings named, StatementJoins joins) {
     this.declared = declared;
     this.named = named;
+    this.joins = joins;
     this.type = (RowType) declared.getPhysicalRowDataType().getLogicalType();
   }
 
@@ -74,12 +77,15 @@ abstract class LanceTableSource
     return new Selection(table(), type, filters);
   }
 
-  /** The top-level columns at some places of the rows. */
-  final RowType columnsAt(int[][] places) {
-    return new RowType(
-        Arrays.stream(places)
-            .map(place -> type.getFields().get(place[0]))
-            .collect(Collectors.toList()));
+  /** Plans a join by the top-level columns at some places of the rows, and gives those. */
+  final RowType joinBy(int[][] places) {
+    RowType keys =
+        new RowType(
+            Arrays.stream(places)
+                .map(place -> type.getFields().get(place[0]))
+                .collect(Collectors.toList()));
+    joins.add(declared, type, keys);
+    return keys;
   }
 
   @Override
@@ -153,12 +159,12 @@ abstract class LanceTableSource
   @Override
   public LookupRuntimeProvider getLookupRuntimeProvider(LookupContext context) {
     return AsyncLookupFunctionProvider.of(
-        new KeyLookup(selection(), columnsAt(context.getKeys()), options().maxStaleness));
+        new KeyLookup(selection(), joinBy(context.getKeys()), options().maxStaleness));
   }
 
   @Override
   public DynamicTableSource copy() {
-    LanceTableSource copy = new SourceOfLine(declared, named);
+    LanceTableSource copy = (LanceTableSource) SourceOfLine.of(declared, named, joins);
     copy.type = type;
     copy.filters = filters;
     copy.limit = limit;

@@ -1,32 +1,20 @@
 package io.lanceindexer.flink.internal.sql;
 
 import io.lanceindexer.TableSettings;
-import io.lanceindexer.flink.internal.source.NeighbourSearch;
-import java.util.Map;
-import org.apache.flink.configuration.ConfigOptions;
-import org.apache.flink.configuration.Configuration;
-import org.apache.flink.table.connector.source.VectorSearchTableSource;
-import org.apache.flink.table.connector.source.search.AsyncVectorSearchFunctionProvider;
+import org.apache.flink.table.connector.source.DynamicTableSource;
 import org.apache.flink.table.factories.DynamicTableFactory;
-import org.apache.flink.table.types.logical.RowType;
 import org.jspecify.annotations.Nullable;
 
-/** The source for 2.x, which also serves {@code VECTOR_SEARCH}. */
-final class SourceOfLine extends LanceTableSource implements VectorSearchTableSource {
-  SourceOfLine(DynamicTableFactory.Context declared, @Nullable TableSettings named) {
-    super(declared, named);
-  }
+/** The source for 2.x, which has {@code VECTOR_SEARCH} from 2.2 on. */
+final class SourceOfLine {
+  private SourceOfLine() {}
 
-  @Override
-  public VectorSearchRuntimeProvider getSearchRuntimeProvider(VectorSearchContext context) {
-    RowType.RowField column = columnsAt(context.getSearchColumns()).getFields().get(0);
-    String declared = SinkOptions.dimensionOf(column.getName());
-    Integer dimension =
-        Configuration.fromMap(givenOptions())
-            .get(ConfigOptions.key(declared).intType().noDefaultValue());
-    Map<String, String> search = SourceOptions.ofSearch(givenOptions());
-    search.putAll(SourceOptions.ofSearch(context.runtimeConfig().toMap()));
-    return AsyncVectorSearchFunctionProvider.of(
-        new NeighbourSearch(selection(), column, dimension, search, options().maxStaleness));
+  static DynamicTableSource of(
+      DynamicTableFactory.Context declared, @Nullable TableSettings named, StatementJoins joins) {
+    try {
+      return new SearchableSource(declared, named, joins);
+    } catch (NoClassDefFoundError e) {
+      return new LanceTableSource(declared, named, joins);
+    }
   }
 }
