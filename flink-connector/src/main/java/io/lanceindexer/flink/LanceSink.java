@@ -352,8 +352,9 @@ public final class LanceSink {
       }
     }
     Maintenance request = UpkeepOptions.checked(upkeepOptions, schema);
+    boolean purges = !key.isEmpty() && !UpkeepRules.setThreshold(upkeepOptions);
     return new UpkeepRules(
-        kept, upkeepRows, upkeepInterval, upkeepCompact, upkeepKeepVersions, request);
+        kept, upkeepRows, upkeepInterval, upkeepCompact, purges, upkeepKeepVersions, request);
   }
 
   private static void requirePositive(long value, String what) {

@@ -10,6 +10,7 @@ import java.util.concurrent.TimeUnit;
 import org.apache.flink.api.common.JobID;
 import org.apache.flink.configuration.Configuration;
 import org.apache.flink.core.execution.JobClient;
+import org.apache.flink.core.execution.SavepointFormatType;
 import org.apache.flink.metrics.Counter;
 import org.apache.flink.metrics.Gauge;
 import org.apache.flink.metrics.Metric;
@@ -119,6 +120,16 @@ final class Cluster implements BeforeAllCallback, AfterEachCallback {
 
   static void finish(JobClient job) throws Exception {
     job.getJobExecutionResult().get(PATIENCE.toSeconds(), TimeUnit.SECONDS);
+  }
+
+  /** Stops the job with a savepoint in {@code folder}, and gives its path. */
+  static String stop(JobClient job, Path folder, boolean drain) throws Exception {
+    awaitRunning(job);
+    String savepoint =
+        job.stopWithSavepoint(drain, folder.toUri().toString(), SavepointFormatType.CANONICAL)
+            .get();
+    finish(job);
+    return savepoint;
   }
 
   /** Waits until the job has failed for good, and gives the stack trace. */

@@ -59,14 +59,6 @@ class ExactlyOnceTest {
     await(rows + " rows", () -> Events.count(table) >= rows);
   }
 
-  private String stop(JobClient job, boolean drain) throws Exception {
-    String savepoint =
-        job.stopWithSavepoint(drain, folder.toUri().toString(), SavepointFormatType.CANONICAL)
-            .get();
-    Cluster.finish(job);
-    return savepoint;
-  }
-
   @Test
   void failuresBeforeDuringAndAfterACommitLeaveEachRowOnce() throws Exception {
     JobClient job = start(2);
@@ -108,13 +100,13 @@ class ExactlyOnceTest {
         .as("a savepoint that stops nothing commits nothing")
         .isEqualTo(10);
     Feed.release(30);
-    String stopped = stop(job, false);
+    String stopped = Cluster.stop(job, folder, false);
     assertIds(table, range(0, 30));
 
     job = restore(stopped, 3);
     commit(job, 40, 40);
     Feed.release(50);
-    stop(job, true);
+    Cluster.stop(job, folder, true);
     assertIds(table, range(0, 50));
 
     // The rewound job uses checkpoint numbers again, for other rows.

@@ -120,10 +120,9 @@ class FrozenSavepointTest {
     await("the saved changes", () -> UpsertTest.pairs(table()).equals("1=11 3=30 4=40"));
     Feed.release(8);
     Feed.fail();
-    checkpoint(job);
-    checkpoint(job);
+    Cluster.stop(job, folder, /* drain= */ true);
 
-    await("the delete", () -> UpsertTest.pairs(table()).equals("1=11 4=41"));
+    assertThat(UpsertTest.pairs(table())).isEqualTo("1=11 4=41");
   }
 
   /** Savepoints of jobs that set no UID hold this one. */

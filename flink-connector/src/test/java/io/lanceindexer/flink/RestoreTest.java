@@ -64,14 +64,6 @@ class RestoreTest {
     return job.triggerSavepoint(folder.toString(), SavepointFormatType.CANONICAL).get();
   }
 
-  private String stop(JobClient job) throws Exception {
-    Cluster.awaitRunning(job);
-    String savepoint =
-        job.stopWithSavepoint(false, folder.toString(), SavepointFormatType.CANONICAL).get();
-    Cluster.finish(job);
-    return savepoint;
-  }
-
   private void restoreTable(long version) {
     Events.python(table, "t.checkout_version(" + version + ").restore()");
   }
@@ -102,7 +94,7 @@ class RestoreTest {
     String savepoint = savepoint(job);
     commit(job, 20, 20);
     commit(job, 30, 30);
-    stop(job);
+    Cluster.stop(job, folder, /* drain= */ false);
 
     restoreTable(assertRefused(savepoint, "would be appended again"));
 
@@ -120,7 +112,7 @@ class RestoreTest {
     long early = Events.version(table);
     commit(job, 20, 20);
     Feed.release(20 + pendingRows);
-    String savepoint = stop(job);
+    String savepoint = Cluster.stop(job, folder, /* drain= */ false);
     restoreTable(1);
     long matching = assertRefused(savepoint, "none of the job's earlier commits");
     restoreTable(early);
@@ -145,7 +137,7 @@ class RestoreTest {
     commit(job, 25, 25);
     checkpoint(job);
     Feed.fail();
-    stop(job);
+    Cluster.stop(job, folder, /* drain= */ false);
     assertIds(table, range(0, 25));
 
     assertThat(assertRefused(beforeAnyCheckpoint, "would be appended again")).isEqualTo(1);
@@ -159,13 +151,13 @@ class RestoreTest {
   void otherJobsCompactionAndCleanupLeaveASavepointMatching() throws Exception {
     JobClient job = start(null);
     commit(job, 10, 10);
-    String savepoint = stop(job);
+    String savepoint = Cluster.stop(job, folder, /* drain= */ false);
     appendAsAnotherJob(100, 110);
     Events.compactAndClean(table);
 
     job = start(savepoint);
     commit(job, 20, 30);
-    stop(job);
+    Cluster.stop(job, folder, /* drain= */ false);
     assertIds(table, concat(range(0, 20), range(100, 110)));
 
     Events.compactAndClean(table);
@@ -201,7 +193,7 @@ class RestoreTest {
     commit(job, 10, 10);
     String older = savepoint(job);
     commit(job, 20, 20);
-    stop(job);
+    Cluster.stop(job, folder, /* drain= */ false);
     assertThat(Cluster.failure(startSql(older, false))).contains("version 2 matches");
 
     job = startSql(older, true);
@@ -211,7 +203,7 @@ class RestoreTest {
     Feed.fail();
     commit(job, 15, 25);
     Feed.fail();
-    String newer = stop(job);
+    String newer = Cluster.stop(job, folder, /* drain= */ false);
 
     commit(startSql(newer, false), 30, 40);
     assertIds(table, concat(range(0, 30), range(10, 20)).sorted());
@@ -240,7 +232,7 @@ class RestoreTest {
     JobClient job = start(null);
     commit(job, 10, 10);
     Feed.release(20);
-    String savepoint = stop(job);
+    String savepoint = Cluster.stop(job, folder, /* drain= */ false);
 
     long id = Cluster.checkpointId(savepoint);
     String recorded = "t.read_transaction(3).transaction_properties['lance_indexer.checkpoint']";

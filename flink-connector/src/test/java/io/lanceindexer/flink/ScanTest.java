@@ -9,7 +9,6 @@ import java.util.concurrent.atomic.AtomicBoolean;
 import java.util.concurrent.atomic.AtomicInteger;
 import java.util.stream.LongStream;
 import org.apache.flink.core.execution.JobClient;
-import org.apache.flink.core.execution.SavepointFormatType;
 import org.apache.flink.table.functions.ScalarFunction;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.extension.ExtendWith;
@@ -191,8 +190,7 @@ class ScanTest {
     Cluster.await("the failure", () -> !FAIL.get());
     awaitMoreRows();
     Cluster.checkpoint(job);
-    String savepoint =
-        job.stopWithSavepoint(false, folder.toString(), SavepointFormatType.CANONICAL).get();
+    String savepoint = Cluster.stop(job, folder, /* drain= */ false);
     assertThat(Events.count(folder.resolve("to"))).isBetween(6L, 3000L);
 
     SLOW.set(false);

@@ -24,7 +24,6 @@ import java.util.List;
 import java.util.Set;
 import java.util.concurrent.CompletableFuture;
 import org.apache.flink.core.execution.JobClient;
-import org.apache.flink.core.execution.SavepointFormatType;
 import org.apache.flink.streaming.api.environment.StreamExecutionEnvironment;
 import org.apache.flink.table.data.GenericRowData;
 import org.apache.flink.table.data.RowData;
@@ -128,8 +127,7 @@ class UpkeepTest {
     commit(job, 100);
     Feed.release(150);
 
-    job.stopWithSavepoint(true, savepoints.toUri().toString(), SavepointFormatType.CANONICAL).get();
-    Cluster.finish(job);
+    Cluster.stop(job, savepoints, /* drain= */ true);
 
     Events.assertIds(table, range(0, 150));
     assertThat(isCovered(table, "by_id")).isTrue();

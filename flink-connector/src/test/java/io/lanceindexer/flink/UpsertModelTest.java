@@ -82,7 +82,7 @@ class UpsertModelTest {
     }
     Changes played = new Changes(seed, position + 1, twoColumns);
     Feed.release(played.size());
-    stop(/* drain= */ true);
+    Cluster.stop(job, folder, /* drain= */ true);
 
     played.assertRows(table);
     played.assertEveryVersion(table);
@@ -175,14 +175,6 @@ class UpsertModelTest {
     job.triggerSavepoint(folder.toString(), SavepointFormatType.CANONICAL).get();
   }
 
-  private String stop(boolean drain) throws Exception {
-    String savepoint =
-        job.stopWithSavepoint(drain, folder.toUri().toString(), SavepointFormatType.CANONICAL)
-            .get();
-    Cluster.finish(job);
-    return savepoint;
-  }
-
   private void failBeforeTheCheckpoint() throws Exception {
     advance();
     Feed.fail();
@@ -227,7 +219,9 @@ class UpsertModelTest {
   /** The sink's own compaction is off meanwhile, so that there is work for the foreign one. */
   private void compactBetweenTheLookUpAndTheCommit() throws Exception {
     advance();
-    start(/* compacts= */ false, "execution.state-recovery.path=" + stop(/* drain= */ false));
+    start(
+        /* compacts= */ false,
+        "execution.state-recovery.path=" + Cluster.stop(job, folder, /* drain= */ false));
     commit();
     lookUp();
     String moved =

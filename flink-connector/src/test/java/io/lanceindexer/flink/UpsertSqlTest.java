@@ -143,6 +143,19 @@ class UpsertSqlTest {
   }
 
   @Test
+  void aRowThatAFilterNoLongerPassesIsDeleted() throws Exception {
+    Path table = declare("id BIGINT PRIMARY KEY NOT ENFORCED, title STRING");
+
+    run("INSERT INTO mirror SELECT id, title FROM changes WHERE title LIKE 'red%'");
+    assertThat(rows(table)).isEqualTo("[(4, 'red deer')]");
+
+    run(
+        "INSERT INTO mirror SELECT CAST(CHAR_LENGTH(shop) AS BIGINT) + 10 AS n, MAX(shop) FROM"
+            + " changes GROUP BY CAST(CHAR_LENGTH(shop) AS BIGINT) + 10 HAVING SUM(id) <> 3");
+    assertThat(rows(table)).isEqualTo("[(4, 'red deer'), (14, 'west')]");
+  }
+
+  @Test
   void aKeyOfFloatsIsRefusedAtSubmission() throws Exception {
     Path table = declare("price DOUBLE PRIMARY KEY NOT ENFORCED");
     assertThat(failure("INSERT INTO mirror SELECT DISTINCT CAST(id AS DOUBLE) FROM changes"))
@@ -180,7 +193,9 @@ class UpsertSqlTest {
     String key = "PRIMARY KEY (`d`, `b`, `n`, `t`, `f`) NOT ENFORCED";
     run(
         "CREATE TABLE lake.default_database.latest (n DECIMAL(20, 2), t TIMESTAMP(6), b BYTES,"
-            + (" d DATE, f BOOLEAN, c BIGINT, " + key + ")"));
+            + (" d DATE, f BOOLEAN, c BIGINT, " + key + ")")
+            + " WITH ('sink.new-table.stable-row-ids' = 'true', 'sink.new-table.file-version' ="
+            + " '2.1')");
     run("ALTER TABLE lake.default_database.latest SET ('sink.parallelism' = '2')");
     assertThat(run("SHOW CREATE TABLE lake.default_database.latest")).contains(key);
     assertThat(failure("ALTER TABLE lake.default_database.latest DROP PRIMARY KEY"))
@@ -198,6 +213,7 @@ class UpsertSqlTest {
     assertThat(
             Events.python(
                 folder.resolve("latest.lance"),
+                "assert t.has_stable_row_ids and t.data_storage_version == '2.1'",
                 "print(sorted((row['b'], row['c']) for row in t.to_table().to_pylist()))"))
         .isEqualTo("[(b'north', 2), (b'west', 1)]");
   }

@@ -17,6 +17,7 @@ import org.apache.flink.streaming.api.datastream.DataStream;
 import org.apache.flink.streaming.api.environment.StreamExecutionEnvironment;
 import org.apache.flink.table.data.GenericRowData;
 import org.apache.flink.table.data.RowData;
+import org.apache.flink.table.data.StringData;
 import org.apache.flink.table.data.TimestampData;
 import org.apache.flink.table.runtime.typeutils.InternalTypeInfo;
 import org.apache.flink.table.types.logical.RowType;
@@ -27,6 +28,7 @@ import org.junit.jupiter.api.extension.ExtendWith;
 import org.junit.jupiter.api.io.TempDir;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.CsvSource;
+import org.junit.jupiter.params.provider.ValueSource;
 
 /** Upserts in DataStream. {@link UpsertModelTest} has the failures. */
 @ExtendWith({LanceExtension.class, Cluster.class})
@@ -83,7 +85,7 @@ class UpsertTest {
   }
 
   @Test
-  void aKeyChangesInOneVersionAndACheckpointWithinAnUpdateDeletesNothing() throws Exception {
+  void aKeyChangesInOneVersionAndCheckpointsWithinAnUpdateDeleteNothing() throws Exception {
     StreamExecutionEnvironment environment =
         Cluster.environment(2, ExactlyOnceTest.BY_HAND, NO_RESTART);
     String changes = "+I 1 10,+I 2 20,+I 3 30, -U 1,+U 4 10,-U 2, +U 2 21,+I 5 50,-U 3, -D 5";
@@ -95,13 +97,48 @@ class UpsertTest {
 
     commit(job, 3, "1=10 2=20 3=30");
     commit(job, 6, "2=20 3=30 4=10");
+    checkpoint(job);
+    checkpoint(job);
     commit(job, 9, "2=21 3=30 4=10 5=50");
-    commit(job, 9, "2=21 4=10 5=50");
-    commit(job, 10, "2=21 4=10");
+    commit(job, 10, "2=21 3=30 4=10");
 
-    assertThat(Events.version(table)).as("one version for each checkpoint").isEqualTo(6);
+    assertThat(Events.version(table))
+        .as("one version for each checkpoint with changes")
+        .isEqualTo(5);
     assertThat(Cluster.metric(job, "\\.upserts")).isEqualTo(6);
-    assertThat(Cluster.metric(job, "\\.deletes")).isEqualTo(3);
+    assertThat(Cluster.metric(job, "\\.deletes")).isEqualTo(2);
+    Cluster.stop(job, folder, /* drain= */ true);
+    assertThat(pairs(table)).isEqualTo("2=21 4=10");
+  }
+
+  @Test
+  void anUnalignedCheckpointKeepsARowWhoseHalvesAnotherSendersRowsPart() throws Exception {
+    StreamExecutionEnvironment environment =
+        Cluster.environment(
+            1,
+            ExactlyOnceTest.BY_HAND,
+            NO_RESTART,
+            "execution.checkpointing.unaligned.enabled=true");
+    DataStream<Long> exchanged = Feed.ids(environment, 0).keyBy(position -> 0);
+    sink().attach(script(exchanged, "+I 1 10", "-U 1", "+I 2 20", "+U 1 11"));
+    JobClient job = environment.executeAsync();
+    checkpoint(job);
+
+    for (int position : List.of(1, 3, 4)) {
+      Feed.release(position);
+      long version = Events.version(table);
+      await(
+          "a commit",
+          () -> {
+            checkpoint(job);
+            return Events.version(table) > version;
+          });
+    }
+
+    Events.python(
+        table,
+        "versions = [t.checkout_version(v['version']).to_table() for v in t.versions()[1:]]",
+        "assert [sorted(v['v'].to_pylist()) for v in versions] == [[10], [10, 20], [11, 20]]");
   }
 
   @Test
@@ -174,6 +211,35 @@ class UpsertTest {
         .hasMessageContainingAll("key", "id", "v", "mirror.lance");
     assertThatThrownBy(() -> run(LanceSink.to(table.toString(), PAIR), "+I 1 1"))
         .hasMessageContainingAll("key", "id", "mirror.lance");
+  }
+
+  @ParameterizedTest
+  @ValueSource(strings = {"execution.runtime-mode=BATCH", "execution.checkpointing.interval=100ms"})
+  void theLastUpkeepLeavesTheScoresOfANewIndex(String mode) throws Exception {
+    Pylance.run(
+        "texts = ['red fox' if id % 50 else 'red kite' for id in range(1000)]\n"
+            + "t = lance.write_dataset(pa.table({'id': range(1000), 'text': texts}), sys.argv[1])\n"
+            + "t.create_scalar_index('text', 'INVERTED')",
+        table);
+    RowType type = Events.rowType("id BIGINT, text STRING");
+    StreamExecutionEnvironment environment = Cluster.environment(1, mode, NO_RESTART);
+    DataStream<RowData> rows =
+        environment
+            .fromSequence(0, 29)
+            .map(
+                nth -> GenericRowData.of(nth * 25, StringData.fromString("grey heron kite")),
+                InternalTypeInfo.<RowData>of(type));
+    LanceSink.to(table.toString(), type).primaryKey("id").attach(rows);
+
+    Cluster.finish(environment.executeAsync());
+
+    Events.python(
+        table,
+        "assert sum(f.physical_rows for f in t.get_fragments()) == t.count_rows() == 1000",
+        "new = lance.write_dataset(t.to_table(), t.uri + '.new')",
+        "new.create_scalar_index('text', 'INVERTED')",
+        "hits = [x.to_table(full_text_query='kite').sort_by('id') for x in (t, new)]",
+        "assert len(hits[0]) == 35 and hits[0] == hits[1], hits");
   }
 
   @Test

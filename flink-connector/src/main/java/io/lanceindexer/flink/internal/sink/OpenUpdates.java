@@ -1,5 +1,6 @@
 package io.lanceindexer.flink.internal.sink;
 
+import java.time.Duration;
 import java.util.HashMap;
 import java.util.HashSet;
 import java.util.List;
@@ -19,16 +20,19 @@ import org.apache.flink.types.RowKind;
 import org.jspecify.annotations.Nullable;
 
 /**
- * Keeps a checkpoint between the halves of an update from deleting the row. An {@code
- * UPDATE_BEFORE} waits here through one barrier, and becomes a delete before the next unless its
- * key has changed again.
+ * Keeps checkpoints between the halves of an update from deleting the row. An {@code UPDATE_BEFORE}
+ * waits here until its key changes again. It cannot wait for ever, because a filter that a row no
+ * longer passes sends one alone.
  *
- * <p>Each upstream subtask sends at most one for each barrier, so they are held on the heap, and
- * the state is touched only at barriers. It has keys alone, so the job may gain columns.
+ * <p>Few wait, so they are held on the heap, and the state is touched only at barriers. It has keys
+ * alone, so the job may gain columns.
  */
 @SuppressWarnings("NullAway.Init") // Flink calls open.
 final class OpenUpdates extends AbstractStreamOperator<RowData>
     implements OneInputStreamOperator<RowData, RowData>, BoundedOneInput {
+  /** From the first barrier that a key waits through, to the one before which it is deleted. */
+  private static final Duration WAIT = Duration.ofSeconds(30);
+
   private static final long serialVersionUID = 1L;
 
   private final PrimaryKey key;
@@ -36,9 +40,8 @@ final class OpenUpdates extends AbstractStreamOperator<RowData>
   private transient ListState<RowData> state;
   private transient Set<Integer> hashesInState;
 
-  // The keys that came since the last barrier, and before it, by their identity.
-  private transient Map<List<@Nullable Object>, RowData> recent;
-  private transient Map<List<@Nullable Object>, RowData> due;
+  /** By the identity of their keys. */
+  private transient Map<List<@Nullable Object>, Half> waiting;
 
   OpenUpdates(PrimaryKey key) {
     this.key = key;
@@ -49,8 +52,7 @@ final class OpenUpdates extends AbstractStreamOperator<RowData>
     super.open();
     keys = new RowDataSerializer(key.type);
     hashesInState = new HashSet<>();
-    recent = new HashMap<>();
-    due = new HashMap<>();
+    waiting = new HashMap<>();
     ListStateDescriptor<RowData> descriptor = new ListStateDescriptor<>("keys-v1", keys);
     state = getPartitionedState(descriptor);
     this.<Integer>getKeyedStateBackend()
@@ -67,10 +69,8 @@ final class OpenUpdates extends AbstractStreamOperator<RowData>
   @Override
   public void processElement(StreamRecord<RowData> record) {
     RowData row = record.getValue();
-    if (!recent.isEmpty() || !due.isEmpty()) {
-      List<@Nullable Object> identity = key.identity(key.of(row));
-      recent.remove(identity);
-      due.remove(identity);
+    if (!waiting.isEmpty()) {
+      waiting.remove(key.identity(key.of(row)));
     }
     if (row.getRowKind() == RowKind.UPDATE_BEFORE) {
       hold(key.of(row));
@@ -81,34 +81,47 @@ final class OpenUpdates extends AbstractStreamOperator<RowData>
 
   private void hold(RowData view) {
     RowData copy = keys.toBinaryRow(view).copy();
-    recent.put(key.identity(copy), copy);
+    waiting.put(key.identity(copy), new Half(copy));
   }
 
   @Override
   public void prepareSnapshotPreBarrier(long checkpointId) throws Exception {
-    advance();
+    long now = getProcessingTimeService().getCurrentProcessingTime();
+    waiting.values().forEach(half -> half.due = Math.min(half.due, now + WAIT.toMillis()));
+    deleteDueAndSave(now);
   }
 
   @Override
   public void endInput() throws Exception {
-    advance();
-    advance();
+    deleteDueAndSave(Long.MAX_VALUE);
   }
 
-  private void advance() throws Exception {
-    due.values().forEach(left -> output.collect(new StreamRecord<>(key.deleteOf(left))));
-    due = recent;
-    recent = new HashMap<>();
+  private void deleteDueAndSave(long now) throws Exception {
     for (int hash : hashesInState) {
       setCurrentKey(hash);
       state.clear();
     }
     hashesInState.clear();
-    for (Map.Entry<List<@Nullable Object>, RowData> open : due.entrySet()) {
-      int hash = open.getKey().hashCode();
-      hashesInState.add(hash);
-      setCurrentKey(hash);
-      state.add(open.getValue());
+    for (var open : waiting.entrySet()) {
+      Half half = open.getValue();
+      if (half.due <= now) {
+        output.collect(new StreamRecord<>(key.deleteOf(half.key)));
+      } else {
+        int hash = open.getKey().hashCode();
+        hashesInState.add(hash);
+        setCurrentKey(hash);
+        state.add(half.key);
+      }
+    }
+    waiting.values().removeIf(half -> half.due <= now);
+  }
+
+  private static final class Half {
+    final RowData key;
+    long due = Long.MAX_VALUE;
+
+    Half(RowData key) {
+      this.key = key;
     }
   }
 }

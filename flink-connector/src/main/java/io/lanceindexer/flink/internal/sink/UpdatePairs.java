@@ -1,6 +1,8 @@
 package io.lanceindexer.flink.internal.sink;
 
 import org.apache.flink.api.common.typeutils.TypeSerializer;
+import org.apache.flink.configuration.CheckpointingOptions;
+import org.apache.flink.runtime.execution.Environment;
 import org.apache.flink.streaming.api.operators.AbstractStreamOperator;
 import org.apache.flink.streaming.api.operators.BoundedOneInput;
 import org.apache.flink.streaming.api.operators.OneInputStreamOperator;
@@ -11,7 +13,8 @@ import org.jspecify.annotations.Nullable;
 
 /**
  * Decides what an {@code UPDATE_BEFORE} means from the row after it: nothing if that has the same
- * key, and else a delete. One that a barrier follows goes on undecided, to {@link OpenUpdates}.
+ * key, and else a delete. It goes on undecided, to {@link OpenUpdates}, if a barrier follows it, or
+ * if a barrier may yet come before its other half.
  */
 @SuppressWarnings("NullAway.Init") // Flink calls open.
 final class UpdatePairs extends AbstractStreamOperator<RowData>
@@ -22,6 +25,9 @@ final class UpdatePairs extends AbstractStreamOperator<RowData>
   private transient TypeSerializer<RowData> rows;
   private transient @Nullable RowData before;
 
+  /** What one becomes that a row of another key follows. */
+  private transient RowKind unpaired;
+
   UpdatePairs(PrimaryKey key) {
     this.key = key;
   }
@@ -30,6 +36,13 @@ final class UpdatePairs extends AbstractStreamOperator<RowData>
   public void open() throws Exception {
     super.open();
     rows = getOperatorConfig().getTypeSerializerIn(0, getUserCodeClassloader());
+    // An exchange can put other senders' rows between the halves, and only an unaligned barrier
+    // too.
+    Environment task = getContainingTask().getEnvironment();
+    boolean overtaken =
+        task.getAllInputGates().length > 0
+            && task.getJobConfiguration().get(CheckpointingOptions.ENABLE_UNALIGNED);
+    unpaired = overtaken ? RowKind.UPDATE_BEFORE : RowKind.DELETE;
   }
 
   @Override
@@ -38,7 +51,7 @@ final class UpdatePairs extends AbstractStreamOperator<RowData>
     if (before != null && key.identity(key.of(before)).equals(key.identity(key.of(row)))) {
       before = null;
     }
-    release(RowKind.DELETE);
+    release(unpaired);
     if (row.getRowKind() == RowKind.UPDATE_BEFORE) {
       before = rows.copy(row);
     } else {

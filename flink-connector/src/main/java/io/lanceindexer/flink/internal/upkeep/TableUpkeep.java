@@ -9,6 +9,7 @@ import io.lanceindexer.LanceIndexerException;
 import io.lanceindexer.TableSettings;
 import io.lanceindexer.TooFewRowsException;
 import io.lanceindexer.flink.internal.upkeep.TaskOperator.Half;
+import io.lanceindexer.internal.append.AppendTable;
 import io.lanceindexer.internal.engine.Driver;
 import io.lanceindexer.internal.engine.Engine;
 import io.lanceindexer.internal.engine.Progress;
@@ -164,6 +165,8 @@ public final class TableUpkeep implements Serializable {
   private boolean catchUp(DistributedIndexBuilder builder) {
     try {
       boolean done = run(rules.maintenance(/* cleans= */ true), builder);
+      done &=
+          rules.purge(AppendTable.summaryOf(builder)).map(job -> run(job, builder)).orElse(true);
       List<IndexInfo> present = builder.list();
       for (KeptIndex index : rules.indexes) {
         if (index.findIn(present).isEmpty()) {

@@ -26,7 +26,7 @@ class TableWatchTest {
   private static TableWatch watchThatKeeps(Duration age) {
     return new TableWatch(
         new UpkeepRules(
-            List.of(INDEX), 100, Duration.ofSeconds(1), true, age, Maintenance.defaults()));
+            List.of(INDEX), 100, Duration.ofSeconds(1), true, false, age, Maintenance.defaults()));
   }
 
   private void see(long rows, long unindexed, int segments, long now) {
