@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 from lance_indexer import Table
 from pyspark.sql import SparkSession
+from pyspark.sql.functions import udf
 
 ODD = "it's `odd` \\ ${spark.app.name} :p0 {x}\"; --"
 
@@ -55,6 +56,8 @@ def searches_equal_brute_force(spark, docs):
     assert {(row.id, row.neighbour.id) for row in others.collect()} == {
         (n, near) for n in (7, 8) for near in nearest(vectors[n])[1:]
     }
+    negated = others.select(udf(lambda n: -n, "long")("neighbour.id")).collect()
+    assert sorted(-row[0] for row in negated) == sorted(near for n in (7, 8) for near in nearest(vectors[n])[1:])
 
 
 def text_stays_text_and_versions_differ(spark):

@@ -55,6 +55,7 @@ def test_the_manuals_examples_and_what_it_promises(line, connect, installed, tmp
         packages = [installed, distribution(line).parent, *(distribution(line) / "python" / "lib").glob("py4j*.zip")]
         environment = {
             "PYTHONPATH": ":".join(map(str, [*packages, *[required(CACHE / "connect-packages")] * connect])),
+            "PYSPARK_PYTHON": sys.executable,
             "PYSPARK_SUBMIT_ARGS": shlex.join([*settings, "pyspark-shell"]),
             "SPARK_HOME": distribution(line),
             "SPARK_LOCAL_IP": LOOPBACK,

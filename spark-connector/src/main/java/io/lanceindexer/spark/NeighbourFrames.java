@@ -1,12 +1,13 @@
 package io.lanceindexer.spark;
 
+import static io.lanceindexer.spark.internal.search.NeighbourJoin.NEIGHBOUR;
 import static io.lanceindexer.spark.internal.task.ScalaCollections.list;
-import static io.lanceindexer.spark.internal.task.ScalaCollections.seq;
 
 import io.lanceindexer.InvalidInputException;
 import io.lanceindexer.Search;
 import io.lanceindexer.internal.query.Queries;
 import io.lanceindexer.internal.query.ReadPlan;
+import io.lanceindexer.spark.internal.read.RowId;
 import io.lanceindexer.spark.internal.search.NeighbourJoin;
 import io.lanceindexer.spark.internal.table.OpenTable;
 import io.lanceindexer.spark.internal.table.SessionTable;
@@ -18,23 +19,15 @@ import java.util.stream.Stream;
 import org.apache.spark.sql.Column;
 import org.apache.spark.sql.Dataset;
 import org.apache.spark.sql.catalyst.expressions.Attribute;
-import org.apache.spark.sql.catalyst.expressions.NamedExpression;
 import org.apache.spark.sql.catalyst.plans.logical.LogicalPlan;
-import org.apache.spark.sql.catalyst.plans.logical.Project;
 import org.apache.spark.sql.functions;
 import org.apache.spark.sql.types.ArrayType;
 import org.apache.spark.sql.types.DataType;
-import org.apache.spark.sql.types.Metadata;
 import org.apache.spark.sql.types.NumericType;
 import org.apache.spark.sql.types.StringType;
 
 /** The join of a DataFrame with its neighbours, for the action and for the table function. */
 final class NeighbourFrames {
-  /** A struct, because the queries' columns are often named like the table's. */
-  private static final String NEIGHBOUR = "neighbour";
-
-  private static final String ROW_ID = "_rowid";
-
   private NeighbourFrames() {}
 
   static LogicalPlan join(
@@ -63,13 +56,7 @@ final class NeighbourFrames {
           .dimension()
           .ifPresent(length -> NeighbourJoin.checkDimension(access, search.index(), length));
     }
-    NeighbourJoin.Joined joined = join.over(rows, kept, ownRow);
-    List<NamedExpression> columns = new ArrayList<>();
-    for (Attribute own : kept) {
-      columns.add(NeighbourJoin.named(joined.kept(columns.size()), own.name(), own.metadata()));
-    }
-    columns.add(NeighbourJoin.named(joined.neighbour(), NEIGHBOUR, Metadata.empty()));
-    return new Project(seq(columns), joined.plan());
+    return join.over(rows, kept, ownRow);
   }
 
   private static void requireQueries(String column, DataType type) {
@@ -86,10 +73,10 @@ final class NeighbourFrames {
   private static Column rowIds(Dataset<?> queries) {
     LogicalPlan plan = queries.queryExecution().analyzed();
     if (Stream.concat(list(plan.output()).stream(), list(plan.metadataOutput()).stream())
-        .noneMatch(column -> column.name().equalsIgnoreCase(ROW_ID))) {
+        .noneMatch(column -> column.name().equalsIgnoreCase(RowId.NAME))) {
       throw notOwnRows();
     }
-    return functions.col(ROW_ID);
+    return functions.col(RowId.NAME);
   }
 
   /** Row ids hold for one version, so the join searches the one that the queries are read from. */
@@ -97,7 +84,7 @@ final class NeighbourFrames {
     ReadPlan read =
         rowIds
             .read()
-            .filter(any -> rowIds.names().equals(List.of(ROW_ID)))
+            .filter(any -> rowIds.names().equals(List.of(RowId.NAME)))
             .orElseThrow(NeighbourFrames::notOwnRows)
             .plan();
     if (table.settings().at().isPresent()) {
@@ -115,7 +102,7 @@ final class NeighbourFrames {
   private static InvalidInputException notOwnRows() {
     return new InvalidInputException(
         "to leave out each row itself, the queries must be read from the table, and have its "
-            + ROW_ID
+            + RowId.NAME
             + "; in a view, select that too");
   }
 }

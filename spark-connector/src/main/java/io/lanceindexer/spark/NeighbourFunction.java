@@ -4,6 +4,7 @@ import static io.lanceindexer.spark.internal.sql.Parameter.optional;
 import static io.lanceindexer.spark.internal.sql.Parameter.required;
 
 import io.lanceindexer.Search;
+import io.lanceindexer.spark.internal.search.QueryPushDown;
 import io.lanceindexer.spark.internal.sql.Arguments;
 import java.util.List;
 import java.util.Optional;
@@ -27,6 +28,7 @@ final class NeighbourFunction {
             optional("max_distance", "DOUBLE", "The greatest distance of a neighbour"),
             optional("exclude_self", "BOOLEAN", "Whether a row is not its own neighbour")),
         NeighbourFunction::plan);
+    extensions.injectOptimizerRule(spark -> new QueryPushDown());
   }
 
   private static LogicalPlan plan(Arguments arguments) {

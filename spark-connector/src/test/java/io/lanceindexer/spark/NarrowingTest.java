@@ -7,6 +7,7 @@ import java.util.stream.Collectors;
 import org.apache.spark.TaskContext;
 import org.apache.spark.api.java.JavaSparkContext;
 import org.apache.spark.sql.Dataset;
+import org.apache.spark.sql.Encoders;
 import org.apache.spark.sql.Row;
 import org.apache.spark.sql.RowFactory;
 import org.apache.spark.sql.SparkSession;
@@ -164,6 +165,16 @@ class NarrowingTest extends SparkTestBase {
     }
     check(count + "t JOIN " + KEYS + " ON plain = k", "3", ROWS);
     check(count + "t JOIN (VALUES (double('NaN')), (1D)) AS v(k) ON real = k", "1", ROWS);
+    // An RDD may be of any size, so a small table is not worth a shuffle of it.
+    JavaSparkContext context = JavaSparkContext.fromSparkContext(SPARK.sparkContext());
+    session
+        .createDataset(
+            context.parallelize(List.of(5L), 1).union(context.parallelize(List.of(6L), 1)).rdd(),
+            Encoders.LONG())
+        .createOrReplaceTempView("unsized");
+    softly
+        .assertThat(check("SELECT id FROM t JOIN unsized ON id = value", "5 6", ROWS))
+        .doesNotContain("RoundRobin");
     // Past the limit on keys, whether they are broadcast or shuffled. The range counts as read.
     String many = "(SELECT id - 99000 AS k FROM range(100002))";
     check(

@@ -40,6 +40,11 @@ class NeighboursTest extends SparkTestBase {
             new Object[] {name, name});
     assertThat(copies.columns()).containsExactly("id", "text", "v", "neighbour");
     assertThat(shown(copies)).containsExactlyInAnyOrder("0>40", "1>null", "2>42", "3>43", "42>2");
+    // Only the queries that the statement wants are read and searched for.
+    assertThat(copies.select("id", "neighbour").queryExecution().executedPlan().toString())
+        .containsPattern("\\[id#\\d+L, text#\\d+, _rowid#\\d+L\\] .*pushed filters: .*id = 42");
+    assertThat(shown(copies.where("neighbour.id > 41 OR text IS NULL").where("v[0] <> 9")))
+        .containsExactly("1>null");
 
     // The queries' row ids are those of the version before the compaction.
     Dataset<Row> first = SPARK.table(name).where("id < 5");

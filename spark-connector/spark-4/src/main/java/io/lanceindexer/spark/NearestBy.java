@@ -56,6 +56,7 @@ final class NearestBy extends Rule<LogicalPlan> {
 
   static void inject(SparkSessionExtensions extensions) {
     extensions.injectPostHocResolutionRule(NearestBy::new);
+    extensions.injectOptimizerRule(spark -> new IndexedNearestJoin.LeftFilters());
     extensions.injectPreCBORule(spark -> new NearestJoinLowering());
   }
 

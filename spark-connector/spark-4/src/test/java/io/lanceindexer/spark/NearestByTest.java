@@ -77,6 +77,11 @@ class NearestByTest extends SparkTestBase {
             + " NEAREST 3 BY SIMILARITY vector_inner_product(q.v, d.v) WHERE d.year > 1",
         "Lance index by_dot");
     assertEqualsExact(
+        "SELECT q.id, d.id FROM $T q LEFT JOIN $T d"
+            + L2.replace("q.e", "q.v")
+            + " WHERE q.id IN (5, 8) AND (d.year > 1 OR d.id IS NULL)",
+        "pushed filters: [id IN (5, 8)]");
+    assertEqualsExact(
         "WITH d AS (SELECT id + 1 AS next, 7 AS seven, coalesce(year, -1) AS y, v FROM $T WHERE"
             + " year IS NULL OR year >= 1 + 2L) SELECT n, next, seven, y FROM asked q LEFT JOIN d"
             + L2,

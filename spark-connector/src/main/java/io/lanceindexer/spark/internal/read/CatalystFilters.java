@@ -3,7 +3,6 @@ package io.lanceindexer.spark.internal.read;
 import java.util.ArrayList;
 import java.util.Arrays;
 import java.util.List;
-import org.apache.spark.sql.catalyst.expressions.And;
 import org.apache.spark.sql.catalyst.expressions.Expression;
 import org.apache.spark.sql.catalyst.plans.logical.Filter;
 import org.apache.spark.sql.catalyst.plans.logical.LogicalPlan;
@@ -40,10 +39,6 @@ public final class CatalystFilters extends Rule<LogicalPlan> {
     Object[] arguments = new Object[relation.productArity()];
     Arrays.setAll(arguments, relation::productElement);
     arguments[0] = new FilteredTable(relation.table().name(), table, filters);
-    LogicalPlan filtered = relation.makeCopy(arguments);
-    return conditions.stream()
-        .reduce(And::new)
-        .<LogicalPlan>map(left -> new Filter(left, filtered))
-        .orElse(filtered);
+    return Catalyst.filtered(relation.makeCopy(arguments), conditions);
   }
 }

@@ -7,7 +7,8 @@ import java.lang.reflect.Constructor;
 import java.util.Arrays;
 import java.util.List;
 import java.util.Optional;
-import org.apache.spark.sql.catalyst.expressions.Alias;
+import org.apache.spark.rdd.ParallelCollectionRDD;
+import org.apache.spark.rdd.RDD;
 import org.apache.spark.sql.catalyst.expressions.DynamicPruningSubquery;
 import org.apache.spark.sql.catalyst.expressions.Expression;
 import org.apache.spark.sql.catalyst.expressions.Literal;
@@ -26,6 +27,7 @@ import org.apache.spark.sql.catalyst.plans.logical.LocalLimit;
 import org.apache.spark.sql.catalyst.plans.logical.LogicalPlan;
 import org.apache.spark.sql.catalyst.plans.logical.Project;
 import org.apache.spark.sql.catalyst.plans.logical.RepartitionByExpression;
+import org.apache.spark.sql.execution.LogicalRDD;
 import org.apache.spark.sql.internal.SQLConf;
 import org.apache.spark.sql.types.DataTypes;
 import scala.Option;
@@ -65,14 +67,7 @@ enum KeySide {
 
     @Override
     Expression filter(Expression column, LogicalPlan side, List<Expression> keys, int key) {
-      Alias named =
-          new Alias(
-              keys.get(key),
-              "key",
-              NamedExpression.newExprId(),
-              seq(List.of()),
-              Option.empty(),
-              seq(List.of()));
+      NamedExpression named = Catalyst.named(keys.get(key), "key");
       LogicalPlan distinct = new Distinct(new Project(seq(List.of(named)), side));
       // One too many tells the scan that the list is incomplete.
       Literal most = new Literal(RowScan.MOST_KEYS + 1, DataTypes.IntegerType);
@@ -121,12 +116,23 @@ enum KeySide {
     while (source.children().size() == 1) {
       source = source.children().head();
     }
+    // A side of no known size may be huge, and a small table saves too little to risk that.
     boolean isWorthIt =
-        bytes(source) >= (double) SQLConf.get().defaultSizeInBytes()
+        (bytes(source) >= (double) SQLConf.get().defaultSizeInBytes()
+                && (scanned > SMALL_BYTES || isLocalList(source)))
             || (size < scanned && size <= Math.max(SMALL_BYTES, scanned * SMALL_SHARE));
     return isWorthIt && source.children().isEmpty() && !(source instanceof CTERelationRef)
         ? Optional.of(SHUFFLED)
         : Optional.empty();
+  }
+
+  /** PySpark makes an RDD of a list, and forgets its size. */
+  private static boolean isLocalList(LogicalPlan source) {
+    RDD<?> rows = source instanceof LogicalRDD ? ((LogicalRDD) source).rdd() : null;
+    while (rows != null && rows.dependencies().size() == 1) {
+      rows = rows.dependencies().head().rdd();
+    }
+    return rows instanceof ParallelCollectionRDD;
   }
 
   private static double bytes(LogicalPlan plan) {

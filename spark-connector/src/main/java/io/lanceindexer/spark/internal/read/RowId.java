@@ -5,8 +5,10 @@ import org.apache.spark.sql.types.DataType;
 import org.apache.spark.sql.types.DataTypes;
 
 /** The metadata column that has Lance's id of each row. */
-final class RowId implements MetadataColumn {
-  static final String NAME = "_rowid";
+public final class RowId implements MetadataColumn {
+  public static final String NAME = "_rowid";
+
+  RowId() {}
 
   @Override
   public String name() {

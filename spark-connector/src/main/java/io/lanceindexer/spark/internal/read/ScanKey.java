@@ -8,11 +8,9 @@ import java.util.List;
 import java.util.Optional;
 import java.util.function.Function;
 import java.util.function.Predicate;
-import org.apache.spark.sql.catalyst.expressions.Alias;
 import org.apache.spark.sql.catalyst.expressions.DynamicPruningSubquery;
 import org.apache.spark.sql.catalyst.expressions.Expression;
 import org.apache.spark.sql.catalyst.expressions.KnownFloatingPointNormalized;
-import org.apache.spark.sql.catalyst.expressions.NamedExpression;
 import org.apache.spark.sql.catalyst.optimizer.NormalizeNaNAndZero;
 import org.apache.spark.sql.catalyst.plans.FullOuter$;
 import org.apache.spark.sql.catalyst.plans.InnerLike;
@@ -52,8 +50,7 @@ final class ScanKey {
       return Optional.empty();
     }
     if (plan instanceof Project) {
-      List<NamedExpression> outputs = list(((Project) plan).projectList());
-      return below(plan, 0, Catalyst.mapAttributes(key, used -> inputOf(outputs, used)), isFixed);
+      return below(plan, 0, Catalyst.below((Project) plan, key), isFixed);
     }
     if (plan instanceof Filter) {
       Optional<ScanKey> found = below(plan, 0, key, isFixed);
@@ -88,14 +85,6 @@ final class ScanKey {
             && Catalyst.column(column).filter(((RowScan) relation.scan())::isKey).isPresent()
         ? Optional.of(new ScanKey(relation, column))
         : Optional.empty();
-  }
-
-  private static Expression inputOf(List<NamedExpression> outputs, Expression attribute) {
-    return outputs.stream()
-        .filter(output -> output instanceof Alias && output.toAttribute().semanticEquals(attribute))
-        .map(output -> ((Alias) output).child())
-        .findAny()
-        .orElse(attribute);
   }
 
   private static Optional<ScanKey> below(

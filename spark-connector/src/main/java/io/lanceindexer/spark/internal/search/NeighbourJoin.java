@@ -1,6 +1,5 @@
 package io.lanceindexer.spark.internal.search;
 
-import static io.lanceindexer.spark.internal.task.ScalaCollections.list;
 import static io.lanceindexer.spark.internal.task.ScalaCollections.seq;
 
 import io.lanceindexer.Search;
@@ -8,6 +7,7 @@ import io.lanceindexer.internal.jni.JoinQueries;
 import io.lanceindexer.internal.query.Queries;
 import io.lanceindexer.internal.query.ReadPlan;
 import io.lanceindexer.spark.internal.arrow.SparkSchemas;
+import io.lanceindexer.spark.internal.read.Catalyst;
 import io.lanceindexer.spark.internal.table.OpenTable;
 import io.lanceindexer.spark.internal.table.TableAccess;
 import java.util.ArrayList;
@@ -17,19 +17,19 @@ import org.apache.arrow.memory.BufferAllocator;
 import org.apache.arrow.vector.ipc.ArrowReader;
 import org.apache.arrow.vector.types.pojo.Field;
 import org.apache.arrow.vector.types.pojo.Schema;
-import org.apache.spark.sql.catalyst.expressions.Alias;
 import org.apache.spark.sql.catalyst.expressions.Attribute;
 import org.apache.spark.sql.catalyst.expressions.AttributeReference;
 import org.apache.spark.sql.catalyst.expressions.CreateNamedStruct;
-import org.apache.spark.sql.catalyst.expressions.ExprId;
 import org.apache.spark.sql.catalyst.expressions.Expression;
 import org.apache.spark.sql.catalyst.expressions.GetStructField;
 import org.apache.spark.sql.catalyst.expressions.Literal;
 import org.apache.spark.sql.catalyst.expressions.NamedExpression;
+import org.apache.spark.sql.catalyst.plans.logical.Expand;
 import org.apache.spark.sql.catalyst.plans.logical.LogicalPlan;
 import org.apache.spark.sql.catalyst.plans.logical.MapPartitions;
 import org.apache.spark.sql.catalyst.plans.logical.Project;
 import org.apache.spark.sql.types.ArrayType;
+import org.apache.spark.sql.types.DataType;
 import org.apache.spark.sql.types.DataTypes;
 import org.apache.spark.sql.types.Metadata;
 import org.apache.spark.sql.types.StructType;
@@ -42,6 +42,9 @@ import scala.Option;
  * once, with a null in their place.
  */
 public final class NeighbourJoin {
+  /** A struct, because the queries' columns are often named like the table's. */
+  public static final String NEIGHBOUR = "neighbour";
+
   private final TableAccess access;
   private final Search search;
   private final Expression query;
@@ -83,18 +86,14 @@ public final class NeighbourJoin {
     }
   }
 
-  /** The selected columns, and then {@code _distance}. */
-  public StructType neighbourType() {
-    return neighbour;
-  }
-
   /**
-   * Joins the rows of a plan.
+   * Joins the rows of a plan. The result has new columns: the kept ones, and then {@link
+   * #NEIGHBOUR}, with the selected columns and {@code _distance}.
    *
    * @param kept those of its columns that are wanted afterwards
    * @param ownRow the id of the row that is not the query's neighbour
    */
-  public Joined over(LogicalPlan rows, List<Attribute> kept, @Nullable Expression ownRow) {
+  public LogicalPlan over(LogicalPlan rows, List<Attribute> kept, @Nullable Expression ownRow) {
     // One struct goes in and one comes out, so no value leaves Catalyst's own form.
     List<Expression> members = new ArrayList<>();
     kept.forEach(column -> members.addAll(List.of(text(column.name()), column)));
@@ -104,64 +103,38 @@ public final class NeighbourJoin {
     }
     CreateNamedStruct asked = new CreateNamedStruct(seq(members));
     StructType pair =
-        new StructType().add("asked", asked.dataType(), false).add("neighbour", neighbour);
-    return new Joined(
+        new StructType().add("asked", asked.dataType(), false).add(NEIGHBOUR, neighbour);
+    Attribute joined = column("joined", pair, false, Metadata.empty());
+    LogicalPlan pairs =
         new MapPartitions(
             new NeighbourTask(access, search, plan, asked.dataType(), ownRow != null, neighbour),
-            new AttributeReference(
-                "joined",
-                pair,
-                false,
-                Metadata.empty(),
-                NamedExpression.newExprId(),
-                seq(List.of())),
-            new Project(seq(List.of(named(asked, "asked", Metadata.empty()))), rows)));
+            joined,
+            new Project(seq(List.of(Catalyst.named(asked, "asked"))), rows));
+
+    List<Expression> values = new ArrayList<>();
+    List<Attribute> output = new ArrayList<>();
+    for (Attribute own : kept) {
+      values.add(member(member(joined, 0), values.size()));
+      output.add(column(own.name(), own.dataType(), own.nullable(), own.metadata()));
+    }
+    values.add(member(joined, 1));
+    output.add(column(NEIGHBOUR, neighbour, true, Metadata.empty()));
+    // Spark's operators need rows in binary form, which the pairs are not. A projection would give
+    // those too, but Spark merges it with others and moves operators below it.
+    return new Expand(seq(List.of(seq(values))), seq(output), pairs);
+  }
+
+  private static Attribute column(String name, DataType type, boolean nullable, Metadata metadata) {
+    return new AttributeReference(
+        name, type, nullable, metadata, NamedExpression.newExprId(), seq(List.of()));
   }
 
   private static Expression text(String value) {
     return new Literal(UTF8String.fromString(value), DataTypes.StringType);
   }
 
-  /** A new column. */
-  public static NamedExpression named(Expression value, String name, Metadata metadata) {
-    return alias(value, name, metadata, NamedExpression.newExprId(), List.of());
-  }
-
-  /** A value that takes the place of a column, for the nodes that refer to that. */
-  public static NamedExpression standingFor(Attribute column, Expression value) {
-    return alias(
-        value, column.name(), column.metadata(), column.exprId(), list(column.qualifier()));
-  }
-
-  private static NamedExpression alias(
-      Expression value, String name, Metadata metadata, ExprId id, List<String> qualifier) {
-    return new Alias(value, name, id, seq(qualifier), Option.apply(metadata), seq(List.of()));
-  }
-
   /** A struct's member. */
   public static Expression member(Expression struct, int place) {
     return new GetStructField(struct, place, Option.empty());
-  }
-
-  /** The joined rows. A projection must stand above them, since they are not in binary form. */
-  public static final class Joined {
-    private final MapPartitions plan;
-
-    private Joined(MapPartitions plan) {
-      this.plan = plan;
-    }
-
-    public LogicalPlan plan() {
-      return plan;
-    }
-
-    /** One of the kept columns. */
-    public Expression kept(int place) {
-      return member(member(plan.outputObjAttr(), 0), place);
-    }
-
-    public Expression neighbour() {
-      return member(plan.outputObjAttr(), 1);
-    }
   }
 }

@@ -71,6 +71,11 @@ final class NeighbourTask extends AbstractFunction1<Iterator<Object>, Iterator<O
     return table.own(builder -> new Pairs(table, allocator, rows));
   }
 
+  /** Whether a member of the asking rows is only passed on. */
+  boolean carries(int member) {
+    return new QueryRows(asked, hasOwnRow).isCarried(member);
+  }
+
   /** Spark shows this in plans. */
   @Override
   public String toString() {

@@ -7,6 +7,7 @@ import java.util.List;
 import java.util.OptionalInt;
 import java.util.StringJoiner;
 import java.util.stream.Collectors;
+import java.util.stream.IntStream;
 import org.apache.spark.TaskContext;
 import org.apache.spark.sql.catalyst.expressions.UnsafeRow;
 import org.apache.spark.sql.catalyst.util.ArrayData;
@@ -112,17 +113,30 @@ final class QueryRows {
     return vector;
   }
 
-  /** A row's first numbers and texts, among which its key is likely to be. */
+  /** The places of the first numbers and texts, among which a row's key is likely to be. */
+  private List<Integer> namingColumns() {
+    return IntStream.range(0, queryColumn)
+        .filter(
+            at ->
+                type.apply(at).dataType() instanceof NumericType
+                    || type.apply(at).dataType() instanceof StringType)
+        .limit(SHOWN_COLUMNS)
+        .boxed()
+        .collect(Collectors.toList());
+  }
+
+  /** Whether the join only passes a column on. */
+  boolean isCarried(int column) {
+    return column < queryColumn && !namingColumns().contains(column);
+  }
+
   private String name(int place) {
     StringJoiner shown = new StringJoiner(", ", " (", ")").setEmptyValue("");
-    for (int at = 0, count = 0; at < queryColumn && count < SHOWN_COLUMNS; at++) {
+    for (int at : namingColumns()) {
       StructField column = type.apply(at);
-      if (column.dataType() instanceof NumericType || column.dataType() instanceof StringType) {
-        String value = String.valueOf(row(place).get(at, column.dataType()));
-        int end = Math.min(value.length(), SHOWN_CHARACTERS);
-        shown.add(column.name() + "=" + value.substring(0, end));
-        count++;
-      }
+      String value = String.valueOf(row(place).get(at, column.dataType()));
+      int end = Math.min(value.length(), SHOWN_CHARACTERS);
+      shown.add(column.name() + "=" + value.substring(0, end));
     }
     return "row "
         + (earlierRows + place)

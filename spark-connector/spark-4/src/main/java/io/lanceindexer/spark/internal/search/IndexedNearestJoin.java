@@ -4,12 +4,15 @@ import static io.lanceindexer.spark.internal.task.ScalaCollections.list;
 import static io.lanceindexer.spark.internal.task.ScalaCollections.seq;
 
 import io.lanceindexer.Search;
+import io.lanceindexer.spark.internal.read.Catalyst;
 import java.util.List;
 import java.util.stream.Collectors;
 import java.util.stream.Stream;
 import org.apache.spark.sql.catalyst.expressions.Attribute;
 import org.apache.spark.sql.catalyst.expressions.Expression;
+import org.apache.spark.sql.catalyst.plans.logical.Filter;
 import org.apache.spark.sql.catalyst.plans.logical.LogicalPlan;
+import org.apache.spark.sql.catalyst.rules.Rule;
 import org.jspecify.annotations.Nullable;
 import scala.collection.immutable.IndexedSeq;
 import scala.collection.immutable.Seq;
@@ -84,6 +87,22 @@ public final class IndexedNearestJoin extends LogicalPlan {
   @Override
   public int hashCode() {
     return elements().hashCode();
+  }
+
+  /** Applies filters on the left side's columns before the search. */
+  public static final class LeftFilters extends Rule<LogicalPlan> {
+    @Override
+    public LogicalPlan apply(LogicalPlan given) {
+      LogicalPlan plan = given.mapChildren(this::apply);
+      if (!(plan instanceof Filter && ((Filter) plan).child() instanceof IndexedNearestJoin)) {
+        return plan;
+      }
+      IndexedNearestJoin join = (IndexedNearestJoin) ((Filter) plan).child();
+      return Catalyst.pushDown(
+          (Filter) plan,
+          join.left.outputSet(),
+          test -> join.withNewChildren(seq(List.of(new Filter(test, join.left), join.right))));
+    }
   }
 
   /** All of the join that Spark's rules leave as it is. */

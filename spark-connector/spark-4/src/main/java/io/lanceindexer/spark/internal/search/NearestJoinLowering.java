@@ -3,7 +3,9 @@ package io.lanceindexer.spark.internal.search;
 import static io.lanceindexer.spark.internal.task.ScalaCollections.list;
 import static io.lanceindexer.spark.internal.task.ScalaCollections.seq;
 
+import io.lanceindexer.spark.internal.read.Catalyst;
 import io.lanceindexer.spark.internal.read.PlannedRead;
+import io.lanceindexer.spark.internal.read.RowId;
 import io.lanceindexer.spark.internal.table.ColumnPaths;
 import java.util.ArrayList;
 import java.util.HashMap;
@@ -29,13 +31,13 @@ import org.apache.spark.sql.execution.datasources.v2.DataSourceV2ScanRelation;
 import org.apache.spark.sql.execution.datasources.v2.V2ScanRelationPushDown;
 import org.apache.spark.sql.types.DataTypes;
 import org.apache.spark.sql.types.DecimalType;
+import scala.Option;
 
 /**
  * Turns each {@link IndexedNearestJoin} into a {@link NeighbourJoin}, once the optimizer has shown
  * which columns are used and has folded the right side's filters.
  */
 public final class NearestJoinLowering extends Rule<LogicalPlan> {
-  private static final String ROW_ID = "_rowid";
   private static final String SPARKS_RULE =
       "org.apache.spark.sql.catalyst.optimizer.RewriteNearestByJoin$";
 
@@ -67,14 +69,9 @@ public final class NearestJoinLowering extends Rule<LogicalPlan> {
     List<Expression> values = new ArrayList<>(rightColumns);
     LogicalPlan right = V2ScanRelationPushDown.apply(join.right);
     while (right instanceof Project && right.deterministic()) {
-      Map<ExprId, Expression> aliases = new HashMap<>();
-      for (NamedExpression column : list(((Project) right).projectList())) {
-        if (column instanceof Alias) {
-          aliases.put(column.exprId(), ((Alias) column).child());
-        }
-      }
-      values.replaceAll(value -> substitute(value, aliases));
-      right = ((Project) right).child();
+      Project projection = (Project) right;
+      values.replaceAll(value -> Catalyst.below(projection, value));
+      right = projection.child();
     }
     // A filter that is left would apply after the ranking, and a cache has no index.
     if (!(right instanceof DataSourceV2ScanRelation)
@@ -87,18 +84,20 @@ public final class NearestJoinLowering extends Rule<LogicalPlan> {
         fetched.stream()
             .map(
                 column ->
-                    column.name().equals(ROW_ID)
-                        ? ROW_ID
+                    column.name().equals(RowId.NAME)
+                        ? RowId.NAME
                         : ColumnPaths.quoted(List.of(column.name())))
             .collect(Collectors.toList());
     NeighbourJoin planned =
         new NeighbourJoin(read.access(), join.terms.search.select(paths), read.plan(), join.query);
     List<Attribute> leftColumns = among(join.left, used);
-    NeighbourJoin.Joined joined = planned.over(join.left, leftColumns, null);
+    LogicalPlan joined = planned.over(join.left, leftColumns, null);
+    List<Attribute> kept = list(joined.output());
+    Attribute neighbour = kept.remove(leftColumns.size());
 
     Map<ExprId, Expression> members = new HashMap<>();
     for (Attribute column : fetched) {
-      Expression member = NeighbourJoin.member(joined.neighbour(), members.size());
+      Expression member = NeighbourJoin.member(neighbour, members.size());
       // A read gives the unsigned row id as a BIGINT.
       if (member.dataType() instanceof DecimalType
           && column.dataType().equals(DataTypes.LongType)) {
@@ -111,15 +110,18 @@ public final class NearestJoinLowering extends Rule<LogicalPlan> {
     }
     List<NamedExpression> columns = new ArrayList<>();
     for (Attribute column : leftColumns) {
-      columns.add(NeighbourJoin.standingFor(column, joined.kept(columns.size())));
+      columns.add(standingFor(column, kept.get(columns.size())));
     }
-    Expression isMatched = new IsNotNull(joined.neighbour());
+    Expression isMatched = new IsNotNull(neighbour);
     for (int at = 0; at < values.size(); at++) {
-      Expression value = substitute(values.get(at), members);
+      Expression value =
+          Catalyst.mapAttributes(
+              values.get(at),
+              column -> members.getOrDefault(((Attribute) column).exprId(), column));
       Expression orNull = new If(isMatched, value, new Literal(null, value.dataType()));
-      columns.add(NeighbourJoin.standingFor(rightColumns.get(at), orNull));
+      columns.add(standingFor(rightColumns.get(at), orNull));
     }
-    LogicalPlan rows = join.terms.isOuter ? joined.plan() : new Filter(isMatched, joined.plan());
+    LogicalPlan rows = join.terms.isOuter ? joined : new Filter(isMatched, joined);
     return Optional.of(new Project(seq(columns), rows));
   }
 
@@ -129,10 +131,15 @@ public final class NearestJoinLowering extends Rule<LogicalPlan> {
     return columns;
   }
 
-  private static Expression substitute(Expression value, Map<ExprId, Expression> columns) {
-    return value instanceof Attribute
-        ? columns.getOrDefault(((Attribute) value).exprId(), value)
-        : value.mapChildren(child -> substitute(child, columns));
+  /** A value that takes the place of a column, for the nodes that refer to that. */
+  private static NamedExpression standingFor(Attribute column, Expression value) {
+    return new Alias(
+        value,
+        column.name(),
+        column.exprId(),
+        column.qualifier(),
+        Option.apply(column.metadata()),
+        seq(List.of()));
   }
 
   @SuppressWarnings("unchecked")
