@@ -102,7 +102,7 @@ class ProceduresTest extends SparkTestBase {
   void listsItsProceduresWhereSparkCan() {
     assumeFalse(SPARK.version().startsWith("3."));
     assertThat(sql("SHOW PROCEDURES IN lake.system"))
-        .hasSize(8)
+        .hasSize(9)
         .anyMatch(row -> row.mkString().contains("verify_index"));
   }
 
