@@ -13,8 +13,8 @@ from bench.frame import Figure, Settings
 
 QUERIES = 1000
 K = 10
-FEW = 1
-"""Spark's own plan takes many seconds for each query, so it is timed on so few."""
+FEW, MORE = 2, 8
+"""Spark's own plan takes seconds for each query, so it is timed on so few. The difference has no fixed costs."""
 JUDGED = 100
 FEWEST_ROWS = 4000
 CASES = ({}, {"nprobes": 20}, {"nprobes": 20, "refine_factor": 10})
@@ -60,11 +60,10 @@ def run(settings: Settings) -> Iterator[Figure]:
                 return len(right & set(map(tuple, answer["rows"]))) / (queries * K)
 
             sql(join("EXACT", 10, f"lake.`{asked}`"))
-            scan = sql(f"SELECT max(vector[0]) FROM lake.`{path}`")["seconds"]
-            few = sql(join("EXACT", FEW))
-            own = scan + (few["seconds"] - scan) / FEW * QUERIES
-            timed = f"{own:,.0f} s, from {few['seconds']:.1f} s for {FEW}"
-            yield _figure("Spark's own", rows, timed, recall(few, FEW), "")
+            few, more = sql(join("EXACT", FEW)), sql(join("EXACT", MORE))
+            own = few["seconds"] + (more["seconds"] - few["seconds"]) / (MORE - FEW) * (QUERIES - FEW)
+            timed = f"{own:,.0f} s, from {few['seconds']:.1f} s for {FEW} and {more['seconds']:.1f} s for {MORE}"
+            yield _figure("Spark's own", rows, timed, recall(more, MORE), "")
             for options in CASES:
                 for name, value in options.items():
                     sql(f"SET {OPTIONS}.{name} = {value}")

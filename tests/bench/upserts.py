@@ -3,8 +3,10 @@
 import os
 import subprocess
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import product
 from pathlib import Path
 from statistics import mean, median
 
@@ -21,9 +23,11 @@ WARM_UP = 3
 """Checkpoints that fill the caches, and are not counted."""
 WARM_UP_JOBS = 8
 """Jobs before the first that counts. A JVM that still compiles would make the small table look slow."""
+TURNS = 3
 
 Times = list[tuple[float, float]]
 """The seconds and the CPU seconds of each batch."""
+Writer = Callable[[str, list[pa.RecordBatch]], Times]
 
 
 def _changes(table: lance.LanceDataset, count: int) -> list[pa.RecordBatch]:
@@ -63,37 +67,50 @@ def _outcome(path: str, batches: list[pa.RecordBatch]) -> tuple[int, list[pa.Chu
     return table.count_rows(), changed.sort_by("id").columns
 
 
-def _measure(settings: Settings, jvm: subprocess.Popen[str], rows: int, warm_up_jobs: int) -> dict[str, Times]:
-    with generated.table(settings, generated.keys, rows) as table:
+def _turn(settings: Settings, write: Writer, table: str, batches: list[pa.RecordBatch]) -> tuple[Times, object]:
+    with generated.copy_of(settings, Path(table)) as path:
+        os.sync()
+        return write(path, batches)[WARM_UP:], _outcome(path, batches)
+
+
+def _measure(settings: Settings, writers: dict[str, Writer], tables: dict[int, str]) -> dict[tuple[int, str], Times]:
+    """The sizes and the writers take turns, so that none has the JVM or the machine at a better time."""
+    changes = {}
+    for rows, table in tables.items():
         lance.dataset(table).create_scalar_index("id", "BTREE")
-        batches = _changes(lance.dataset(table), WARM_UP + 4 * settings.runs)
-
-        def turn(write: Callable[[str, list[pa.RecordBatch]], Times]) -> tuple[Times, object]:
-            with generated.copy_of(settings, Path(table)) as path:
-                os.sync()
-                return write(path, batches)[WARM_UP:], _outcome(path, batches)
-
-        for _ in range(warm_up_jobs):
-            turn(partial(_sink, jvm))
-        (theirs, right), (ours, found) = turn(_merge_insert), turn(partial(_sink, jvm))
-    if found != right:
-        raise RuntimeError("the sink and merge_insert left different rows")
-    return {"Sink": ours, "`merge_insert`": theirs}
+        changes[rows] = _changes(lance.dataset(table), WARM_UP + 4 * settings.runs)
+    for _ in range(WARM_UP_JOBS):
+        _turn(settings, writers["Sink"], tables[min(tables)], changes[min(tables)])
+    measured: dict[tuple[int, str], Times] = defaultdict(list)
+    for _, (rows, table) in product(range(TURNS), tables.items()):
+        outcomes = []
+        for name, write in writers.items():
+            times, outcome = _turn(settings, write, table, changes[rows])
+            measured[rows, name] += times
+            outcomes.append(outcome)
+        if outcomes[0] != outcomes[1]:
+            raise RuntimeError("the sink and merge_insert left different rows")
+    return measured
 
 
 def run(settings: Settings) -> Iterator[Figure]:
     small, columns = -(-settings.rows // 10), flink.KEYS.replace("id BIGINT", "id BIGINT NOT NULL")
+    with (
+        generated.table(settings, generated.keys, small) as small_table,
+        generated.table(settings, generated.keys, settings.rows) as large_table,
+        flink.start_program(settings, "TimeUpserts", f"ROW<{columns}>") as jvm,
+    ):
+        writers = {"`merge_insert`": _merge_insert, "Sink": partial(_sink, jvm)}
+        measured = _measure(settings, writers, {small: small_table, settings.rows: large_table})
     on_small: dict[str, float] = {}
-    with flink.start_program(settings, "TimeUpserts", f"ROW<{columns}>") as jvm:
-        for rows in (small, settings.rows):
-            for writer, times in _measure(settings, jvm, rows, WARM_UP_JOBS if rows == small else 0).items():
-                seconds, cpu = zip(*times, strict=True)
-                cells = {
-                    "Rows": f"{rows:,}",
-                    "Writer": writer,
-                    "Changes a second": f"{CHANGES / mean(seconds):,.0f}",
-                    f"{CHANGES:,} changes": f"{median(seconds) * 1000:,.0f} ms",
-                    "CPU": f"{median(cpu) * 1000:,.0f} ms",
-                    "Against the small table": f"{median(seconds) / on_small.setdefault(writer, median(seconds)):.2f}",
-                }
-                yield Figure("upserts", cells)
+    for (rows, writer), times in measured.items():
+        seconds, cpu = zip(*times, strict=True)
+        cells = {
+            "Rows": f"{rows:,}",
+            "Writer": writer,
+            "Changes a second": f"{CHANGES / mean(seconds):,.0f}",
+            f"{CHANGES:,} changes": f"{median(seconds) * 1000:,.0f} ms",
+            "CPU": f"{median(cpu) * 1000:,.0f} ms",
+            "Against the small table": f"{median(seconds) / on_small.setdefault(writer, median(seconds)):.2f}",
+        }
+        yield Figure("upserts", cells)
