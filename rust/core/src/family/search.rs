@@ -6,11 +6,12 @@ use arrow::array::{AsArray, RecordBatch};
 use arrow::datatypes::{Float32Type, Int32Type, UInt64Type};
 use datafusion::execution::TaskContext;
 use datafusion::physical_plan::{ExecutionPlan, execute_stream};
-use futures::{Stream, TryStreamExt};
+use futures::{FutureExt, Stream, TryStreamExt};
 use lance::dataset::scanner::Scanner;
 use lance::io::exec::PreFilterSource;
 use lance_core::ROW_ID;
 use lance_indexer_macros::boxed_async;
+use lance_select::{RowAddrMask, RowAddrTreeMap};
 use lance_table::format::IndexMetadata;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
@@ -20,6 +21,7 @@ use crate::base::opaque::Opaque;
 use crate::base::options::Options;
 use crate::family::Family;
 use crate::table::filter::{self, Filter};
+use crate::table::values::row_ids;
 use crate::table::{Target, fragments};
 
 /// What to search for.
@@ -169,7 +171,22 @@ impl Searching {
         Ok(scanner)
     }
 
-    /// The rows of some segments that pass the filter.
+    /// The live rows of some segments that pass the filter, if there is one.
+    pub async fn passing(&self, segments: &[IndexMetadata]) -> Result<Option<Arc<RowAddrMask>>> {
+        if self.filter.is_none() {
+            return Ok(None);
+        }
+        let covered = fragments::covered(&self.target.dataset, segments);
+        let scanner = self.scanner(Some(&covered), &[]).await?;
+        let mut batches = scanner.try_into_stream().boxed().await?;
+        let mut passing = RowAddrTreeMap::new();
+        while let Some(batch) = batches.try_next().await? {
+            passing.extend(row_ids(&batch).iter().copied());
+        }
+        Ok(Some(Arc::new(RowAddrMask::from_allowed(passing))))
+    }
+
+    /// The same, for one of Lance's operators to evaluate.
     pub async fn prefilter(&self, segments: &[IndexMetadata]) -> Result<PreFilterSource> {
         if self.filter.is_none() {
             return Ok(PreFilterSource::None);

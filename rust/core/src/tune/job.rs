@@ -62,10 +62,7 @@ impl Job for Tune {
         let plan = async {
             let on = sound_segments(context, &dataset, name).await?.on;
             let covered = fragments::covered(&dataset, &on.segments);
-            let queries = match covered.is_empty() {
-                true => None,
-                false => brute_force::draw_queries(&on.target, &on.segments, count).await?,
-            };
+            let queries = brute_force::draw_queries(&on.target, &on.segments, count).await?;
             let queries = queries.ok_or_else(|| {
                 Error::invalid(format!(
                     "index '{name}' has no rows with one vector each to measure with; \
@@ -102,7 +99,7 @@ impl Job for Tune {
             match &self.step {
                 Step::BruteForce(tasks) => {
                     let ids = tasks.get(number).ok_or_else(out_of_turn)?;
-                    let (queries, count) = (subject.queries.rows()?, subject.limit + 1);
+                    let (queries, count) = (subject.queries.vectors.rows()?, subject.limit + 1);
                     let (target, segment) = (&ranker.on.target, &ranker.on.representative);
                     let found = brute_force::scan(target, segment, ids, &queries, count, |_| ());
                     document::encode(RESULT, &Tagged::new(self.id, number, found.await?))

@@ -16,8 +16,8 @@ use crate::base::options::Options;
 use crate::family::search::{Queries, Query, Scope};
 use crate::job::Context;
 use crate::kinds::Kind;
-use crate::kinds::vector::brute_force::Neighbours;
-use crate::kinds::vector::matrix::Matrix;
+use crate::kinds::vector::brute_force::{Neighbours, OwnQueries};
+use crate::kinds::vector::held_out;
 use crate::search::ranking::Ranker;
 use crate::search::segments;
 use crate::table::snapshots::Snapshot;
@@ -28,7 +28,7 @@ pub(super) struct Subject {
     pub snapshot: Snapshot,
     pub name: String,
     pub limit: usize,
-    pub queries: Matrix,
+    pub queries: OwnQueries,
 }
 
 /// What a search should find for one query.
@@ -44,11 +44,12 @@ impl Subject {
     /// Leaves out a query that has no other row to find, or countless equally good ones.
     pub fn truths(&self, all: &[Neighbours]) -> Result<Vec<Truth>> {
         let truth = |(query, found): (usize, &Neighbours)| {
-            let rows = found.row_ids().filter(|rows| rows.len() > 1)?;
+            let own_row = *self.queries.row_ids.get(query)?;
+            let others = found.without(own_row).row_ids();
             Some(Truth {
                 query,
-                own_row: rows[0],
-                neighbours: rows[1..].iter().copied().collect(),
+                own_row,
+                neighbours: HashSet::from_iter(others.filter(|rows| !rows.is_empty())?),
             })
         };
         let truths = Vec::from_iter(all.iter().enumerate().filter_map(truth));
@@ -69,19 +70,16 @@ impl Subject {
         truths: &[Truth],
     ) -> Result<Vec<Recalls>> {
         let factors = trial.refine_factors(self.limit);
-        // The query's own row takes one more place.
-        on.limit = self.limit * factors[factors.len() - 1] + 1;
-        let options = [
-            ("nprobes", Some(trial.nprobes)),
-            ("ef", trial.ef.map(|ef| ef + 1)),
-        ];
+        // The query's own row takes one more place, unless it is held out of the search.
+        on.limit = self.limit * factors[factors.len() - 1] + usize::from(trial.ef.is_none());
+        let options = [("nprobes", Some(trial.nprobes)), ("ef", trial.ef)];
         let options = options.map(|(name, value)| Some((name.to_string(), value?.to_string())));
         let mut options = Options::new(options.into_iter().flatten())?;
         let prepared = searcher.prepare(&on, &Query::Neighbours, &mut options);
         on.settings = prepared.await?.settings;
         let scope = Scope::Segments(on.segments.iter().map(|segment| segment.uuid).collect());
 
-        let all = self.queries.rows()?;
+        let all = self.queries.vectors.rows()?;
         let vector = |truth: &Truth| {
             let values = cast(&all.value(truth.query), &DataType::Float64)?;
             Ok(values.as_primitive::<Float64Type>().values().to_vec())
@@ -90,7 +88,11 @@ impl Subject {
         for truths in truths.chunks(limits::SEARCH_ROWS.most / on.limit) {
             let vectors = truths.iter().map(vector).collect::<Result<Vec<_>>>()?;
             let queries = Queries::Vectors(&vectors);
-            let hits = searcher.search(&on, &scope, &[], queries).await?;
+            let own_rows = Vec::from_iter(truths.iter().map(|truth| truth.own_row));
+            let hits = match trial.ef {
+                Some(_) => held_out::search_graphs(&on, &vectors, &own_rows).await?,
+                None => searcher.search(&on, &scope, &[], queries).await?,
+            };
             let mut candidates = vec![Vec::new(); truths.len()];
             for hit in searcher.best(&on, hits, queries).await? {
                 candidates[hit.query as usize].push(hit.row_id);

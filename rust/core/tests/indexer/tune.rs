@@ -58,11 +58,14 @@ async fn the_options_reach_the_recall_and_half_of_them_do_not() {
         ("ivf_flat", "32"),
         ("ivf_pq", "16"),
         ("ivf_rq", "16"),
-        ("ivf_hnsw_sq", "2"),
+        ("ivf_hnsw_sq", "1"),
+        ("ivf_hnsw_pq", "2"),
     ] {
         let mut options = vec![("num_partitions", partitions), ("max_iters", "4")];
         options.extend((kind == "ivf_pq").then_some(("num_sub_vectors", "2")));
         options.extend((kind == "ivf_rq").then_some(("num_bits", "1")));
+        options.extend((kind == "ivf_hnsw_pq").then_some(("num_sub_vectors", "4")));
+        options.extend(kind.contains("hnsw").then_some(("m", "4")));
         table.create("vector", kind, &options).await;
         table.delete("id < 100").await;
         let builder = table.builder();
@@ -71,7 +74,7 @@ async fn the_options_reach_the_recall_and_half_of_them_do_not() {
         let tuned = tuned.await.unwrap();
         assert!(tuned.reached && tuned.recall >= 0.9, "{kind}: {tuned:?}");
         assert_eq!((tuned.limit, tuned.queries), (10, 100));
-        let is_coarse = matches!(kind, "ivf_pq" | "ivf_rq");
+        let is_coarse = matches!(kind, "ivf_pq" | "ivf_rq" | "ivf_hnsw_pq");
         assert_eq!(tuned.options.contains_key("refine_factor"), is_coarse);
         assert_eq!(tuned.options.contains_key("ef"), kind.contains("hnsw"));
 
@@ -84,6 +87,21 @@ async fn the_options_reach_the_recall_and_half_of_them_do_not() {
         assert!(recall(&builder, &halved).await < 0.9, "{kind}: {tuned:?}");
         builder.drop_index(INDEX).await.unwrap();
     }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_graph_gains_nothing_from_holding_the_queries() {
+    let table = table_of(ROWS, vector).await;
+    let options = [("num_partitions", "1"), ("m", "6")];
+    table.create("vector", "ivf_hnsw_flat", &options).await;
+    table.delete("id < 100").await;
+    let builder = table.builder();
+    let tuned = builder.tune(Tuning::new(INDEX, 0.1)).await.unwrap();
+    assert_eq!(tuned.options["ef"], 10);
+    let unseen = recall(&builder, &tuned.options).await;
+    // The edges that a missing node had made needless are missing too, so the error is on the safe side.
+    let error = unseen - tuned.recall;
+    assert!((-0.03..0.12).contains(&error), "{unseen}: {tuned:?}");
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -17,7 +17,7 @@ use lance_index::scalar::minhash_lsh::{
 use lance_index::vector::DIST_COL;
 use lance_indexer_kernels::Stop;
 use lance_indexer_macros::boxed_async;
-use lance_select::{RowAddrMask, RowAddrTreeMap};
+use lance_select::RowAddrMask;
 use lance_table::format::IndexMetadata;
 
 use crate::base::error::{Error, Result};
@@ -26,7 +26,6 @@ use crate::base::options::Options;
 use crate::family::search::{
     DistanceRange, Hit, Prepared, Queries, Query, Scope, Searcher, Searching, top,
 };
-use crate::table::fragments;
 use crate::table::values::row_ids;
 
 const SEARCHES_AT_ONCE: usize = 32;
@@ -201,20 +200,13 @@ async fn probe(on: &Searching, segment: &IndexMetadata, batch: &Signed) -> Resul
 
 /// The segment's live rows that pass the filter.
 async fn allowed_rows(on: &Searching, segment: &IndexMetadata) -> Result<Arc<RowAddrMask>> {
-    let dataset = &on.target.dataset;
-    if on.filter.is_none() {
-        let live = DatasetPreFilter::new(dataset.clone(), std::slice::from_ref(segment), None);
-        live.wait_for_ready().await?;
-        return Ok(live.mask());
+    let segments = std::slice::from_ref(segment);
+    if let Some(passing) = on.passing(segments).await? {
+        return Ok(passing);
     }
-    let covered = fragments::covered(dataset, [segment]);
-    let scanner = on.scanner(Some(&covered), &[]).await?;
-    let mut batches = Box::pin(scanner.try_into_stream()).await?;
-    let mut passing = RowAddrTreeMap::new();
-    while let Some(batch) = batches.try_next().await? {
-        passing.extend(row_ids(&batch).iter().copied());
-    }
-    Ok(Arc::new(RowAddrMask::from_allowed(passing)))
+    let live = DatasetPreFilter::new(on.target.dataset.clone(), segments, None);
+    live.wait_for_ready().await?;
+    Ok(live.mask())
 }
 
 async fn scan(on: &Searching, ids: &[u32], mut batch: Signed) -> Result<Vec<Hit>> {

@@ -1,6 +1,7 @@
 //! The true neighbours of some of a table's own vectors, against which recall is measured.
 
-use arrow::array::{Array, FixedSizeListArray};
+use arrow::array::{Array, AsArray, FixedSizeListArray};
+use arrow::compute::concat;
 use futures::TryStreamExt;
 use lance_indexer_kernels::Stop;
 use lance_linalg::distance::DistanceType;
@@ -10,15 +11,17 @@ use serde::{Deserialize, Serialize};
 
 use super::details;
 use super::matrix::Matrix;
-use super::sample::Sampler;
 use super::vectors::{self, Shape};
 use crate::base::error::Result;
 use crate::family::coverage::segment_at;
+use crate::table::sample::SampleSize;
 use crate::table::values::Scan;
 use crate::table::{Target, fragments};
 
 /// How many rows are kept past the last place for being just as near.
 const MOST_TIES: usize = 1000;
+/// A table in which few rows have a vector gets fewer queries.
+const MOST_ROWS_DRAWN: u64 = 1 << 18;
 
 /// The `count` nearest rows met, and those tied with the last.
 #[derive(Clone, Serialize, Deserialize)]
@@ -44,6 +47,13 @@ impl Neighbours {
     pub fn row_ids(&self) -> Option<Vec<u64>> {
         let ids = self.rows.iter().map(|(_, id)| *id);
         (self.rows.len() < self.count + MOST_TIES).then(|| ids.collect())
+    }
+
+    /// With one place fewer, as if the table lacked a row.
+    pub fn without(&self, row_id: u64) -> Self {
+        let mut others = Self::new(self.count - 1);
+        others.add(self.rows.iter().copied().filter(|row| row.1 != row_id));
+        others
     }
 
     pub fn consider(
@@ -80,23 +90,52 @@ impl Neighbours {
     }
 }
 
+/// Some of a table's vectors as a model sees them, and their row ids.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct OwnQueries {
+    pub vectors: Matrix,
+    pub row_ids: Vec<u64>,
+}
+
 /// Up to `count` of the indexed vectors. None where a row has many, as a search then ranks whole rows.
 pub(crate) async fn draw_queries(
     target: &Target,
     segments: &[IndexMetadata],
     count: usize,
-) -> Result<Option<Matrix>> {
-    if Shape::of(target)?.multiple {
+) -> Result<Option<OwnQueries>> {
+    let ids = fragments::covered(&target.dataset, segments);
+    let sizes = fragments::physical_rows(&target.dataset, &ids).await?;
+    let most = MOST_ROWS_DRAWN.min(sizes.iter().sum());
+    if Shape::of(target)?.multiple || most == 0 {
         return Ok(None);
     }
-    let sampler = Sampler {
-        target,
-        fragments: &fragments::covered(&target.dataset, segments),
-        metric: details::metric_of(segment_at(segments, 0)?)?,
-    };
-    let sample = sampler.draw(1, count).await?;
-    let queries = sample.slice(0, sample.len().min(count));
-    ((!queries.is_empty()).then(|| Matrix::new(&queries))).transpose()
+    let metric = details::metric_of(segment_at(segments, 0)?)?;
+    let mut rows = most.min(count as u64);
+    loop {
+        let takes = SampleSize { rows, reads: rows }.pick(&ids, &sizes);
+        let mut batches = Scan::of_rows(target, takes).with_row_id().stream()?;
+        let mut found = Vec::new();
+        while let Some(batch) = batches.try_next().await? {
+            let held = vectors::indexable(&batch, metric)?;
+            let ids = held.row_ids.values().iter().enumerate();
+            found.extend(ids.map(|(nth, id)| (*id, held.normalized.slice(nth, 1))));
+        }
+        // Some rows may be deleted, or have no vector.
+        if found.len() < count && rows < most {
+            rows = most.min(4 * rows);
+            continue;
+        }
+        let count = count.min(found.len());
+        if count == 0 {
+            return Ok(None);
+        }
+        let spread = (0..count).map(|nth| &found[nth * found.len() / count]);
+        let (row_ids, vectors): (Vec<u64>, Vec<&dyn Array>) = spread
+            .map(|(id, vector)| (*id, vector as &dyn Array))
+            .unzip();
+        let vectors = Matrix::new(concat(&vectors)?.as_fixed_size_list())?;
+        return Ok(Some(OwnQueries { vectors, row_ids }));
+    }
 }
 
 /// Each query's `count` neighbours in some fragments, under a segment's metric. The vectors are read

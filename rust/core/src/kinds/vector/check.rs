@@ -35,6 +35,7 @@ pub(super) async fn plan(
 ) -> Result<Vec<Opaque>> {
     let scopes = CheckScope::plan(target, segments, workers)?;
     let queries = brute_force::draw_queries(target, segments, QUERIES).await?;
+    let queries = queries.map(|queries| queries.vectors);
     let rows = scopes.into_iter().map(|scope| Check::Rows {
         scope,
         queries: queries.clone(),

@@ -22,6 +22,7 @@ mod details;
 mod drift;
 mod encoder;
 mod graph;
+pub(crate) mod held_out;
 mod kernels;
 pub(crate) mod matrix;
 mod part;

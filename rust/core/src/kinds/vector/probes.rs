@@ -15,16 +15,13 @@ use lance::io::exec::{
 };
 use lance_index::metrics::NoOpMetricsCollector;
 use lance_index::vector::{DEFAULT_QUERY_PARALLELISM, DIST_COL, Query};
-use lance_select::{RowAddrMask, RowAddrTreeMap};
 use lance_table::format::IndexMetadata;
 use tokio_util::task::AbortOnDropHandle;
 use uuid::Uuid;
 
-use super::search::Settings;
+use super::search::{Settings, queries};
 use crate::base::error::{Error, Result};
 use crate::family::search::{Hit, Searching, execute, hits_of, top};
-use crate::table::fragments;
-use crate::table::values::row_ids;
 
 /// How many vectors go into one of Lance's plans.
 const VECTORS_AT_ONCE: usize = 256;
@@ -36,7 +33,15 @@ pub(super) struct Probes<'a> {
     pub vectors: FixedSizeListArray,
 }
 
-impl Probes<'_> {
+impl<'a> Probes<'a> {
+    pub fn new(on: &'a Searching, settings: &'a Settings, vectors: &[Vec<f64>]) -> Result<Self> {
+        Ok(Self {
+            on,
+            settings,
+            vectors: queries(on, vectors)?,
+        })
+    }
+
     pub async fn of_segments(&self, uuids: &[Uuid]) -> Result<Vec<Hit>> {
         let mut hits = self.probe(uuids).await?;
         if !self.settings.fill_limit || self.settings.nprobes.is_none() {
@@ -143,7 +148,7 @@ impl Probes<'_> {
 
     /// Each vector has a plan of its own, and all share one evaluation of the filter.
     async fn one_by_one(&self, segments: &[IndexMetadata]) -> Result<Vec<Hit>> {
-        let passing = &self.passing(segments).await?;
+        let passing = &self.on.passing(segments).await?;
         let alone = |places: Range<usize>| async move {
             let plan = self.for_one(places.start, segments, PreFilterSource::None)?;
             let plan = Arc::new(plan.with_external_mask(passing.clone()));
@@ -151,20 +156,6 @@ impl Probes<'_> {
             AbortOnDropHandle::new(tokio::spawn(found)).await?
         };
         self.in_parts(1, alone).await
-    }
-
-    async fn passing(&self, segments: &[IndexMetadata]) -> Result<Option<Arc<RowAddrMask>>> {
-        if self.on.filter.is_none() {
-            return Ok(None);
-        }
-        let covered = fragments::covered(&self.on.target.dataset, segments);
-        let scanner = self.on.scanner(Some(&covered), &[]).await?;
-        let mut batches = scanner.try_into_stream().boxed().await?;
-        let mut passing = RowAddrTreeMap::new();
-        while let Some(batch) = batches.try_next().await? {
-            passing.extend(row_ids(&batch).iter().copied());
-        }
-        Ok(Some(Arc::new(RowAddrMask::from_allowed(passing))))
     }
 
     fn for_one(
@@ -200,7 +191,7 @@ impl Probes<'_> {
         Ok(hits)
     }
 
-    fn query(&self, key: ArrayRef) -> Result<Query> {
+    pub fn query(&self, key: ArrayRef) -> Result<Query> {
         let (settings, k) = (self.settings, self.settings.candidates(self.on));
         Ok(Query {
             column: self.on.target.column.path.clone(),

@@ -141,11 +141,8 @@ impl Searcher for Nearest {
         _: &[Opaque],
         given: Queries<'_>,
     ) -> Result<Vec<Hit>> {
-        let probes = Probes {
-            on,
-            settings: &on.settings.read()?,
-            vectors: queries(on, given.vectors(on)?)?,
-        };
+        let settings = on.settings.read()?;
+        let probes = Probes::new(on, &settings, given.vectors(on)?)?;
         match scope {
             Scope::Segments(uuids) => probes.of_segments(uuids).await,
             Scope::Unindexed(ids) => probes.of_fragments(ids).await,
@@ -175,7 +172,7 @@ impl Searcher for Nearest {
 }
 
 /// The vectors in the column's type.
-fn queries(on: &Searching, vectors: &[Vec<f64>]) -> Result<FixedSizeListArray> {
+pub(super) fn queries(on: &Searching, vectors: &[Vec<f64>]) -> Result<FixedSizeListArray> {
     let column = &on.target.column;
     let DataType::FixedSizeList(element, dimension) = &column.data_type else {
         return Err(Error::invalid(format!(
