@@ -46,6 +46,7 @@ class UpsertModelTest {
   private Random random;
   private Changes changes;
   private boolean stableRowIds;
+  private boolean unaligned = true;
   private JobClient job;
   private int parallelism;
   private int position;
@@ -106,7 +107,7 @@ class UpsertModelTest {
     parallelism = 1 + (parallelism + random.nextInt(2)) % 3;
     List<String> options = new ArrayList<>(List.of(restore));
     options.add(ExactlyOnceTest.BY_HAND);
-    options.add("execution.checkpointing.unaligned.enabled=true");
+    options.add("execution.checkpointing.unaligned.enabled=" + unaligned);
     options.add("execution.checkpointing.dir=" + folder.resolve("checkpoints").toUri());
     options.add("execution.checkpointing.externalized-checkpoint-retention=RETAIN_ON_CANCELLATION");
     options.add("pipeline.object-reuse=" + random.nextBoolean());
@@ -208,11 +209,13 @@ class UpsertModelTest {
     assertThat(mended.get()).isTrue();
   }
 
+  /** Checkpoints are aligned from here on, so that deletes meet the later troubles at once. */
   private void rescaleFromAnUnalignedCheckpoint() throws Exception {
     advance();
     String checkpoint = Cluster.checkpoint(job);
     job.cancel().get();
     await("the end", () -> job.getJobStatus().get().isTerminalState());
+    unaligned = false;
     start(/* compacts= */ true, "execution.state-recovery.path=" + checkpoint);
   }
 

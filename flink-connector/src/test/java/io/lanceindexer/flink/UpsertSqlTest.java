@@ -11,6 +11,7 @@ import io.lanceindexer.testing.Manual;
 import java.nio.file.Path;
 import java.util.List;
 import org.apache.flink.api.common.typeinfo.Types;
+import org.apache.flink.core.execution.JobClient;
 import org.apache.flink.streaming.api.datastream.DataStream;
 import org.apache.flink.streaming.api.environment.StreamExecutionEnvironment;
 import org.apache.flink.table.api.EnvironmentSettings;
@@ -153,6 +154,33 @@ class UpsertSqlTest {
         "INSERT INTO mirror SELECT CAST(CHAR_LENGTH(shop) AS BIGINT) + 10 AS n, MAX(shop) FROM"
             + " changes GROUP BY CAST(CHAR_LENGTH(shop) AS BIGINT) + 10 HAVING SUM(id) <> 3");
     assertThat(rows(table)).isEqualTo("[(4, 'red deer'), (14, 'west')]");
+  }
+
+  @Test
+  void anUnalignedCheckpointKeepsAGroupWhoseOnlyRowIsUpdated() throws Exception {
+    environment =
+        Cluster.environment(
+            1, ExactlyOnceTest.BY_HAND, "execution.checkpointing.unaligned.enabled=true");
+    sql = StreamTableEnvironment.create(environment);
+    List<Row> script =
+        List.of(
+            Row.ofKind(RowKind.INSERT, 1L, 10L),
+            Row.ofKind(RowKind.UPDATE_BEFORE, 1L, 10L),
+            Row.ofKind(RowKind.INSERT, 2L, 20L),
+            Row.ofKind(RowKind.UPDATE_AFTER, 1L, 11L));
+    DataStream<Row> changes =
+        Feed.ids(environment, 0)
+            .map(position -> script.get(position.intValue()), Types.ROW(Types.LONG, Types.LONG));
+    sql.createTemporaryView("changes", sql.fromChangelogStream(changes));
+    Path table = declare("id BIGINT PRIMARY KEY NOT ENFORCED, v BIGINT");
+    JobClient job =
+        sql.executeSql("INSERT INTO mirror SELECT f0, SUM(f1) FROM changes GROUP BY f0")
+            .getJobClient()
+            .orElseThrow();
+
+    UpsertTest.commitUnaligned(job, table, 1, "1=10");
+    UpsertTest.commitUnaligned(job, table, 3, "1=10 2=20");
+    UpsertTest.commitUnaligned(job, table, 4, "1=11 2=20");
   }
 
   @Test

@@ -84,6 +84,18 @@ class UpsertTest {
     await(rows, () -> pairs(table).equals(rows));
   }
 
+  /** Checkpoints until the table has these rows, since a barrier may overtake the changes. */
+  static void commitUnaligned(JobClient job, Path table, long position, String rows)
+      throws Exception {
+    Feed.release(position);
+    await(
+        rows,
+        () -> {
+          checkpoint(job);
+          return pairs(table).equals(rows);
+        });
+  }
+
   @Test
   void aKeyChangesInOneVersionAndCheckpointsWithinAnUpdateDeleteNothing() throws Exception {
     StreamExecutionEnvironment environment =
@@ -111,8 +123,10 @@ class UpsertTest {
     assertThat(pairs(table)).isEqualTo("2=21 4=10");
   }
 
-  @Test
-  void anUnalignedCheckpointKeepsARowWhoseHalvesAnotherSendersRowsPart() throws Exception {
+  @ParameterizedTest
+  @CsvSource({"-U 1, +U 1 11", "-D 1, +I 1 11"})
+  void anUnalignedCheckpointKeepsARowWhoseHalvesAnotherSendersRowsPart(String before, String after)
+      throws Exception {
     StreamExecutionEnvironment environment =
         Cluster.environment(
             1,
@@ -120,24 +134,20 @@ class UpsertTest {
             NO_RESTART,
             "execution.checkpointing.unaligned.enabled=true");
     DataStream<Long> exchanged = Feed.ids(environment, 0).keyBy(position -> 0);
-    sink().attach(script(exchanged, "+I 1 10", "-U 1", "+I 2 20", "+U 1 11"));
+    sink().attach(script(exchanged, "+I 1 10", before, "+I 2 20", after, "-D 2"));
     JobClient job = environment.executeAsync();
-    checkpoint(job);
 
-    for (int position : List.of(1, 3, 4)) {
-      Feed.release(position);
-      long version = Events.version(table);
-      await(
-          "a commit",
-          () -> {
-            checkpoint(job);
-            return Events.version(table) > version;
-          });
-    }
+    commitUnaligned(job, table, 1, "1=10");
+    commitUnaligned(job, table, 3, "1=10 2=20");
+    commitUnaligned(job, table, 4, "1=11 2=20");
+    Feed.release(5);
+    await("the delete", () -> Cluster.recordsIn(job.getJobID(), "Open updates") == 5);
+    Cluster.stop(job, folder, /* drain= */ true);
 
+    assertThat(pairs(table)).isEqualTo("1=11");
     Events.python(
         table,
-        "versions = [t.checkout_version(v['version']).to_table() for v in t.versions()[1:]]",
+        "versions = [t.checkout_version(v['version']).to_table() for v in t.versions()[1:4]]",
         "assert [sorted(v['v'].to_pylist()) for v in versions] == [[10], [10, 20], [11, 20]]");
   }
 

@@ -24,8 +24,8 @@ import org.jspecify.annotations.Nullable;
  * waits here until its key changes again. It cannot wait for ever, because a filter that a row no
  * longer passes sends one alone.
  *
- * <p>Few wait, so they are held on the heap, and the state is touched only at barriers. It has keys
- * alone, so the job may gain columns.
+ * <p>They are held on the heap, as the writer holds its keys, and the state is touched only at
+ * barriers. It has keys alone, so the job may gain columns.
  */
 @SuppressWarnings("NullAway.Init") // Flink calls open.
 final class OpenUpdates extends AbstractStreamOperator<RowData>

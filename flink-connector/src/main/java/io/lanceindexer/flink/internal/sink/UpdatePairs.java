@@ -15,6 +15,9 @@ import org.jspecify.annotations.Nullable;
  * Decides what an {@code UPDATE_BEFORE} means from the row after it: nothing if that has the same
  * key, and else a delete. It goes on undecided, to {@link OpenUpdates}, if a barrier follows it, or
  * if a barrier may yet come before its other half.
+ *
+ * <p>In the latter case a {@code DELETE} goes on undecided too: SQL's aggregates, outer joins and
+ * materializer make a delete and an insert of an update's halves.
  */
 @SuppressWarnings("NullAway.Init") // Flink calls open.
 final class UpdatePairs extends AbstractStreamOperator<RowData>
@@ -25,8 +28,8 @@ final class UpdatePairs extends AbstractStreamOperator<RowData>
   private transient TypeSerializer<RowData> rows;
   private transient @Nullable RowData before;
 
-  /** What one becomes that a row of another key follows. */
-  private transient RowKind unpaired;
+  /** Whether a barrier can come between two rows that their source sent at once. */
+  private transient boolean overtaken;
 
   UpdatePairs(PrimaryKey key) {
     this.key = key;
@@ -39,10 +42,9 @@ final class UpdatePairs extends AbstractStreamOperator<RowData>
     // An exchange can put other senders' rows between the halves, and only an unaligned barrier
     // too.
     Environment task = getContainingTask().getEnvironment();
-    boolean overtaken =
+    overtaken =
         task.getAllInputGates().length > 0
             && task.getJobConfiguration().get(CheckpointingOptions.ENABLE_UNALIGNED);
-    unpaired = overtaken ? RowKind.UPDATE_BEFORE : RowKind.DELETE;
   }
 
   @Override
@@ -51,9 +53,13 @@ final class UpdatePairs extends AbstractStreamOperator<RowData>
     if (before != null && key.identity(key.of(before)).equals(key.identity(key.of(row)))) {
       before = null;
     }
-    release(unpaired);
+    release(overtaken ? RowKind.UPDATE_BEFORE : RowKind.DELETE);
     if (row.getRowKind() == RowKind.UPDATE_BEFORE) {
       before = rows.copy(row);
+    } else if (overtaken && row.getRowKind() == RowKind.DELETE) {
+      // Not paired here, because it must still delete if the gate skips the row after it.
+      before = rows.copy(row);
+      release(RowKind.UPDATE_BEFORE);
     } else {
       output.collect(record);
     }
