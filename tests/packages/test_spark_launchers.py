@@ -6,7 +6,7 @@ from pathlib import Path
 import lance
 import pytest
 
-from harness import maven
+from harness import manual, maven
 from harness.answers import assert_equals_scan
 from harness.cli import run
 from harness.locations import SPARK_LINES, connector_jar, distribution, oldest_jdk
@@ -88,6 +88,36 @@ def test_the_jar_of_the_other_line_says_so_as_the_session_starts(line, other, tm
     )
     output = launch(line, "spark-submit", [connector_jar(other)], program, cwd=tmp_path)
     assert f"lance-indexer-{other}.jar is for Spark" in output
+
+
+@pytest.mark.parametrize(("release", "has_nearest_by"), [("spark-4.0", False), ("spark-4.2", True)])
+def test_the_extension_on_older_releases_of_spark_4(release, has_nearest_by, events, tmp_path):
+    """Catalyst's classes change between releases, and the other tests run on the newest."""
+    docs = lance.write_dataset(manual.rows(), tmp_path / "docs.lance")
+    vector = [0.5, -1, 2]
+    nearest = docs.to_table(columns=["id"], nearest={"column": "embedding", "q": vector, "k": 1})["id"][0]
+    table, query = f"lake.`{docs.uri}`", f"CAST(array{tuple(vector)} AS array<float>)"
+    script = [
+        *statements(events),
+        f"CREATE INDEX near ON {table} USING ivf_flat (embedding) OPTIONS (num_partitions = 1)",
+        f"CREATE TEMPORARY VIEW asked AS SELECT 7L AS key, {query} AS v",
+        f"SELECT concat('joined ', id) FROM lake.`{events}` JOIN asked ON id = key",
+        f"SELECT concat('searched ', id) FROM lance_search('{table}', index => 'near', vector => {query}, k => 1)",
+        f"SELECT concat('paired ', neighbour.id) FROM lance_neighbours('{table}', index => 'near', "
+        "queries => 'asked', vector_column => 'v', k => 1)",
+    ]
+    expected = {"joined 7", f"searched {nearest}", f"paired {nearest}"}
+    if has_nearest_by:
+        join = f"FROM asked JOIN {table} APPROX NEAREST 1 BY DISTANCE vector_l2_distance(v, embedding)"
+        script += [f"SELECT concat('ranked ', id) {join}", f"EXPLAIN SELECT id {join}"]
+        expected.add(f"ranked {nearest}")
+    extension = ["--conf", "spark.sql.extensions=io.lanceindexer.spark.LanceIndexerExtensions"]
+
+    output = launch(release, "spark-sql", [connector_jar("spark-4")], *extension, "-e", ";".join(script), cwd=tmp_path)
+
+    assert_built_and_read(events, output)
+    assert expected <= set(output.splitlines())
+    assert ("Lance index near: join neighbours" in output) == has_nearest_by
 
 
 @pytest.mark.parametrize("order", [1, -1], ids=["ours first", "theirs first"])
